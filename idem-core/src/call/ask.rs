@@ -1,0 +1,271 @@
+//! Asks the store what a call gets, and waits for as long as the answer is "not yet".
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::caller::Caller;
+use super::claim::{Claim, Grant};
+use super::conflict::differing_fields;
+use super::inquiry::Inquiry;
+use crate::engine::{Tenure, unexpected_reply};
+use crate::error::{Conflict, Doubt, Error, Hold, Unavailable};
+use crate::key::{KeyId, Token};
+use crate::machine::{Answer, Begin, Begun, Finding, Noted, Op, Placed, Rival, Sight};
+use crate::policy::{OnUnknown, Replan};
+use crate::receipt::{Outcome, Receipt, Warning};
+use crate::record::{Lease, Record, State};
+
+const FIRST_POLL: Duration = Duration::from_millis(1);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// How many of the first polls a hold waits for the step's other calls to derive their keys.
+const COMPANY_POLLS: u32 = 100;
+
+/// What the caller of a guarded tool does next.
+#[must_use]
+pub enum Next<T> {
+    /// Run the tool, inside the claim's scope, and settle the claim.
+    Run(Claim),
+    /// Call `verify`, and answer.
+    Verify(Inquiry),
+    /// Return this earlier result.
+    Replay(T, Receipt),
+    /// Return this error. There is a receipt if the call got as far as having a key.
+    Refuse(Error, Option<Receipt>),
+}
+
+/// What a call has learnt while it waits.
+struct Waiting {
+    answer: Option<(Token, Finding)>,
+    exempt: BTreeSet<KeyId>,
+    /// The leases of other turns' running calls when they were first seen.
+    watching: HashMap<KeyId, Lease>,
+    poll: Duration,
+}
+
+impl Caller {
+    pub(super) async fn ask<T: DeserializeOwned>(
+        mut self: Box<Self>,
+        answer: Option<(Token, Finding)>,
+    ) -> Next<T> {
+        let mut waiting =
+            Waiting { answer, exempt: BTreeSet::new(), watching: HashMap::new(), poll: FIRST_POLL };
+        let error = loop {
+            let (tenure, begun) = match self.begin(&mut waiting).await {
+                Ok(granted) => granted,
+                Err(error) => break error,
+            };
+            match begun {
+                Begun::Run(placed) => match Grant::confirm(&self, tenure, placed).await {
+                    Ok(Some(grant)) => return Next::Run(Claim::new(self, grant)),
+                    Ok(None) => {}
+                    Err(error) => break error.into(),
+                },
+                Begun::Verify(placed) => {
+                    let grant = Grant::new(&self, tenure, placed);
+                    return Next::Verify(Inquiry::new(self, grant));
+                }
+                Begun::Settled(placed) => match self.replay(&placed) {
+                    Ok(value) => {
+                        return Next::Replay(
+                            value,
+                            self.end(Outcome::Replayed, Some(placed.record), None),
+                        );
+                    }
+                    Err(error) => break error,
+                },
+                Begun::Conflict(record) => break self.conflict(record),
+                Begun::Wait(Placed { record, .. }) => {
+                    if !self.wait_for(&record, &mut waiting).await {
+                        break Error::InFlight(record);
+                    }
+                }
+                Begun::Unknown { placed, settles_in } => {
+                    match settles_in.filter(|span| *span <= self.patience()) {
+                        Some(span) => self.engine().sleep(span.max(FIRST_POLL)).await,
+                        None => break self.doubt(placed.record),
+                    }
+                }
+                Begun::Rivals(rivals) => {
+                    if self.is_held_by(&rivals, &mut waiting).await {
+                        break self.hold(&rivals);
+                    }
+                }
+            }
+        };
+        if matches!(error, Error::Held(_) | Error::Conflict(_)) {
+            // Nothing else records these, and a script may exit on the error.
+            self.engine().write_notes().await;
+        }
+        Next::Refuse(error.clone(), Some(self.refuse(error)))
+    }
+
+    async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
+        self.engine().catch_up().await;
+        let tenure = self.engine().tenure();
+        let (key, token, policy) = (self.key, tenure.token, &self.begin.policy);
+        let sight = self.seat.as_ref().map(|seat| {
+            let sight = seat.sight(policy.replan);
+            Sight { exempt: &sight.exempt | &waiting.exempt, ..sight }
+        });
+        let asks_model = self.seat.as_ref().filter(|_| policy.on_unknown == OnUnknown::AskModel);
+        let informed = asks_model.map(|seat| seat.doubts_shown()).unwrap_or_default();
+        let begin =
+            Begin { token, sight, informed, answer: waiting.answer.take(), ..self.begin.clone() };
+
+        let withdraw = || vec![self.command(Op::Withdraw { key, token })];
+        let (tenure, reply) =
+            tenure.apply(key, self.command(Op::Begin(Arc::new(begin))), withdraw()).await;
+        let error = match reply.map(|reply| reply.0) {
+            Ok(Answer::Begun(begun)) => {
+                if let Some((seat, placed)) = self.seat.as_ref().zip(begun.placed()) {
+                    seat.found_at(placed.position);
+                }
+                return Ok((tenure, begun));
+            }
+            Ok(_) => unexpected_reply(),
+            Err(error) => error,
+        };
+        if error.may_have_committed() {
+            tenure.lost_its_caller();
+            tenure.finish_later(key, None, withdraw());
+        }
+        Err(error.into())
+    }
+
+    fn replay<T: DeserializeOwned>(&self, placed: &Placed) -> Result<T, Error> {
+        let record = Arc::clone(&placed.record);
+        let decoded = match (record.state, record.result()) {
+            (State::Failed, _) => Err(Error::Failed(record)),
+            (_, result) => match result.map(|result| result.decode::<T>()).transpose() {
+                Ok(Some(value)) => self.finish_part().map(|()| value),
+                unusable => Err(Error::ResultUnavailable(Unavailable {
+                    source: unusable.err().map(Arc::new),
+                    record,
+                })),
+            },
+        };
+        self.note(&placed.record, Noted::Replayed, None);
+        if let (Some(seat), Ok(_) | Err(Error::Failed(_))) = (&self.seat, &decoded) {
+            if seat.needs_hint() {
+                self.engine().warn(&Warning::Unacknowledged { key: self.key });
+            }
+            seat.returned(placed);
+        }
+        decoded
+    }
+
+    fn conflict(&self, record: Arc<Record>) -> Error {
+        let fields = if record.tombstone {
+            Vec::new()
+        } else {
+            differing_fields(&record.arguments, &self.begin.arguments)
+        };
+        let conflict = Conflict { record, fields };
+        self.note(&conflict.record, Noted::Conflict, Some(conflict.field_list()));
+        Error::Conflict(conflict)
+    }
+
+    pub(super) fn doubt(&self, record: Arc<Record>) -> Error {
+        let policy = &self.begin.policy;
+        let seat = self
+            .seat
+            .as_ref()
+            .filter(|seat| policy.on_unknown == OnUnknown::AskModel && !seat.is_nested());
+        if let Some(seat) = seat {
+            seat.told_of_doubt(&record);
+        }
+        Error::Unknown(Doubt { record, can_verify: policy.verify, model_decides: seat.is_some() })
+    }
+
+    fn hold(&self, rivals: &[Rival]) -> Error {
+        const NOTED_RIVALS: usize = 20;
+        let asked_for = self.begin.arguments.shown.excerpt(1024);
+        for rival in rivals.iter().take(NOTED_RIVALS) {
+            self.note(&rival.placed.record, Noted::Held, Some(asked_for.clone()));
+        }
+        self.seat.iter().for_each(|seat| seat.held(rivals));
+        Error::Held(Hold {
+            records: rivals.iter().map(|rival| Arc::clone(&rival.placed.record)).collect(),
+            blocked: self.begin.policy.replan == Replan::Block || self.parent.is_some(),
+        })
+    }
+
+    /// Whether `rivals` stand. If not, the store must be asked again.
+    async fn is_held_by(&self, rivals: &[Rival], waiting: &mut Waiting) -> bool {
+        if self.excuse(rivals, waiting) {
+            return false;
+        }
+        let running = rivals
+            .iter()
+            .map(|rival| &rival.placed.record)
+            .find(|record| record.state == State::Pending);
+        if let Some(running) = running
+            && self.wait_for(running, waiting).await
+        {
+            return false;
+        }
+        // The rest of a parallel batch may be about to claim these records as its own.
+        for _ in 0..COMPANY_POLLS {
+            self.engine().sleep(FIRST_POLL).await;
+            if !self.seat.as_ref().is_some_and(|seat| seat.expects_company()) {
+                break;
+            }
+        }
+        !self.excuse(rivals, waiting)
+    }
+
+    /// Exempts the rivals that this process knows to be harmless, and says whether there were any.
+    fn excuse(&self, rivals: &[Rival], waiting: &mut Waiting) -> bool {
+        let before = waiting.exempt.len();
+        for rival in rivals {
+            let Placed { record, position } = &rival.placed;
+            // Another turn's running call is no orphan if its caller lives. One that died a moment
+            // ago looks the same until its lease lapses, so it takes a renewal to tell.
+            let is_alive = record
+                .lease
+                .filter(|_| position.is_none() && !record.orphan)
+                .is_some_and(|lease| {
+                    let first = *waiting.watching.entry(record.key).or_insert(lease);
+                    self.engine().has_caller_for(lease.token) || first != lease
+                });
+            if is_alive || self.seat.as_ref().is_some_and(|seat| seat.exempts(rival)) {
+                waiting.exempt.insert(rival.key);
+            }
+        }
+        waiting.exempt.len() > before
+    }
+
+    /// Waits until `record` may have changed. False if the call has waited long enough.
+    async fn wait_for(&self, record: &Record, waiting: &mut Waiting) -> bool {
+        let (engine, patience) = (self.engine(), self.patience());
+        if patience.is_zero() {
+            return false;
+        }
+        match record.lease.and_then(|lease| engine.end_of(lease.token)) {
+            Some(mut ended) => {
+                drop(engine.within(patience.min(LONGEST_POLL), ended.changed()).await)
+            }
+            None => {
+                engine.sleep(patience.min(waiting.poll)).await;
+                waiting.poll = LONGEST_POLL.min(waiting.poll * 2);
+            }
+        }
+        true
+    }
+}
+
+impl Begun {
+    fn placed(&self) -> Option<&Placed> {
+        match self {
+            Self::Run(placed)
+            | Self::Verify(placed)
+            | Self::Settled(placed)
+            | Self::Wait(placed)
+            | Self::Unknown { placed, .. } => Some(placed),
+            Self::Conflict(_) | Self::Rivals(_) => None,
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! A call from the moment its key is known to its receipt.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::field::{Empty, display};
+
+use super::current::{Current, outside_a_tool};
+use crate::engine::Engine;
+use crate::error::{Error, Invalid};
+use crate::json::{Json, excerpt};
+use crate::key::{Form, Key, KeyId, Recipe, Secrets, Token};
+use crate::ledger::Ledger;
+use crate::limits::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES, check_name, clip};
+use crate::machine::{Begin, Command, Note, Noted, Op};
+use crate::policy::Policy;
+use crate::receipt::{Outcome, Receipt};
+use crate::record::{Origin, Record, Stored};
+use crate::scope::Scope;
+use crate::turn::{Seat, Step};
+
+pub(super) struct Caller {
+    pub(super) ledger: Ledger,
+    pub(super) origin: Arc<Origin>,
+    /// All that stays the same each time the store is asked.
+    pub(super) begin: Begin,
+    pub(super) key: KeyId,
+    pub(super) seat: Option<Seat>,
+    pub(super) step: Option<Step>,
+    pub(super) parent: Option<Current>,
+    pub(super) secrets: Secrets,
+    pub(super) span: tracing::Span,
+    started: Instant,
+    has_receipt: bool,
+}
+
+impl Caller {
+    /// Fits `key` into the ambient scope. `ledger` overrides the scope's.
+    pub(super) fn new(ledger: Option<Ledger>, key: Key, policy: Policy) -> Result<Self, Error> {
+        let scope = Scope::ambient();
+        let ledger = ledger.or_else(|| scope.ledger.clone()).or_else(Ledger::global);
+        let is_ours = |other: &Ledger| ledger.as_ref().is_some_and(|ledger| ledger.is(other));
+        let step = scope.step.clone();
+        let parent = scope.parent().filter(|parent| is_ours(&parent.0.ledger)).cloned();
+        let call_id = scope.call_id.as_deref().map(|id| check_name("call id", id)).transpose()?;
+        let again =
+            scope.again.as_deref().filter(|_| matches!(key.form, Form::Business | Form::Once(_)));
+        let again = again.map(|label| check_name("label of `again`", label)).transpose()?;
+
+        let mut seat = None;
+        let recipe = match (key.standalone(), &key.form) {
+            (Some(recipe), _) => recipe,
+            (None, Form::Part) => part_of(parent.as_ref(), &key.tool)?,
+            (None, form) => {
+                let own_step = step.as_ref().filter(|step| is_ours(step.ledger()));
+                let numbering = parent.as_ref().map(Current::body).or(own_step);
+                let within = if *form == Form::Step { numbering } else { own_step };
+                seat = numbering.zip(within).and_then(|(numbering, within)| {
+                    Seat::take(numbering, &key, call_id, again, within.turn())
+                });
+                seat.as_ref().ok_or_else(|| no_turn(&key.tool, step.is_some()))?.recipe.clone()
+            }
+        };
+
+        let ledger = ledger.ok_or(Error::NoLedger)?;
+        let engine = ledger.engine();
+        engine.options.check_policy(&policy)?;
+        engine.start();
+        let origin = origin(engine, &scope, &recipe);
+        let Key { mut tool, mut payload, business_value, .. } = key;
+        if let Some(parent) = &parent {
+            payload.secrets.extend(&parent.0.secrets);
+            if matches!(recipe, Recipe::Part { .. }) {
+                tool = clip(&format!("{}/{tool}", parent.0.record.tool), 2 * MAX_NAME_BYTES);
+            }
+        }
+        let begin = Begin {
+            token: Token::random(),
+            tool,
+            recipe,
+            again: again.map(str::to_owned),
+            arguments: Stored {
+                shown: Json::from_text(payload.shown)?,
+                fingerprint: payload.fingerprint,
+                unbound: payload.unbound,
+                secret: payload.secret,
+                business_value: business_value.map(Json::from_text).transpose()?,
+            },
+            parent: parent.as_ref().map(Current::key),
+            lease: engine.options.lease,
+            settle: policy.settle.unwrap_or(engine.options.settle),
+            retention: engine.options.retention,
+            policy,
+            sight: None,
+            informed: Vec::new(),
+            answer: None,
+        };
+        let key = begin.key(&ledger.namespace);
+        let span = tracing::info_span!(
+            target: "idem",
+            "idem.call",
+            tool = begin.tool,
+            key = display(key),
+            conversation = origin.conversation,
+            turn = origin.turn,
+            outcome = Empty,
+        );
+        let (started, secrets) = (engine.now(), payload.secrets);
+        Ok(Self {
+            ledger,
+            origin,
+            begin,
+            key,
+            seat,
+            step,
+            parent,
+            secrets,
+            span,
+            started,
+            has_receipt: false,
+        })
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        self.ledger.engine()
+    }
+
+    pub(super) fn command(&self, op: Op) -> Command {
+        self.ledger.command(&self.origin, op)
+    }
+
+    /// Whether returning an outcome from this call counts as delivering it.
+    pub(super) fn delivers(&self) -> bool {
+        !self.begin.policy.reports_delivery
+    }
+
+    /// What is left of `wait`.
+    pub(super) fn patience(&self) -> Duration {
+        let wait = self.begin.policy.wait.unwrap_or(self.engine().options.wait);
+        wait.saturating_sub(self.engine().now() - self.started)
+    }
+
+    /// An error's text, fit to be stored.
+    pub(super) fn message(&self, text: &str) -> String {
+        clip(&self.secrets.scrub(text), MAX_MESSAGE_BYTES)
+    }
+
+    pub(super) fn note(&self, record: &Record, what: Noted, detail: Option<String>) {
+        let note = Note { what, origin: Arc::clone(&self.origin), detail, count: 1 };
+        self.engine().note(&self.ledger.namespace, record.key, note);
+    }
+
+    /// Marks a part as having succeeded in this run of its parent, and fails if it already had.
+    pub(super) fn finish_part(&self) -> Result<(), Error> {
+        match (&self.begin.recipe, &self.parent) {
+            (Recipe::Part { label, .. }, Some(parent))
+                if !parent.0.finished_parts.lock().insert(label.clone()) =>
+            {
+                Err(repeated_part(label))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn refuse(&mut self, error: Error) -> Receipt {
+        let record = error.record().filter(|_| !matches!(error, Error::Held(_))).cloned();
+        self.end(Outcome::of(&error), record, Some(error))
+    }
+
+    /// Leaves the call's receipt everywhere that it is expected.
+    pub(super) fn end(
+        &mut self,
+        outcome: Outcome,
+        record: Option<Arc<Record>>,
+        error: Option<Error>,
+    ) -> Receipt {
+        self.has_receipt = true;
+        let receipt = Receipt {
+            tool: self.begin.tool.clone(),
+            key: self.key,
+            outcome,
+            origin: Arc::clone(&self.origin),
+            parent: self.begin.parent,
+            record,
+            error,
+            elapsed: self.engine().now() - self.started,
+        };
+        self.span.record("outcome", outcome.as_str());
+        if outcome.is_suppressed() {
+            let (tool, key, outcome) = (&receipt.tool, display(self.key), outcome.as_str());
+            tracing::info!(target: "idem", parent: &self.span, tool, key, outcome, "duplicate suppressed");
+        }
+        if let Some(observer) = &self.engine().options.observer {
+            observer.receipt(&receipt);
+        }
+        if let Some(step) = &self.step {
+            step.keep(receipt.clone());
+        }
+        receipt
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        if !self.has_receipt {
+            self.end(Outcome::Dropped, None, None);
+        }
+    }
+}
+
+fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
+    let mut origin = match (scope.parent(), &scope.step) {
+        (Some(parent), _) => Arc::clone(&parent.0.origin),
+        (None, Some(step)) => Arc::new(Origin {
+            conversation: Some(step.turn().conversation().to_owned()),
+            turn: Some(step.turn().id().to_owned()),
+            attempt: step.turn().attempt().map(str::to_owned),
+            call_id: scope.call_id.clone(),
+            worker: engine.origin.worker.clone(),
+        }),
+        (None, None) => Arc::clone(&engine.origin),
+    };
+    if let Recipe::Numbered { conversation, .. } = recipe
+        && origin.conversation.as_ref() != Some(conversation)
+    {
+        let origin = Arc::make_mut(&mut origin);
+        (origin.conversation, origin.turn) = (Some(conversation.clone()), None);
+    }
+    origin
+}
+
+fn part_of(parent: Option<&Current>, label: &str) -> Result<Recipe, Error> {
+    let parent = parent.ok_or_else(|| outside_a_tool("idem::part"))?;
+    if parent.0.finished_parts.lock().contains(label) {
+        return Err(repeated_part(label));
+    }
+    Ok(Recipe::Part { parent: parent.key(), label: label.to_owned() })
+}
+
+fn repeated_part(label: &str) -> Error {
+    Error::Invalid(Invalid::new(format!(
+        "the part `{}` already succeeded in this run, so this one did not run; \
+         give each effect its own label, such as \"charge-1\" and \"charge-2\"",
+        excerpt(label, 80)
+    )))
+}
+
+fn no_turn(tool: &str, is_in_another_ledgers_step: bool) -> Error {
+    if !is_in_another_ledgers_step {
+        return Error::NoTurn(tool.to_owned());
+    }
+    Error::Invalid(Invalid::new(format!(
+        "`{}` was called on one ledger or namespace inside a step of another; \
+         start the turn on the ledger that the call uses",
+        excerpt(tool, 80)
+    )))
+}

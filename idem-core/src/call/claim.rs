@@ -1,0 +1,244 @@
+//! The right to run a tool once, and the duty to say how it ended.
+
+use std::fmt::Display;
+use std::sync::{Arc, OnceLock};
+
+use serde::Serialize;
+use tracing::Instrument;
+
+use super::caller::Caller;
+use super::current::{Current, Running};
+use crate::engine::{Tenure, record_in};
+use crate::error::Error;
+use crate::json::Json;
+use crate::limits::{MAX_NAME_BYTES, clip};
+use crate::machine::{Command, Ending, Op, Placed};
+use crate::policy::Class;
+use crate::receipt::{Outcome, Receipt, Warning};
+use crate::record::{Failure, Record, State};
+use crate::scope::Scoped;
+use crate::store::StoreError;
+
+/// A lease that the store has granted, to run or to verify.
+pub(super) struct Grant {
+    pub(super) tenure: Tenure,
+    pub(super) placed: Placed,
+    renewal: Command,
+}
+
+impl Grant {
+    pub(super) fn new(caller: &Caller, tenure: Tenure, placed: Placed) -> Self {
+        let timeout = caller.begin.policy.timeout.unwrap_or(caller.engine().options.timeout);
+        let renewal =
+            tenure.granted(&caller.ledger.namespace, &caller.origin, placed.record.key, timeout);
+        Self { tenure, placed, renewal }
+    }
+
+    /// The grant, unless it took so long to arrive that the record has passed to someone else.
+    pub(super) async fn confirm(
+        caller: &Caller,
+        tenure: Tenure,
+        placed: Placed,
+    ) -> Result<Option<Self>, StoreError> {
+        let is_fresh = tenure.age() < caller.begin.lease / 2;
+        let grant = Self::new(caller, tenure, placed);
+        if is_fresh {
+            return Ok(Some(grant));
+        }
+        let Self { tenure, placed, renewal } = grant;
+        let (key, token) = (placed.record.key, tenure.token);
+        let withdraw = || vec![caller.command(Op::Withdraw { key, token })];
+        let (tenure, reply) = tenure.apply(key, renewal.clone(), withdraw()).await;
+        match record_in(reply) {
+            Ok(record) => Ok(record.is_some_and(|r| r.is_leased_to(token)).then_some(Self {
+                tenure,
+                placed,
+                renewal,
+            })),
+            Err(error) => {
+                tenure.lost_its_caller();
+                tenure.finish_later(key, None, withdraw());
+                Err(error)
+            }
+        }
+    }
+
+    /// Records an outcome, and returns the record if that worked. The outcome stands whatever the
+    /// store says: a failed write is retried in the background.
+    pub(super) async fn record(
+        self,
+        caller: &Caller,
+        op: impl Fn(bool) -> Op,
+    ) -> Option<Arc<Record>> {
+        let key = self.placed.record.key;
+        let command = caller.command(op(caller.delivers()));
+        let if_dropped =
+            [op(false), Op::Deliver { key, delivered: false }].map(|op| caller.command(op));
+        let (tenure, reply) = self.tenure.apply(key, command.clone(), if_dropped.into()).await;
+        record_in(reply)
+            .map_err(|error| {
+                caller.engine().warn(&Warning::NotRecorded { key, error });
+                tenure.finish_later(key, None, vec![command]);
+            })
+            .ok()?
+    }
+}
+
+/// The right to run a tool. Dropping it unsettled puts the call in doubt.
+#[must_use]
+pub struct Claim {
+    caller: Box<Caller>,
+    current: Current,
+    grant: Option<Grant>,
+    /// What is recorded if nothing more is said.
+    ending: Ending,
+}
+
+impl Claim {
+    pub(super) fn new(caller: Box<Caller>, grant: Grant) -> Self {
+        let current = Current(Arc::new(Running {
+            ledger: caller.ledger.clone(),
+            record: Arc::clone(&grant.placed.record),
+            origin: Arc::clone(&caller.origin),
+            step: caller.step.clone(),
+            secrets: caller.secrets.clone(),
+            body: OnceLock::new(),
+            finished_parts: Default::default(),
+        }));
+        let message = "the call was cancelled, or the tool panicked".to_owned();
+        Self {
+            caller,
+            current,
+            grant: Some(grant),
+            ending: Ending::Unknown(Failure { message, code: None }),
+        }
+    }
+
+    /// The call, as its body sees it.
+    pub fn current(&self) -> &Current {
+        &self.current
+    }
+
+    /// Runs the tool's body.
+    pub fn scope<F: Future>(&self, body: F) -> Scoped<tracing::instrument::Instrumented<F>> {
+        self.current.scope(body.instrument(self.caller.span.clone()))
+    }
+
+    /// Runs a blocking tool's body.
+    pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.caller.span.in_scope(|| self.current.scope_blocking(body))
+    }
+
+    /// Takes note of what the tool returned. Nothing is borrowed past this, so that `T` and `E`
+    /// need not be `Sync`.
+    pub fn returned<T: Serialize, E: Display>(
+        &mut self,
+        result: &Result<T, E>,
+        classify: impl FnOnce(&E) -> Class,
+        classify_ok: impl FnOnce(&T) -> Option<Class>,
+    ) {
+        match result.as_ref().map(|value| (value, classify_ok(value))) {
+            Ok((value, None)) => self.succeeded(value),
+            Ok((value, Some(class))) => {
+                let value = Json::encode(value).ok();
+                self.failed(
+                    class,
+                    value.as_ref().map_or("the tool's result reported a failure", Json::as_str),
+                );
+            }
+            Err(error) => self.failed(classify(error), &format!("{error:#}")),
+        }
+    }
+
+    /// Takes note of a success.
+    pub fn succeeded(&mut self, value: &(impl Serialize + ?Sized)) {
+        // Set first, in case the value's `Serialize` panics.
+        self.ending = Ending::DoneWithoutResult;
+        match Json::encode(value) {
+            Ok(result) => self.ending = Ending::Done(result),
+            Err(error) => self
+                .caller
+                .engine()
+                .warn(&Warning::ResultNotStored { key: self.current.key(), error }),
+        }
+    }
+
+    /// Takes note of a failure.
+    pub fn failed(&mut self, class: Class, message: &str) {
+        let failure = Failure { message: self.caller.message(message), code: None };
+        self.ending = match class {
+            Class::NotApplied => Ending::NotApplied(failure),
+            Class::Failed => Ending::Failed(failure),
+            Class::FailedWithCode(code) => {
+                Ending::Failed(Failure { code: Some(clip(&code, MAX_NAME_BYTES)), ..failure })
+            }
+            Class::Unknown => Ending::Unknown(failure),
+        };
+    }
+
+    /// Records what was noted. It cannot fail: see [`Warning::NotRecorded`].
+    pub async fn settle(&mut self) -> Receipt {
+        let Some(grant) = self.grant.take() else {
+            return self.caller.end(Outcome::Dropped, None, None);
+        };
+        let (claimed, token) = (grant.placed.clone(), grant.tenure.token);
+        let key = claimed.record.key;
+        let end = |delivered| Op::End { key, token, ending: self.ending.clone(), delivered };
+        let record = grant.record(&self.caller, end).await;
+
+        let succeeded = matches!(self.ending, Ending::Done(_) | Ending::DoneWithoutResult);
+        let state = match (&record, &self.ending) {
+            _ if succeeded => State::Done,
+            (Some(record), Ending::Failed(_) | Ending::NotApplied(_))
+                if record.state != State::Done =>
+            {
+                record.state
+            }
+            (None, Ending::Failed(_)) if !self.current.is_resend() => State::Failed,
+            _ => State::Unknown,
+        };
+        if succeeded {
+            let _ = self.caller.finish_part();
+            if record
+                .as_ref()
+                .is_some_and(|record| record.succeeded_by.is_some_and(|first| first != token))
+            {
+                self.caller.engine().warn(&Warning::Duplicate { key });
+            }
+        }
+        if let Some(seat) = &self.caller.seat {
+            let placed = Placed {
+                record: record.clone().unwrap_or(claimed.record),
+                position: claimed.position,
+            };
+            match state {
+                State::Done | State::Failed => seat.returned(&placed),
+                State::NotApplied => seat.vacated(&placed),
+                _ => {}
+            }
+        }
+        self.caller.end(if succeeded { Outcome::Ran } else { Outcome::Errored }, record, None)
+    }
+
+    /// For a host that tells the model, in place of the tool's own error, that the run has left
+    /// `record` in doubt. Under `ask_model`, that counts as the notice.
+    pub fn tell_doubt(&self, record: Arc<Record>) -> Error {
+        self.caller.doubt(record)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(Grant { tenure, placed, .. }) = self.grant.take() {
+            let (key, token) = (placed.record.key, tenure.token);
+            let end = self.caller.command(Op::End {
+                key,
+                token,
+                ending: self.ending.clone(),
+                delivered: false,
+            });
+            tenure.lost_its_caller();
+            tenure.finish_later(key, None, vec![end]);
+        }
+    }
+}

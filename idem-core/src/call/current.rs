@@ -1,0 +1,147 @@
+//! What a tool, and its `verify`, can learn of the call.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::error::{Error, Invalid};
+use crate::json::{Json, excerpt};
+use crate::key::{KeyId, Secrets};
+use crate::ledger::Ledger;
+use crate::record::{Origin, Record};
+use crate::scope::{Entry, Scope, Scoped};
+use crate::turn::{Step, Turn};
+
+/// The call whose body is running. Fails outside a guarded tool, and in a task that one spawned.
+pub fn current() -> Result<Current, Error> {
+    Scope::ambient().current.clone().ok_or_else(|| outside_a_tool("idem::current"))
+}
+
+pub(super) fn outside_a_tool(function: &str) -> Error {
+    Error::Invalid(Invalid::new(format!(
+        "`{function}` was called outside a guarded tool; call it in the body of an `#[idempotent]` \
+         function or of `idem::run`, and wrap a task that the body spawns in `idem::current()?.scope(..)`"
+    )))
+}
+
+/// A running call, from [`current`].
+#[derive(Clone)]
+pub struct Current(pub(super) Arc<Running>);
+
+pub(super) struct Running {
+    pub(super) ledger: Ledger,
+    pub(super) record: Arc<Record>,
+    pub(super) origin: Arc<Origin>,
+    pub(super) step: Option<Step>,
+    pub(super) secrets: Secrets,
+    pub(super) body: OnceLock<Step>,
+    pub(super) finished_parts: Mutex<HashSet<String>>,
+}
+
+impl Current {
+    /// The idempotency key to send to the provider: 36 characters, shaped as a UUID. It stays the
+    /// same across crashes and doubt, and changes only after a run that was not applied.
+    pub fn provider_key(&self) -> String {
+        self.0.record.provider_key()
+    }
+
+    /// The name of the call's record.
+    pub fn key(&self) -> KeyId {
+        self.0.record.key
+    }
+
+    /// The first run under this provider key, which is this one unless it is a re-send. Providers
+    /// refuse changed parameters, so take `ignore` arguments from here.
+    pub fn first_run(&self) -> Run {
+        Run(Arc::clone(&self.0.record))
+    }
+
+    /// Whether an earlier run may have taken effect.
+    pub fn is_resend(&self) -> bool {
+        self.0.record.latest_run.is_some_and(|run| run.follows_doubt)
+    }
+
+    /// Runs `future` as part of this call, for a task that the tool spawns.
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
+        Scoped::new(Entry::Tool(self.clone()), future)
+    }
+
+    /// The blocking form of [`Current::scope`].
+    pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
+        Entry::Tool(self.clone()).enter(body)
+    }
+
+    pub(crate) fn inner_scope(&self) -> Scope {
+        Scope {
+            ledger: Some(self.0.ledger.clone()),
+            step: self.0.step.clone(),
+            current: Some(self.clone()),
+            is_nested: true,
+            ..Scope::default()
+        }
+    }
+
+    pub(super) fn body(&self) -> &Step {
+        self.0.body.get_or_init(|| Turn::body_of(self.0.ledger.clone(), self.key()))
+    }
+}
+
+impl fmt::Debug for Current {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Current").field(&self.key()).finish()
+    }
+}
+
+/// The first run under a call's current provider key: the one that `verify` asks about.
+#[derive(Clone, Debug)]
+pub struct Run(pub(super) Arc<Record>);
+
+impl Run {
+    /// The key that the run sent to its provider.
+    pub fn provider_key(&self) -> String {
+        self.0.provider_key()
+    }
+
+    /// One of its arguments, by name. Fails for a `secret` or `skip` one, which was not stored.
+    pub fn arg<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
+        let what = || format!("the argument `{}` of {}", excerpt(name, 80), self.0.label());
+        if self.0.arguments.secret.iter().any(|secret| secret == name) {
+            return Err(Invalid::new(format!(
+                "{} is secret and was not stored; do without it",
+                what()
+            ))
+            .into());
+        }
+        let members: BTreeMap<String, &RawValue> =
+            serde_json::from_str(self.args().as_str()).unwrap_or_default();
+        let Some(value) = members.get(name) else {
+            let names = excerpt(&members.into_keys().collect::<Vec<_>>().join(", "), 200);
+            return Err(
+                Invalid::new(format!("{} was not stored; these were: {names}", what())).into()
+            );
+        };
+        Ok(serde_json::from_str(value.get()).map_err(|error| {
+            Invalid::caused_by(format_args!("{} has another type", what()), error)
+        })?)
+    }
+
+    /// All its arguments, with `"[secret]"` for each secret one.
+    pub fn args(&self) -> &Json {
+        self.0.arguments()
+    }
+
+    /// When it started.
+    pub fn started_at(&self) -> SystemTime {
+        self.0.first_run_at.into()
+    }
+
+    /// The call's record.
+    pub fn record(&self) -> &Record {
+        &self.0
+    }
+}

@@ -1,0 +1,84 @@
+//! Guarding one call. The macro, the builder and the adapters all drive [`begin`].
+
+mod ask;
+mod builder;
+mod caller;
+mod claim;
+mod conflict;
+mod current;
+mod inquiry;
+mod names;
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+use crate::key::Key;
+use crate::ledger::Ledger;
+use crate::policy::Policy;
+pub use ask::Next;
+pub use builder::{ByFrom, Call, MapErr, Returned};
+use caller::Caller;
+pub use claim::Claim;
+pub use current::{Current, Run, current};
+pub use inquiry::{Answering, Inquiry};
+pub use names::Site;
+
+/// Runs `tool` once for `key`, and gives every retry that run's result.
+///
+/// The ledger is the scope's, or else the one given to [`init`](crate::init). An error from the tool
+/// leaves the call in doubt; [`call`](call()) takes the options that say more.
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # idem::init(Ledger::new(MemoryStore::new(), Options::new())?)?;
+/// # idem::blocking::wait(async {
+/// let key = Key::business("create_invoice", "customer_123:2026-06")?;
+/// let first = idem::run(key.clone(), async || Ok::<_, idem::Error>(1001)).await?;
+/// let retry = idem::run(key, async || Ok::<_, idem::Error>(1002)).await?;
+/// assert_eq!((first, retry), (1001, 1001));
+/// # Ok::<(), idem::Error>(()) })
+/// ```
+pub async fn run<T, E>(key: Key, tool: impl AsyncFnOnce() -> Result<T, E>) -> Result<T, E>
+where
+    T: Serialize + DeserializeOwned,
+    E: From<Error> + Display,
+{
+    Ok(call(key).run(tool).await?.value)
+}
+
+/// Starts to build a call on the scope's ledger, or else the default one.
+pub fn call<'a, T, E>(key: Key) -> Call<'a, T, E> {
+    Call::on(None, key)
+}
+
+/// Guards one of several effects inside a tool, with a record and a provider key of its own. When a
+/// `resumable` tool runs again, its finished parts replay.
+///
+/// Each label can succeed once in a run. For a part with its own `classify` or recovery, pass
+/// [`Key::part`] to [`call`](call()).
+pub async fn part<T, E>(
+    label: impl AsRef<str>,
+    effect: impl AsyncFnOnce() -> Result<T, E>,
+) -> Result<T, E>
+where
+    T: Serialize + DeserializeOwned,
+    E: From<Error> + Display,
+{
+    let key = Key::part(label)?;
+    run(key, effect).await
+}
+
+/// Starts a call in the ambient scope, on `ledger` if one is given.
+pub async fn begin<T: DeserializeOwned>(
+    ledger: Option<Ledger>,
+    key: Result<Key, Error>,
+    policy: Policy,
+) -> Next<T> {
+    match key.and_then(|key| Caller::new(ledger, key, policy).map(Box::new)) {
+        Ok(caller) => Box::pin(caller.ask(None)).await,
+        Err(error) => Next::Refuse(error, None),
+    }
+}

@@ -1,0 +1,149 @@
+//! A ledger's machinery in one process: its store, its timers and its background work.
+//!
+//! All of that runs on idem's own thread, so it needs no runtime from the host and carries on while
+//! a tool blocks the host's.
+
+mod backlog;
+mod leases;
+mod notes;
+mod sweeper;
+
+use std::sync::{Arc, LazyLock, Once};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, Sleep};
+
+use crate::ledger::Options;
+use crate::machine::{Answer, Command};
+use crate::receipt::Warning;
+use crate::record::{Origin, Record};
+use crate::store::{Reply, Store, StoreError, StoreErrorKind};
+use crate::{blocking, key::Token};
+pub(crate) use leases::Tenure;
+
+/// How long the last handle's drop waits for background writes.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+const KEEPER_THREAD: &str = "idem-keeper";
+
+static KEEPER: LazyLock<Result<Handle, StoreError>> = LazyLock::new(|| {
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name(KEEPER_THREAD.to_owned());
+        thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        Ok(handle)
+    };
+    start().map_err(|error: std::io::Error| {
+        let message = "idem's background thread could not start; raise the limit on threads";
+        StoreError::new(StoreErrorKind::Misconfigured, message).with_source(error)
+    })
+});
+
+pub(crate) struct Engine {
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) options: Options,
+    /// This worker, outside any conversation.
+    pub(crate) origin: Arc<Origin>,
+    runtime: Handle,
+    started: Once,
+    leases: Mutex<leases::Leases>,
+    backlog: Mutex<backlog::Backlog>,
+    notes: Mutex<notes::Notes>,
+    /// Held while notes are written, so that a flush waits for those already on their way.
+    writing_notes: tokio::sync::Mutex<()>,
+}
+
+impl Engine {
+    pub(crate) fn new(store: Box<dyn Store>, options: Options) -> Result<Arc<Self>, StoreError> {
+        let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
+        let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
+        let worker = Some(options.worker.clone().unwrap_or_else(by_process));
+        Ok(Arc::new(Self {
+            store,
+            options,
+            origin: Arc::new(Origin { worker, ..Origin::default() }),
+            runtime,
+            started: Once::new(),
+            leases: Mutex::default(),
+            backlog: Mutex::default(),
+            notes: Mutex::default(),
+            writing_notes: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    /// Starts the periodic work. A ledger that is only read never does.
+    pub(crate) fn start(self: &Arc<Self>) {
+        self.started.call_once(|| {
+            self.runtime.spawn(leases::renew_while_open(Arc::downgrade(self), self.options.lease));
+            if let Some(period) = self.options.sweep_every {
+                self.runtime.spawn(sweeper::sweep_while_open(Arc::downgrade(self), period));
+            }
+        });
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        let _ours = self.runtime.enter();
+        Instant::now()
+    }
+
+    /// A timer that any executor can poll.
+    pub(crate) fn sleep(&self, span: Duration) -> Sleep {
+        let _ours = self.runtime.enter();
+        tokio::time::sleep(span)
+    }
+
+    /// The output of `future`, unless `span` passes first.
+    pub(crate) fn within<F: Future>(&self, span: Duration, future: F) -> tokio::time::Timeout<F> {
+        let _ours = self.runtime.enter();
+        tokio::time::timeout(span, future)
+    }
+
+    pub(crate) fn warn(&self, warning: &Warning) {
+        tracing::warn!(target: "idem", "{warning}");
+        if let Some(observer) = &self.options.observer {
+            observer.warning(warning);
+        }
+    }
+
+    /// Applies a command that answers with its record.
+    pub(crate) async fn change(&self, command: Command) -> Result<Option<Arc<Record>>, StoreError> {
+        record_in(self.store.apply(command).await)
+    }
+
+    pub(crate) async fn flush(&self) {
+        self.catch_up().await;
+        self.write_notes().await;
+    }
+}
+
+pub(crate) fn record_in(
+    reply: Result<Reply, StoreError>,
+) -> Result<Option<Arc<Record>>, StoreError> {
+    match reply?.0 {
+        Answer::Record(record) => Ok(record),
+        _ => Err(unexpected_reply()),
+    }
+}
+
+pub(crate) fn unexpected_reply() -> StoreError {
+    let message = "the store's reply does not answer the command; run the conformance suite on it";
+    StoreError::new(StoreErrorKind::Incompatible, message).after_commit_began()
+}
+
+/// The users' hold on an engine. Background tasks hold the engine itself, and may outlast this.
+pub(crate) struct Owner(pub(crate) Arc<Engine>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let engine = &self.0;
+        // The thread that does the work cannot also wait for it.
+        let can_wait = engine.options.runtime.is_none()
+            && std::thread::current().name() != Some(KEEPER_THREAD);
+        if can_wait {
+            let _ = blocking::wait(engine.within(CLOSING_TIME, engine.flush()));
+        }
+    }
+}

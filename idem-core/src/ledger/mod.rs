@@ -1,0 +1,128 @@
+//! The handle that users hold.
+
+mod operator;
+mod options;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use crate::engine::{Engine, Owner};
+use crate::error::{Error, Invalid};
+use crate::key::Key;
+use crate::limits::check_name;
+use crate::machine::{Command, Op};
+use crate::record::Origin;
+use crate::scope::{Entry, Scoped};
+use crate::store::Store;
+use crate::turn::{Checkpoint, Turn};
+use crate::{Call, blocking};
+pub use operator::Resolution;
+pub use options::Options;
+
+const DEFAULT_NAMESPACE: &str = "default";
+
+static DEFAULT: OnceLock<Ledger> = OnceLock::new();
+
+/// Makes `ledger` the default for calls outside any scope. It can be set once in a process.
+///
+/// The default ledger is never dropped, so call [`Ledger::flush`] before a short-lived process exits.
+pub fn init(ledger: Ledger) -> Result<(), Error> {
+    if DEFAULT.get_or_init(|| ledger.clone()).is(&ledger) {
+        return Ok(());
+    }
+    let fix = "another default ledger is already set; call `idem::init` once, \
+               and use `ledger.scope(..)` for any other ledger";
+    Err(Invalid::new(fix).into())
+}
+
+/// One namespace of a store. Clones are cheap, and share the store.
+///
+/// Dropping the last handle to a store waits briefly for [`Ledger::flush`].
+#[derive(Clone)]
+pub struct Ledger {
+    owner: Arc<Owner>,
+    pub(crate) namespace: Arc<str>,
+}
+
+impl Ledger {
+    /// A ledger on any store, in the namespace `default`. Most programs call `idem::open`.
+    ///
+    /// Fails if a timeout in `options` outlasts its retention.
+    pub fn new(store: impl Store, options: Options) -> Result<Self, Error> {
+        options.check()?;
+        let engine = Engine::new(Box::new(store), options)?;
+        Ok(Self { owner: Arc::new(Owner(engine)), namespace: DEFAULT_NAMESPACE.into() })
+    }
+
+    /// The same store with separate keys: one namespace for each tenant or environment.
+    /// Namespaces do not nest.
+    pub fn namespace(&self, name: impl AsRef<str>) -> Result<Self, Error> {
+        let namespace = check_name("namespace", name.as_ref())?.into();
+        Ok(Self { namespace, ..self.clone() })
+    }
+
+    /// Starts an attempt at a turn: the unit of work that is retried from its top.
+    ///
+    /// Both ids must be the same on every retry, so take them from the message or the task and do
+    /// not generate them here.
+    pub fn turn(
+        &self,
+        conversation: impl AsRef<str>,
+        turn: impl AsRef<str>,
+    ) -> Result<Turn, Error> {
+        self.resume(Checkpoint::blank(&self.namespace, conversation.as_ref(), turn.as_ref()))
+    }
+
+    /// Continues an attempt from [`Turn::checkpoint`], in the namespace where it was taken.
+    pub fn resume(&self, checkpoint: Checkpoint) -> Result<Turn, Error> {
+        Turn::resume(self.clone(), checkpoint)
+    }
+
+    /// Runs `future` with this ledger and no turn, which is enough for business keys.
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
+        Scoped::new(Entry::Ledger(self.clone()), future)
+    }
+
+    /// The blocking form of [`Ledger::scope`].
+    pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
+        Entry::Ledger(self.clone()).enter(body)
+    }
+
+    /// Starts to build a call on this ledger, with the options of `#[idempotent]`.
+    pub fn call<'a, T, E>(&self, key: Key) -> Call<'a, T, E> {
+        Call::on(Some(self.clone()), key)
+    }
+
+    /// Waits for the writes that no caller waits for: the history of replays, and a first try at
+    /// recording calls that were cancelled.
+    pub async fn flush(&self) {
+        self.engine().flush().await;
+    }
+
+    /// The blocking form of [`Ledger::flush`].
+    pub fn flush_blocking(&self) {
+        blocking::wait(self.flush());
+    }
+
+    pub(crate) fn global() -> Option<Self> {
+        DEFAULT.get().cloned()
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.owner.0
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.owner, &other.owner) && self.namespace == other.namespace
+    }
+
+    pub(crate) fn command(&self, origin: &Arc<Origin>, op: Op) -> Command {
+        Command { namespace: Arc::clone(&self.namespace), origin: Arc::clone(origin), op }
+    }
+}
+
+impl fmt::Debug for Ledger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ledger").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

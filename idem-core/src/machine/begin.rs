@@ -1,0 +1,308 @@
+//! What a call gets: a run, a replay, a wait, a hold or a refusal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::holds::{self, Rival, Sight};
+use super::transition::{Change, Finding};
+use super::txn::Txn;
+use crate::audit::Event;
+use crate::key::{KeyId, Recipe, Token};
+use crate::policy::{OnUnknown, Policy, Replan};
+use crate::record::{Kind, Origin, Record, State, Stored};
+use crate::store::{StoreError, StoreErrorKind};
+use crate::time::Timestamp;
+
+/// A call, with all that its attempt knows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Begin {
+    pub(crate) token: Token,
+    pub(crate) tool: String,
+    pub(crate) recipe: Recipe,
+    pub(crate) again: Option<String>,
+    pub(crate) arguments: Stored,
+    pub(crate) parent: Option<KeyId>,
+    pub(crate) policy: Policy,
+    pub(crate) lease: Duration,
+    pub(crate) settle: Duration,
+    pub(crate) retention: Duration,
+    /// What the attempt has seen, for a call that can be held.
+    pub(crate) sight: Option<Sight>,
+    /// The record in doubt, and its count of runs, that the model has been told of.
+    pub(crate) informed: Vec<(KeyId, u32)>,
+    /// What this call's `verify` has just said, short of "happened".
+    pub(crate) answer: Option<(Token, Finding)>,
+}
+
+/// A record, and its position in the caller's lane if it has one there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Placed {
+    pub(crate) record: Arc<Record>,
+    pub(crate) position: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Begun {
+    Run(Placed),
+    Verify(Placed),
+    /// It is done or failed.
+    Settled(Placed),
+    Wait(Placed),
+    /// `verify` said "did not", and would be believed after `settles_in`.
+    Unknown {
+        placed: Placed,
+        settles_in: Option<Duration>,
+    },
+    Conflict(Arc<Record>),
+    Rivals(Vec<Rival>),
+}
+
+impl Begin {
+    pub(crate) fn key(&self, namespace: &str) -> KeyId {
+        let key = self.recipe.id(namespace, &self.tool);
+        self.again.as_ref().map_or(key, |label| key.again(label))
+    }
+
+    pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
+        let key = self.key(txn.namespace);
+        let own = txn.current(key)?;
+        let target = own.as_ref().and_then(|own| own.attached_to);
+        let target = target.map(|target| txn.current(target)).transpose()?.flatten();
+        let blank = self.blank(txn, key)?;
+
+        let (link, record) = match (own, target) {
+            (link, Some(target)) => (link, target),
+            (Some(own), None) if !matches!(own.state, State::NotApplied | State::Attached) => {
+                (None, own)
+            }
+            (own, None) => {
+                let own = own.filter(|own| own.state == State::NotApplied);
+                if let Some(own) = own.as_ref().filter(|own| self.has_run(own)) {
+                    return Ok(Begun::Wait(Placed { record: Arc::clone(own), position: None }));
+                }
+                let fresh = own.map_or_else(|| blank.clone(), |own| self.corrected(&own, &blank));
+                let sight = self.sight.as_ref().filter(|_| self.again.is_none());
+                match sight.map(|sight| holds::attach(txn, sight, &fresh)).transpose()? {
+                    Some(Some([link, orphan])) => (Some(link), orphan),
+                    _ => (None, Arc::new(fresh)),
+                }
+            }
+        };
+        Call { begin: self, blank, link }.decide(txn, record)
+    }
+
+    /// Whether this very command was applied before.
+    fn has_run(&self, record: &Record) -> bool {
+        record.latest_run.is_some_and(|run| run.token == self.token)
+    }
+
+    /// The record of this call before anything has happened to it.
+    fn blank(&self, txn: &mut Txn<'_>, key: KeyId) -> Result<Record, StoreError> {
+        let mut origin = txn.origin.clone();
+        let kind = self.recipe.kind();
+        if let Some(parent) =
+            self.recipe.parent().or(self.parent).filter(|_| kind != Kind::Business)
+        {
+            // A parent may be resumed from another turn, and its parts must stay in one lane.
+            let message = "the call that this one is a part of is no longer in the ledger";
+            let parent =
+                txn.get(parent)?.ok_or_else(|| StoreError::new(StoreErrorKind::Denied, message))?;
+            let Origin { conversation, turn, .. } = parent.origin.clone();
+            origin = Origin { conversation, turn, ..origin };
+        }
+        Ok(Record {
+            key,
+            version: 0,
+            state: State::NotApplied,
+            kind,
+            namespace: txn.namespace.to_owned(),
+            tool: self.tool.clone(),
+            origin,
+            arguments: self.arguments.clone(),
+            result: None,
+            failure: None,
+            created_at: txn.now,
+            changed_at: txn.now,
+            retention_secs: self
+                .retention
+                .as_secs()
+                .saturating_add(u64::from(self.retention.subsec_nanos() > 0)),
+            expires_at: None,
+            tombstone: false,
+            runs: 0,
+            generation: 0,
+            first_run_at: txn.now,
+            latest_run: None,
+            lease: None,
+            quiet_since: None,
+            doubted_at: None,
+            lapsed_at: None,
+            succeeded_by: None,
+            adopted_by: None,
+            resolved_by: None,
+            last_command: None,
+            position: None,
+            orphan: false,
+            passed: false,
+            attached_to: None,
+            attached_turns: Vec::new(),
+            parent: self.parent.filter(|parent| *parent != key),
+            live_parts: 0,
+            replays: Default::default(),
+            holds: Default::default(),
+            conflicts: Default::default(),
+        })
+    }
+
+    /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
+    fn corrected(&self, old: &Record, blank: &Record) -> Record {
+        let Record { origin, arguments, parent, retention_secs, .. } = blank.clone();
+        Record { origin, arguments, parent, retention_secs, position: None, ..old.clone() }
+    }
+}
+
+/// A call that has found its record.
+struct Call<'a> {
+    begin: &'a Begin,
+    /// Stands for the caller: its turn, tool and arguments.
+    blank: Record,
+    /// The caller's own record, if it leads to an earlier turn's.
+    link: Option<Arc<Record>>,
+}
+
+impl Call<'_> {
+    fn decide(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
+        let Begin { token, policy, .. } = self.begin;
+        if record.state != State::NotApplied
+            && record.arguments.fingerprint != self.blank.arguments.fingerprint
+        {
+            return Ok(Begun::Conflict(record));
+        }
+        Ok(match record.state {
+            State::Done | State::Failed if policy.reports_delivery => {
+                Begun::Settled(self.placed(record))
+            }
+            State::Done | State::Failed => {
+                Begun::Settled(self.placed(txn.apply(record, Change::Adopt { token: *token })?))
+            }
+            // The reply to this command was lost, and the store has sent it again.
+            State::Pending if record.is_leased_to(*token) => Begun::Run(self.placed(record)),
+            State::Unknown if record.is_leased_to(*token) => Begun::Verify(self.placed(record)),
+            _ if self.begin.has_run(&record) => Begun::Wait(self.placed(record)),
+            State::NotApplied => self.claim(txn, record, None)?,
+            State::Unknown => self.recover(txn, record)?,
+            State::Pending => Begun::Wait(self.placed(record)),
+            State::Attached => {
+                return Err(StoreError::damaged("a record is attached to an attachment"));
+            }
+        })
+    }
+
+    fn recover(&self, txn: &mut Txn<'_>, mut record: Arc<Record>) -> Result<Begun, StoreError> {
+        let &Begin { token, lease, ref policy, ref answer, .. } = self.begin;
+        let mut settles_in = None;
+        match (record.lease, answer) {
+            (Some(inquiry), Some((asker, finding))) if inquiry.token == *asker => {
+                let change =
+                    Change::Answer { token: *asker, finding: finding.clone(), delivered: false };
+                record = txn.apply(record, change)?;
+                if record.state != State::Unknown {
+                    return self.decide(txn, record);
+                }
+                if matches!(finding, Finding::DidNot) {
+                    let believable_at = self.believable_at(&record);
+                    if inquiry.since >= believable_at {
+                        return self.claim(txn, record, Some("verify"));
+                    }
+                    settles_in = Some(believable_at.since(txn.now).unwrap_or_default());
+                }
+            }
+            (Some(_), _) => return Ok(Begun::Wait(self.placed(record))),
+            (None, _) if policy.verify => {
+                return Ok(Begun::Verify(
+                    self.placed(txn.apply(record, Change::Inquire { token, lease })?),
+                ));
+            }
+            (None, _) => {}
+        }
+        let informed = self.begin.informed.contains(&(record.key, record.runs));
+        let permits = [
+            ("provider_dedupes", self.provider_remembers(&record, txn.now)),
+            ("safe_to_repeat", policy.safe_to_repeat),
+            ("resumable", policy.resumable),
+            ("ask_model", policy.on_unknown == OnUnknown::AskModel && informed),
+        ];
+        match permits.into_iter().find(|&(_, permitted)| permitted) {
+            Some((name, _)) => self.claim(txn, record, Some(name)),
+            None => Ok(Begun::Unknown { placed: self.placed(record), settles_in }),
+        }
+    }
+
+    /// From when "did not happen" can be believed.
+    fn believable_at(&self, record: &Record) -> Timestamp {
+        let Begin { settle, lease, .. } = *self.begin;
+        let landed = record.quiet_since.unwrap_or(record.changed_at).plus(settle);
+        // If the clock jumped, the owner is alive and renews within half a lease.
+        record.lapsed_at.map_or(landed, |noticed| landed.max(noticed.plus(settle.min(lease / 2))))
+    }
+
+    fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
+        let (Some(window), Some(age)) =
+            (self.begin.policy.provider_dedupes, now.since(record.first_run_at))
+        else {
+            return false;
+        };
+        // The request has to arrive inside the window, and not only leave in it.
+        age < window - self.begin.lease.min(window / 100)
+    }
+
+    /// Claims the record for a run, unless something holds the call.
+    fn claim(
+        &self,
+        txn: &mut Txn<'_>,
+        mut record: Arc<Record>,
+        resent_under: Option<&'static str>,
+    ) -> Result<Begun, StoreError> {
+        let &Begin { token, lease, ref policy, .. } = self.begin;
+        if let Some(sight) = &self.begin.sight {
+            let check = holds::check(txn, sight, &self.blank, record.key, policy.replan)?;
+            if !check.rivals.is_empty() {
+                return Ok(Begun::Rivals(check.rivals));
+            }
+            check.pass(txn)?;
+            if self.link.is_none() && resent_under.is_none() && policy.replan != Replan::Run {
+                Arc::make_mut(&mut record).position = Some(check.next_position);
+            }
+        }
+        if policy.reports_delivery && record.can_be_orphan() {
+            Arc::make_mut(&mut record).orphan = true;
+        }
+        let record = txn.apply(record, Change::Claim { token, lease, resent_under })?;
+        if let Some(label) = self.begin.again.as_ref().filter(|_| record.runs == 1) {
+            let first = self.begin.recipe.id(txn.namespace, &self.begin.tool);
+            txn.log(
+                &record,
+                (Event::RunAgain, Some(format!("{label} (repeats {first:.12})"))),
+                txn.origin,
+                1,
+            );
+            if let Some(first) = txn.get(first)?.filter(|first| !first.tombstone) {
+                txn.log(
+                    &first,
+                    (Event::RunAgain, Some(format!("{label} (as {:.12})", record.key))),
+                    txn.origin,
+                    1,
+                );
+            }
+        }
+        Ok(Begun::Run(self.placed(record)))
+    }
+
+    fn placed(&self, record: Arc<Record>) -> Placed {
+        let own = self.link.as_ref().unwrap_or(&record);
+        Placed { position: own.position.filter(|_| own.shares_turn_with(&self.blank)), record }
+    }
+}

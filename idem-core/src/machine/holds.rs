@@ -1,0 +1,188 @@
+//! Holds and orphans: finding the earlier calls that a new one may be repeating.
+//!
+//! A tool's records in a turn take rising positions, and an attempt knows the positions that it has
+//! seen. So the check reads only what is unseen, however long the conversation is.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::begin::Placed;
+use super::transition::Change;
+use super::txn::Txn;
+use crate::audit::Event;
+use crate::key::KeyId;
+use crate::numbers::Numbers;
+use crate::policy::Replan;
+use crate::record::{Record, State};
+use crate::store::StoreError;
+
+/// What cannot hold a call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Sight {
+    /// Positions in the call's lane.
+    pub(crate) positions: Numbers,
+    /// Records that the model has been shown, or that the host has released.
+    pub(crate) seen: BTreeSet<KeyId>,
+    /// Records of the step's other calls, and other turns' whose callers are known to be alive.
+    pub(crate) exempt: BTreeSet<KeyId>,
+}
+
+/// A record that stands in a call's way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rival {
+    /// The key by which it was found, which is an attachment's if one leads to it.
+    pub(crate) key: KeyId,
+    pub(crate) placed: Placed,
+}
+
+pub(super) struct Check {
+    pub(super) rivals: Vec<Rival>,
+    pub(super) next_position: u64,
+    seen_orphans: Vec<Arc<Record>>,
+}
+
+impl Check {
+    /// The call goes ahead, so the orphans that it knew of hold no later turn.
+    pub(super) fn pass(&self, txn: &mut Txn<'_>) -> Result<(), StoreError> {
+        for orphan in &self.seen_orphans {
+            let Some(orphan) = txn.get(orphan.key)?.filter(|orphan| !orphan.passed) else {
+                continue;
+            };
+            txn.put(Record { passed: true, ..Arc::unwrap_or_clone(orphan) })?;
+        }
+        Ok(())
+    }
+}
+
+impl Record {
+    pub(crate) fn shares_turn_with(&self, other: &Self) -> bool {
+        (&self.origin.conversation, &self.origin.turn, self.parent)
+            == (&other.origin.conversation, &other.origin.turn, other.parent)
+    }
+}
+
+/// Looks for records that hold `caller`, whose own record is `own`.
+pub(super) fn check(
+    txn: &mut Txn<'_>,
+    sight: &Sight,
+    caller: &Record,
+    own: KeyId,
+    replan: Replan,
+) -> Result<Check, StoreError> {
+    let mut check = Check { rivals: Vec::new(), next_position: 0, seen_orphans: Vec::new() };
+    let mut candidates = Vec::new();
+    if replan != Replan::Run {
+        let lane = unseen_in_lane(txn, sight, caller)?;
+        check.next_position = next_position(sight, &lane);
+        candidates.extend(lane.iter().map(|record| (record.key, record.position)));
+    }
+    for other in watched(txn, caller)? {
+        let identical = other.arguments.fingerprint == caller.arguments.fingerprint;
+        if other.shares_turn_with(caller) {
+            if other.orphan && other.key != own && sight.seen.contains(&other.key) {
+                check.seen_orphans.push(other);
+            }
+        } else if (replan != Replan::Run && other.holds_later_turns())
+            || (identical && !other.orphan)
+        {
+            candidates.push((other.key, None));
+        }
+    }
+    for (key, position) in candidates {
+        let Some(found) = txn.current(key)? else { continue };
+        let record = match found.attached_to {
+            Some(target) => txn.current(target)?,
+            None => Some(found),
+        };
+        let Some(record) =
+            record.filter(|record| record.state != State::NotApplied && record.key != own)
+        else {
+            continue;
+        };
+        let is_in = |keys: &BTreeSet<KeyId>| keys.contains(&key) || keys.contains(&record.key);
+        if is_in(&sight.seen) {
+            check.seen_orphans.extend(Some(record).filter(|record| record.orphan));
+        } else if !is_in(&sight.exempt) && (position.is_some() || !is_attached_in(&record, caller))
+        {
+            check.rivals.push(Rival { key, placed: Placed { record, position } });
+        }
+    }
+    Ok(check)
+}
+
+/// Attaches a call that is about to run to an identical orphan of another turn, if there is one.
+/// Returns the attachment and the orphan.
+pub(super) fn attach(
+    txn: &mut Txn<'_>,
+    sight: &Sight,
+    caller: &Record,
+) -> Result<Option<[Arc<Record>; 2]>, StoreError> {
+    let Some(orphan) = watched(txn, caller)?.into_iter().find(|other| {
+        other.orphan
+            && other.arguments.fingerprint == caller.arguments.fingerprint
+            && !other.shares_turn_with(caller)
+            // A second identical call in this turn is the model asking twice.
+            && !is_attached_in(other, caller)
+    }) else {
+        return Ok(None);
+    };
+
+    let expires_at = txn.now.plus(caller.retention());
+    let mut orphan = Arc::unwrap_or_clone(orphan);
+    orphan.attached_turns.extend(caller.origin.turn.clone());
+    orphan.expires_at = orphan.expires_at.map(|own| own.max(expires_at));
+    let orphan = txn.put(orphan)?;
+    txn.log(&orphan, (Event::Attached, None), txn.origin, 1);
+
+    let position = match orphan.position {
+        Some(_) => Some(next_position(sight, &unseen_in_lane(txn, sight, caller)?)),
+        None => None,
+    };
+    let link = txn.put(Record {
+        state: State::Attached,
+        attached_to: Some(orphan.key),
+        changed_at: txn.now,
+        expires_at: Some(expires_at),
+        position,
+        ..caller.clone()
+    })?;
+    txn.log(&link, (Event::Attached, Some(format!("to {:.12}", orphan.key))), txn.origin, 1);
+    Ok(Some([link, orphan]))
+}
+
+fn is_attached_in(orphan: &Record, caller: &Record) -> bool {
+    caller.origin.turn.as_ref().is_some_and(|turn| orphan.attached_turns.contains(turn))
+}
+
+fn unseen_in_lane(
+    txn: &mut Txn<'_>,
+    sight: &Sight,
+    caller: &Record,
+) -> Result<Vec<Arc<Record>>, StoreError> {
+    let lane = caller.lane();
+    let mut unseen = Vec::new();
+    for gap in sight.positions.gaps(1) {
+        unseen.extend(txn.placed(lane.places(gap), usize::MAX)?);
+    }
+    Ok(unseen)
+}
+
+fn next_position(sight: &Sight, unseen: &[Arc<Record>]) -> u64 {
+    let taken = unseen.iter().map(|record| record.position).max().flatten();
+    taken.max(sight.positions.last()).unwrap_or(0).saturating_add(1)
+}
+
+/// The conversation's orphans and running calls that could bear on `caller`, oldest first.
+fn watched(txn: &mut Txn<'_>, caller: &Record) -> Result<Vec<Arc<Record>>, StoreError> {
+    let mut records = Vec::new();
+    if caller.can_be_orphan() {
+        for holding in [true, false] {
+            for record in txn.watched(caller.orphan_tag(holding))? {
+                records.push(txn.apply(record, Change::Lapse)?);
+            }
+        }
+    }
+    Ok(records)
+}

@@ -1,0 +1,78 @@
+//! A set of counters, kept as runs so that a long turn stays as cheap as a short one.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+/// Sorted, disjoint, non-adjacent runs of numbers, each as its first and last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<(u64, u64)>")]
+pub(crate) struct Numbers(Vec<(u64, u64)>);
+
+impl Numbers {
+    pub(crate) fn last(&self) -> Option<u64> {
+        self.0.last().map(|&(_, last)| last)
+    }
+
+    pub(crate) fn insert(&mut self, number: u64) {
+        let at = self.0.partition_point(|&(_, last)| last.saturating_add(1) < number);
+        match self.0.get_mut(at) {
+            Some((first, last)) if *first <= number.saturating_add(1) => {
+                (*first, *last) = (number.min(*first), number.max(*last));
+                let reach = last.saturating_add(1);
+                if self.0.get(at + 1).is_some_and(|&(next, _)| next <= reach) {
+                    self.0[at].1 = self.0.remove(at + 1).1;
+                }
+            }
+            _ => self.0.insert(at, (number, number)),
+        }
+    }
+
+    /// The runs that are not in the set, from `start` up. The last has no end.
+    pub(crate) fn gaps(&self, start: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
+        let starts = self.0.iter().map(|&(_, last)| last.checked_add(1));
+        let ends = self.0.iter().map(|&(first, _)| first.checked_sub(1));
+        let bounds = [Some(start)].into_iter().chain(starts).zip(ends.chain([Some(u64::MAX)]));
+        bounds
+            .filter_map(move |(from, to)| Some(from?.max(start)..=to?))
+            .filter(|gap| !gap.is_empty())
+    }
+}
+
+impl TryFrom<Vec<(u64, u64)>> for Numbers {
+    type Error = &'static str;
+
+    fn try_from(runs: Vec<(u64, u64)>) -> Result<Self, Self::Error> {
+        let sound = runs.iter().all(|&(first, last)| first <= last && last < u64::MAX)
+            && runs.is_sorted_by(|a, b| a.1 + 1 < b.0);
+        if sound { Ok(Self(runs)) } else { Err("its runs of numbers are out of order") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn gaps_are_exactly_the_numbers_never_inserted() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut runs, mut plain) = (Numbers::default(), BTreeSet::new());
+            for _ in 0..random.usize(0..30) {
+                let number = random.u64(0..20);
+                runs.insert(number);
+                plain.insert(number);
+            }
+            let start = random.u64(0..3);
+            let missing: Vec<_> = (start..).filter(|n| !plain.contains(n)).take(25).collect();
+            assert_eq!(
+                runs.gaps(start).flatten().take(25).collect::<Vec<_>>(),
+                missing,
+                "seed {seed}"
+            );
+            assert_eq!(Numbers::try_from(runs.0.clone()), Ok(runs), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! An operator's questions. The core decides what matches; a store only narrows where to look.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::index::{Place, Tag, conversation_places, conversation_tag, starting_with, turn_places};
+use crate::audit::Entry;
+use crate::key::KeyId;
+use crate::machine::as_of;
+use crate::record::{Record, State};
+use crate::time::Timestamp;
+
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
+
+/// A page ends early once it holds this much, so that large records keep memory bounded.
+const PAGE_BYTES: usize = 16 << 20;
+
+/// Which records to list. Each field that is set narrows the list.
+///
+/// ```
+/// let mut in_doubt = idem_core::Query::default();
+/// in_doubt.states = vec![idem_core::State::Unknown];
+/// ```
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Records in any of these states. One whose lease has lapsed counts as unknown.
+    pub states: Vec<State>,
+    /// Records of this tool.
+    pub tool: Option<String>,
+    /// Records first run in this conversation.
+    pub conversation: Option<String>,
+    /// Records first run in this turn.
+    pub turn: Option<String>,
+    /// The start of a key in hex, or a provider key that the record has or had.
+    pub key: Option<String>,
+    /// Text in the stored arguments or the business key, in any case.
+    pub text: Option<String>,
+    /// Records created at or after this time.
+    pub since: Option<Timestamp>,
+    /// Records created before this time.
+    pub before: Option<Timestamp>,
+    /// Records of every namespace, and not only the ledger's.
+    pub all_namespaces: bool,
+    /// Where to continue: the previous page's [`Page::cursor`].
+    pub cursor: Option<u64>,
+    /// The most records on a page: 100 unless set, and 1,000 at most.
+    pub limit: Option<usize>,
+    pub(crate) namespace: String,
+}
+
+/// Where a store need look for the records of a [`Query`]. Looking at more is always right.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum RecordScan {
+    /// Those whose key is in this range.
+    Keys(RangeInclusive<[u8; 32]>),
+    /// Those that have a [`watch`](super::Index::watch).
+    Watched,
+    /// Those whose [`place`](super::Index::place) is in this range.
+    Places(RangeInclusive<Place>),
+    /// All of them.
+    All,
+}
+
+impl Query {
+    /// The namespace of the ledger that asks.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// For a store: where to look.
+    pub fn scan(&self) -> RecordScan {
+        if let Some(key) = &self.key {
+            let digits = key.replace('-', "");
+            let shared = if is_provider_key(key) {
+                KeyId::SHARED_WITH_PROVIDER_KEY
+            } else {
+                digits.len() / 2
+            };
+            // What is not hex matches nothing, so any small range will do for it.
+            let prefix = digits.get(..shared * 2).and_then(|even| hex::decode(even).ok());
+            return RecordScan::Keys(starting_with(&prefix.unwrap_or_else(|| vec![0; 32])));
+        }
+        if !self.states.is_empty() && self.states.iter().all(|state| state.is_unresolved()) {
+            return RecordScan::Watched;
+        }
+        match (self.conversation.as_deref().filter(|_| !self.all_namespaces), &self.turn) {
+            (Some(conversation), Some(turn)) => {
+                RecordScan::Places(turn_places(&self.namespace, conversation, turn))
+            }
+            (Some(conversation), None) => {
+                RecordScan::Places(conversation_places(&self.namespace, conversation))
+            }
+            (None, _) => RecordScan::All,
+        }
+    }
+
+    /// For a store: offers the next record of the scan, in falling order of `row`, a number that
+    /// the store gave it when it was first put. Start below [`Query::cursor`], and stop once the
+    /// page says that there is [`more`](Page::more).
+    pub fn offer(&self, page: &mut Page<Arc<Record>>, row: u64, record: Arc<Record>) {
+        let record = as_of(record, page.now);
+        let bytes =
+            record.arguments().as_str().len() + record.result().map_or(0, |r| r.as_str().len());
+        let selected = self.selects(&record).then_some(record);
+        page.take(row, selected, bytes, self.limit);
+    }
+
+    fn selects(&self, record: &Record) -> bool {
+        let same =
+            |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
+        (self.all_namespaces || record.namespace == self.namespace)
+            && (self.states.is_empty() || self.states.contains(&record.state))
+            && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
+            && same(&self.conversation, &record.origin.conversation)
+            && same(&self.turn, &record.origin.turn)
+            && self.since.is_none_or(|since| record.created_at >= since)
+            && self.before.is_none_or(|before| record.created_at < before)
+            && self.key.as_ref().is_none_or(|key| has_key(record, &key.to_lowercase()))
+            && self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
+    }
+}
+
+fn is_provider_key(text: &str) -> bool {
+    text.contains('-')
+}
+
+fn has_key(record: &Record, key: &str) -> bool {
+    if is_provider_key(key) {
+        return (0..=record.generation)
+            .any(|generation| record.key.provider_key(generation) == key);
+    }
+    record.key.to_string().starts_with(key)
+}
+
+fn has_text(record: &Record, text: &str) -> bool {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    let mut stored = record.business_key().into_iter().chain([record.arguments()]);
+    stored.any(|json| {
+        let json = json.as_str().to_lowercase();
+        json.contains(text) || json.contains(&escaped)
+    })
+}
+
+/// Which history entries to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct HistoryQuery {
+    /// Entries of this record.
+    pub key: Option<KeyId>,
+    /// Entries that a call in this conversation caused, and all those of its records.
+    pub conversation: Option<String>,
+    /// Entries of this tool.
+    pub tool: Option<String>,
+    /// Entries written at or after this time.
+    pub since: Option<Timestamp>,
+    /// Entries of every namespace, and not only the ledger's. It does not widen `conversation`.
+    pub all_namespaces: bool,
+    /// Where to continue: the previous page's [`Page::cursor`].
+    pub cursor: Option<u64>,
+    /// The most entries on a page: 100 unless set, and 1,000 at most.
+    pub limit: Option<usize>,
+    pub(crate) namespace: String,
+}
+
+/// Which entries a store offers to a [`HistoryQuery`]: exactly these.
+#[derive(Clone, Debug)]
+pub enum EntryScan {
+    /// Those of one record.
+    Key(KeyId),
+    /// Those of the records in `places`, and those that were appended with `visit`.
+    Conversation {
+        /// A range of [`place`](super::Index::place)s.
+        places: RangeInclusive<Place>,
+        /// See [`Write::Append`](super::Write::Append).
+        visit: Tag,
+    },
+    /// All of them.
+    All,
+}
+
+impl HistoryQuery {
+    /// The namespace of the ledger that asks.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// For a store: which entries to offer. It may leave out those before [`HistoryQuery::since`].
+    pub fn scan(&self) -> EntryScan {
+        match (self.key, &self.conversation) {
+            (Some(key), _) => EntryScan::Key(key),
+            (None, Some(conversation)) => EntryScan::Conversation {
+                places: conversation_places(&self.namespace, conversation),
+                visit: conversation_tag(&self.namespace, conversation),
+            },
+            (None, None) => EntryScan::All,
+        }
+    }
+
+    /// For a store: offers the next entry of the scan, in rising order of `row`, a number that
+    /// rises in the order of commits. Start above [`HistoryQuery::cursor`], and stop once the page
+    /// says that there is [`more`](Page::more).
+    pub fn offer(&self, page: &mut Page<Entry>, row: u64, entry: Entry) {
+        let selected = (self.all_namespaces || entry.namespace == self.namespace)
+            && self.tool.as_ref().is_none_or(|tool| *tool == entry.tool)
+            && self.since.is_none_or(|since| entry.at >= since)
+            && (self.key.is_none()
+                || self.conversation.is_none()
+                || self.conversation == entry.origin.conversation);
+        page.take(row, selected.then_some(entry), 0, self.limit);
+    }
+}
+
+/// One page of an answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// What was found.
+    pub items: Vec<T>,
+    /// Whether another page follows.
+    pub more: bool,
+    /// How far the search got. Pass it in the next query, also to follow a history as it grows.
+    pub cursor: Option<u64>,
+    /// The store's clock.
+    pub now: Timestamp,
+    #[serde(skip)]
+    bytes: usize,
+}
+
+impl<T> Page<T> {
+    /// For a store: an empty page that continues from the query's `cursor`.
+    pub fn new(cursor: Option<u64>, now: Timestamp) -> Self {
+        Self { items: Vec::new(), more: false, cursor, now, bytes: 0 }
+    }
+
+    fn take(&mut self, row: u64, item: Option<T>, bytes: usize, limit: Option<usize>) {
+        if let Some(item) = item {
+            let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
+            self.more = self.items.len() >= limit || self.bytes >= PAGE_BYTES;
+            if self.more {
+                return;
+            }
+            self.bytes += bytes;
+            self.items.push(item);
+        }
+        self.cursor = Some(row);
+    }
+}

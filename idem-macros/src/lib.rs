@@ -1,0 +1,1 @@
+//! The #[idempotent] attribute and derive(Args) of idem.

@@ -1,0 +1,3 @@
+//! idem.
+
+pub use idem_core::*;
