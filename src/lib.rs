@@ -1,3 +1,41 @@
-//! idem.
+//! idem makes an LLM agent's tool calls safe to retry.
+//!
+//! It derives a key from a call's intent, writes it to a durable ledger before the effect, stores
+//! the result after, and replays that to retries. Put [`#[idempotent]`](idempotent) on a function
+//! that you already have, or pass a closure to [`run`].
+//!
+//! | To | Start at |
+//! |---|---|
+//! | open a ledger | [`open`], [`Options`] |
+//! | guard a function | [`idempotent`], [`Args`](macro@Args) |
+//! | guard a closure | [`run`], [`Key`], [`Ledger::call`], [`blocking`] |
+//! | tell a retry from a real repeat | [`Turn`], [`Step`] |
+//! | handle a refusal | [`Error`] |
+//! | look into a ledger, or clear a call in doubt | [`Ledger::records`], [`Ledger::resolve`] |
+//!
+//! The package is `idem-rs`, and the library that it provides is `idem`.
 
-pub use idem_core::*;
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+mod open;
+
+pub use idem_core::{
+    Args, Arguments, Call, Checkpoint, Class, Conflict, Current, Doubt, Entry, Error, Event, Failure,
+    HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer, Obstacle, OnUnknown, Once, Options,
+    Origin, Outcome, Page, Query, Receipt, Record, Removed, Replan, Resolution, Returned, Role, Run,
+    Scoped, State, Step, Timestamp, Turn, Unavailable, Unresolvable, Verdict, Warning, again, blocking,
+    call, current, init, limits, part, run,
+};
+pub use idem_macros::*;
+pub use open::{open, open_with};
+
+pub mod store {
+    //! The stores, for settings that [`open`](crate::open) does not take, and the trait behind them.
+
+    pub use idem_core::store::*;
+    #[cfg(feature = "sqlite")]
+    pub use idem_sqlite::{Builder as SqliteBuilder, SqliteStore};
+}

@@ -1,1 +1,203 @@
-//! The SQLite store of idem.
+//! The SQLite store of idem: one file that any number of processes on one machine can share.
+//!
+//! `idem::open("ledger.db")` uses it with its defaults. [`SqliteStore::builder`] has the rest.
+
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod failure;
+mod file;
+mod queries;
+mod rows;
+mod writer;
+
+use std::future::ready;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use idem_core::store::{
+    Clock, Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture, SystemClock,
+};
+use idem_core::{Entry, Record};
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use failure::Failure;
+use rows::Rows;
+use writer::Writer;
+
+/// Read connections that are kept open between uses.
+const IDLE_READERS: usize = 8;
+
+/// A ledger in a SQLite file, on a local disk.
+///
+/// One thread writes, and commits together the commands that arrive while it syncs. A replay is
+/// read on the caller's thread, and does not wait for it.
+pub struct SqliteStore {
+    database: Arc<Database>,
+    writer: Writer,
+}
+
+/// How to open a [`SqliteStore`].
+#[must_use]
+pub struct Builder {
+    path: PathBuf,
+    access: Access,
+    busy_timeout: Duration,
+    clock: Box<dyn Clock>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Create,
+    Existing,
+    ReadOnly,
+}
+
+struct Database {
+    path: PathBuf,
+    busy_timeout: Duration,
+    clock: Box<dyn Clock>,
+    readers: Mutex<Vec<Connection>>,
+}
+
+impl SqliteStore {
+    /// Opens the ledger at `path`, and creates it, readable by its owner alone, if there is none.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::builder(path).open()
+    }
+
+    /// Starts from the defaults of [`SqliteStore::open`].
+    pub fn builder(path: impl AsRef<Path>) -> Builder {
+        Builder {
+            path: path.as_ref().to_owned(),
+            access: Access::Create,
+            busy_timeout: Duration::from_secs(5),
+            clock: Box::new(SystemClock),
+        }
+    }
+
+    /// Writes a consistent copy to a new file, while the ledger stays in use. It blocks until the
+    /// copy is synced.
+    pub fn backup(&self, to: impl AsRef<Path>) -> Result<(), StoreError> {
+        file::backup(&self.database, to.as_ref())
+    }
+
+    /// Scans can be long, so each gets a thread and leaves the caller's executor free.
+    fn scan<T: Send + 'static>(
+        &self,
+        scan: impl FnOnce(&Connection, idem_core::Timestamp) -> Result<T, Failure> + Send + 'static,
+    ) -> StoreFuture<T> {
+        let database = Arc::clone(&self.database);
+        let (reply, answer) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("idem-sqlite-scan".to_owned());
+        let started = thread.spawn(move || {
+            let found = database
+                .read(database.busy_timeout, |snapshot| scan(snapshot, database.clock.now()));
+            let _ = reply.send(found.map_err(|failure| failure.explain(&database.path)));
+        });
+        Box::pin(async move {
+            started.map_err(failure::no_thread)?;
+            answer.await.map_err(failure::no_thread)?
+        })
+    }
+}
+
+impl Builder {
+    /// How long a write waits for another process's write lock: 5 seconds unless set. The call then
+    /// fails with a retryable error, and its tool does not run.
+    pub fn busy_timeout(self, busy_timeout: Duration) -> Self {
+        Self { busy_timeout, ..self }
+    }
+
+    /// Fails where there is no ledger, in place of creating one.
+    pub fn existing(self) -> Self {
+        Self { access: Access::Existing, ..self }
+    }
+
+    /// Opens an existing ledger for reading. It is never created, migrated or written.
+    pub fn read_only(self) -> Self {
+        Self { access: Access::ReadOnly, ..self }
+    }
+
+    /// Takes the time from `clock`, for tests.
+    pub fn clock(self, clock: impl Clock) -> Self {
+        Self { clock: Box::new(clock), ..self }
+    }
+
+    /// Opens the store. A file that is not a ledger, or that a newer idem wrote, is left untouched.
+    pub fn open(self) -> Result<SqliteStore, StoreError> {
+        let Self { path, access, busy_timeout, clock } = self;
+        // An absolute path survives a change of directory, and SQLite cannot take it for a URI.
+        let path = std::path::absolute(&path).map_err(|error| Failure::Io(error).explain(&path))?;
+        let connection =
+            file::open(&path, access, busy_timeout).map_err(|failure| failure.explain(&path))?;
+        let database = Arc::new(Database { path, busy_timeout, clock, readers: Mutex::default() });
+        Ok(SqliteStore { writer: Writer::start(connection, Arc::clone(&database))?, database })
+    }
+}
+
+impl Database {
+    /// Runs `read` on a snapshot.
+    fn read<T>(
+        &self,
+        patience: Duration,
+        read: impl FnOnce(&Connection) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let idle = self.readers.lock().pop();
+        let connection = idle.map_or_else(|| file::connect(&self.path, Access::ReadOnly), Ok)?;
+        connection.busy_timeout(patience.min(file::LONGEST_BUSY_TIMEOUT))?;
+        rows::run(&connection, "BEGIN")?;
+        let found = read(&connection);
+        rows::run(&connection, "ROLLBACK")?;
+        let mut readers = self.readers.lock();
+        if readers.len() < IDLE_READERS {
+            readers.push(connection);
+        }
+        found
+    }
+
+    /// The reply to a command that turns out to write nothing. Any trouble is the writer's to report.
+    fn answer_by_reading(&self, command: &Command) -> Option<Reply> {
+        let decide = |snapshot: &Connection| Ok(command.decide(&mut Rows::peek(snapshot, self))?);
+        let decision = self.read(Duration::ZERO, decide).ok()?;
+        decision.writes.is_empty().then_some(decision.reply)
+    }
+}
+
+impl Store for SqliteStore {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        match command.may_only_read().then(|| self.database.answer_by_reading(&command)).flatten() {
+            Some(reply) => Box::pin(ready(Ok(reply))),
+            None => self.writer.submit(command),
+        }
+    }
+
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        self.scan(move |snapshot, now| queries::records(snapshot, &query, now))
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.scan(move |snapshot, now| queries::history(snapshot, &query, now))
+    }
+}
+
+impl Drop for SqliteStore {
+    fn drop(&mut self) {
+        // The last connection to close folds the log into the file, which only the writer's can do.
+        self.database.readers.lock().clear();
+    }
+}
+
+impl std::fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("SqliteStore").field(&self.database.path).finish()
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder").field("path", &self.path).finish_non_exhaustive()
+    }
+}

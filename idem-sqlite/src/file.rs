@@ -1,0 +1,171 @@
+//! The ledger's file: creating it, recognising it, migrating it and copying it.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use idem_core::store::StoreError;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::failure::Failure;
+use crate::{Access, Database, rows};
+
+/// "idem" in ASCII, in the header's `application_id`.
+const APPLICATION_ID: i32 = 0x6964_656d;
+
+/// Each takes the schema to the next version. A released one never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+
+/// rusqlite panics on a timeout that does not fit SQLite's integer.
+pub(crate) const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_hours(24);
+
+/// Opens the writer's connection, with the schema in place.
+pub(crate) fn open(path: &Path, access: Access, patience: Duration) -> Result<Connection, Failure> {
+    if access == Access::Create {
+        create_private(path).or_else(|error| {
+            if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+        })?;
+    } else if !path.try_exists()? {
+        return Err(Failure::Missing);
+    }
+    let connection = connect(path, access)?;
+    // Nothing is changed before the file is known to be ours.
+    let version = while_busy(patience, || schema_version(&connection))?;
+    if version == 0 && access != Access::Create {
+        return Err(Failure::Missing);
+    }
+    if access != Access::ReadOnly {
+        if connection.is_readonly(rusqlite::MAIN_DB)? {
+            return Err(io::Error::from(ErrorKind::PermissionDenied).into());
+        }
+        if version == 0 {
+            keep_private(path)?;
+        }
+        while_busy(patience, || configure(&connection))?;
+        if version < MIGRATIONS.len() {
+            while_busy(patience, || migrate(&connection))?;
+        }
+    }
+    while_busy(patience, || rows::check_tables(&connection))?;
+    Ok(connection)
+}
+
+pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection, Failure> {
+    let mode = match access {
+        Access::ReadOnly => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Access::Create | Access::Existing => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    let connection = Connection::open_with_flags(path, mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(Duration::ZERO)?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+/// Retries while another process holds the lock. SQLite's own handler backs off to 100 ms, in which
+/// busy neighbours starve a waiter, and it is not consulted when the journal mode changes.
+pub(crate) fn while_busy<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(failure) if failure.is_busy() && started.elapsed() < patience => {
+                std::thread::sleep(Duration::from_micros(250));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// 0 for a file with nothing in it.
+fn schema_version(connection: &Connection) -> Result<usize, Failure> {
+    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                  FROM pragma_application_id, pragma_user_version";
+    let known = i32::try_from(MIGRATIONS.len()).unwrap_or(i32::MAX);
+    match connection.query_row(header, [], |row| <(i32, i32, i64)>::try_from(row))? {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, found, _) if found > known => Err(Failure::Newer { found, known }),
+        (APPLICATION_ID, found @ 1.., _) => usize::try_from(found).map_err(|_| Failure::NotALedger),
+        _ => Err(Failure::NotALedger),
+    }
+}
+
+fn configure(connection: &Connection) -> Result<(), Failure> {
+    // `fullfsync` makes macOS flush the drive's cache. `secure_delete` blanks erased text.
+    let settings =
+        [("journal_mode", "wal"), ("synchronous", "2"), ("fullfsync", "1"), ("secure_delete", "1")];
+    for (name, value) in settings {
+        connection.pragma_update(None, name, value)?;
+        // SQLite ignores a setting that it cannot apply.
+        let applied = connection.pragma_query_value(None, name, |row| {
+            row.get::<_, String>(0)
+                .or_else(|_| row.get::<_, i64>(0).map(|number| number.to_string()))
+        })?;
+        if applied != value {
+            return Err(Failure::Setting(name));
+        }
+    }
+    Ok(connection.pragma_update(None, "journal_size_limit", 64 << 20)?)
+}
+
+fn migrate(connection: &Connection) -> Result<(), Failure> {
+    let transaction =
+        rusqlite::Transaction::new_unchecked(connection, rusqlite::TransactionBehavior::Immediate)?;
+    // Read again under the lock: another process may have been first.
+    for (migration, version) in MIGRATIONS.iter().zip(1..).skip(schema_version(&transaction)?) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", version)?;
+    }
+    Ok(transaction.commit()?)
+}
+
+/// SQLite gives the log and the index beside a file that file's permissions.
+fn create_private(path: &Path) -> io::Result<()> {
+    // Closing any descriptor drops the process's locks on a file, so no other thread may connect
+    // before this one is closed.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = CREATING.lock();
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path).map(drop)
+}
+
+/// For an empty file that someone else made, with `touch` for instance.
+fn keep_private(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(ErrorKind::InvalidFilename.into());
+        }
+        if metadata.permissions().mode() & 0o077 != 0 {
+            fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn backup(database: &Database, to: &Path) -> Result<(), StoreError> {
+    let about_copy = |error: io::Error| Failure::Io(error).explain(to);
+    let to = std::path::absolute(to).map_err(about_copy)?;
+    let name = to.to_str().ok_or_else(|| about_copy(ErrorKind::InvalidFilename.into()))?;
+    create_private(&to).map_err(about_copy)?;
+    let copy = || {
+        let connection = connect(&database.path, Access::ReadOnly)?;
+        while_busy(database.busy_timeout, || Ok(connection.execute("VACUUM INTO ?1", [name])?))?;
+        Ok(OpenOptions::new().write(true).open(&to)?.sync_all()?)
+    };
+    copy().map_err(|failure: Failure| {
+        // Half a copy would pass for a backup.
+        let _ = fs::remove_file(&to);
+        let error = failure.explain(&database.path);
+        StoreError::new(error.kind(), format!("the backup to `{}` failed: {error}", to.display()))
+            .with_source(error)
+    })
+}

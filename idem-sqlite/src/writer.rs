@@ -1,0 +1,116 @@
+//! The one thread that writes. Commands that arrive during a sync share the next one.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use idem_core::store::{Command, Reply, StoreError, StoreFuture, Write};
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use crate::Database;
+use crate::failure::{Failure, no_thread};
+use crate::file::while_busy;
+use crate::rows::{Rows, run};
+
+/// Bounds how long the write lock is kept from other processes.
+const MAX_BATCH: usize = 256;
+
+type Outcome = Result<Reply, StoreError>;
+
+struct Job {
+    command: Command,
+    reply: oneshot::Sender<Outcome>,
+}
+
+pub(crate) struct Writer(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
+
+impl Writer {
+    pub(crate) fn start(
+        connection: Connection,
+        database: Arc<Database>,
+    ) -> Result<Self, StoreError> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let work = move || {
+            while let Ok(first) = queue.recv() {
+                let batch = [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH);
+                serve(&connection, &database, batch.collect());
+            }
+        };
+        let thread =
+            thread::Builder::new().name("idem-sqlite".to_owned()).spawn(work).map_err(no_thread)?;
+        Ok(Self(Some((jobs, thread))))
+    }
+
+    pub(crate) fn submit(&self, command: Command) -> StoreFuture<Reply> {
+        let (reply, outcome) = oneshot::channel();
+        if let Some((jobs, _)) = &self.0 {
+            // If the thread is gone, the job is dropped and `outcome` says so.
+            let _ = jobs.send(Job { command, reply });
+        }
+        Box::pin(async { outcome.await.map_err(|error| no_thread(error).after_commit_began())? })
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((jobs, thread)) = self.0.take() {
+            drop(jobs);
+            if thread.thread().id() != thread::current().id() {
+                let _ = thread.join();
+            }
+        }
+    }
+}
+
+fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
+    let error = match commit(connection, database, &batch) {
+        Ok(outcomes) => {
+            for (job, outcome) in batch.into_iter().zip(outcomes) {
+                let _ = job.reply.send(outcome);
+            }
+            return;
+        }
+        Err(failure) => failure,
+    };
+    if !connection.is_autocommit() {
+        let _ = run(connection, "ROLLBACK");
+    }
+    if batch.len() > 1 && !error.is_busy() {
+        // One large result on a nearly full disk must not fail its neighbours.
+        return batch.into_iter().for_each(|job| serve(connection, database, vec![job]));
+    }
+    let error = error.explain(&database.path);
+    for job in batch {
+        let _ = job.reply.send(Err(error.clone()));
+    }
+}
+
+fn commit(
+    connection: &Connection,
+    database: &Database,
+    batch: &[Job],
+) -> Result<Vec<Outcome>, Failure> {
+    while_busy(database.busy_timeout, || run(connection, "BEGIN IMMEDIATE"))?;
+    let mut outcomes = Vec::with_capacity(batch.len());
+    let mut has_erased = false;
+    for job in batch {
+        let mut rows = Rows::new(connection, database);
+        let decision = job.command.decide(&mut rows);
+        // Some failed reads roll the transaction back, with the writes of the jobs before.
+        if let (Err(error), true) = (&decision, connection.is_autocommit()) {
+            return Err(error.clone().into());
+        }
+        for write in decision.iter().flat_map(|decision| &decision.writes) {
+            has_erased |= matches!(write, Write::ClearVisits(_));
+            rows.write(write)?;
+        }
+        outcomes.push(decision.map(|decision| decision.reply));
+    }
+    run(connection, "COMMIT")
+        .map_err(|failure| failure.explain(&database.path).after_commit_began())?;
+    if has_erased {
+        // Old copies of erased pages are in the log. A reader can keep them there for now.
+        let _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,47 @@
+//! Picks a store by its location.
+
+use std::path::Path;
+
+use idem_core::store::{MemoryStore, StoreError, StoreErrorKind};
+use idem_core::{Error, Ledger, Options};
+
+/// Opens a ledger.
+///
+/// | `location` | Store |
+/// |---|---|
+/// | a path | a SQLite file, created if there is none |
+/// | `memory:` | a new one in memory, for tests |
+///
+/// ```
+/// let ledger = idem::open("memory:")?;
+/// let tenant = ledger.namespace("acme")?;
+/// # Ok::<(), idem::Error>(())
+/// ```
+///
+/// Fails with [`Error::Store`] if the location is unusable, or holds something other than a ledger.
+pub fn open(location: impl AsRef<Path>) -> Result<Ledger, Error> {
+    open_with(location, Options::new())
+}
+
+/// As [`open`], with settings.
+pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Ledger, Error> {
+    let path = location.as_ref();
+    let text = path.to_str().unwrap_or("a path that is not Unicode").trim();
+    match (text, text.split_once("://")) {
+        ("memory:", _) => Ledger::new(MemoryStore::new(), options),
+        ("", _) => Err(refuse("the ledger's location is blank; pass a path such as `ledger.db`")),
+        (":memory:", _) => Err(refuse("for a ledger in memory, write `memory:`")),
+        // The rest of a URL may hold a password.
+        (_, Some((scheme, _))) => Err(refuse(format!(
+            "there is no store for {scheme:?} URLs; pass the path of a SQLite file, or `memory:`"
+        ))),
+        #[cfg(feature = "sqlite")]
+        _ => Ledger::new(idem_sqlite::SqliteStore::open(path)?, options),
+        #[cfg(not(feature = "sqlite"))]
+        _ => Err(refuse("a ledger in a file needs the `sqlite` feature of idem-rs; turn it on")),
+    }
+}
+
+fn refuse(message: impl Into<String>) -> Error {
+    StoreError::new(StoreErrorKind::Misconfigured, message).into()
+}
