@@ -12,7 +12,8 @@ const TEXT_STRUCTS: [&str; 2] = ["$serde_json::private::RawValue", "$serde_json:
 /// Whether a Rust type yields its elements in an order that differs between processes. serde's
 /// data model has no sets, so the type's name is the only witness.
 fn is_hash_set(type_name: &str) -> bool {
-    let outer = type_name.split('<').next().unwrap_or_default();
+    // A slice or a tuple of hash tables is a list, and its name starts with its first element's.
+    let outer = type_name.split(['<', '[', '(']).next().unwrap_or_default();
     outer.ends_with("HashSet")
         || outer.ends_with("DashSet")
         || ["collections::hash::", "hashbrown::"].iter().any(|module| outer.contains(module))
