@@ -1,0 +1,120 @@
+//! A worker process: it takes one delivery of a task, and plays the agent with a scripted model.
+
+use std::time::Duration;
+
+use idem::{Ledger, Options, Outcome, Receipt, Turn};
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Api, Created};
+use crate::tools::{self, ToolError};
+
+const TOTAL_CENTS: u64 = 8000;
+const CARD_TOKEN: &str = "tok_visa_4242";
+const EMAIL: &str = "customer@example.com";
+const PHONE: &str = "+1 202 555 0100";
+const TRIES: u32 = 3;
+
+/// A queued task. Its ids are the same on every delivery.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub conversation: String,
+    pub message: String,
+    pub order: String,
+    pub instalments: u64,
+    pub wants_text: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Delivery {
+    pub task: Task,
+    pub is_first: bool,
+    pub shop_port: u16,
+    /// Without a ledger, the worker calls the shop unguarded.
+    pub ledger: Option<String>,
+}
+
+pub fn open_ledger(path: &str) -> Result<Ledger, idem::Error> {
+    // Far shorter than the defaults, so that nobody waits long for the killed worker's lease.
+    let second = Duration::from_secs(1);
+    idem::open_with(path, Options::new().lease(second).settle(second))
+}
+
+pub async fn work(delivery: Delivery) -> anyhow::Result<()> {
+    let Delivery { task, is_first, shop_port, ledger } = delivery;
+    let api = &Api::on_loopback(shop_port)?;
+    let ledger = ledger.as_deref().map(open_ledger).transpose()?;
+    let turn = ledger.map(|ledger| ledger.turn(&task.conversation, &task.message)).transpose()?;
+    let agent = Agent { turn };
+
+    let (order, cents) = (task.order.as_str(), TOTAL_CENTS / task.instalments);
+    // A model that is asked twice seldom uses the same words.
+    let (memo, body) = if is_first {
+        ("Online order", "Thank you for your order.")
+    } else {
+        ("Web shop purchase", "Thanks! Your order is confirmed.")
+    };
+
+    let guarded = || tools::create_order(api, order, TOTAL_CENTS);
+    agent.step(guarded, || api.create_order(order, TOTAL_CENTS)).await?;
+    for _ in 0..task.instalments {
+        let guarded = || tools::charge_card(api, order, CARD_TOKEN, cents, memo);
+        agent.step(guarded, || api.charge(order, CARD_TOKEN, cents, memo, None)).await?;
+    }
+    let guarded = || tools::send_email(api, EMAIL, order, body);
+    agent.step(guarded, || api.send_email(EMAIL, order, body, None)).await?;
+    if task.wants_text {
+        let guarded = || tools::send_text(api, PHONE, order, body);
+        match agent.step(guarded, || api.send_text(PHONE, order, body)).await {
+            // The order stands either way, and the ledger keeps the question for an operator.
+            Ok(_) | Err(ToolError::Idem(idem::Error::Unknown(_))) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+struct Agent {
+    turn: Option<Turn>,
+}
+
+impl Agent {
+    /// One model response with one tool call, made through idem if there is a ledger.
+    async fn step(
+        &self,
+        guarded: impl AsyncFn() -> Result<Created, ToolError>,
+        unguarded: impl AsyncFn() -> reqwest::Result<Created>,
+    ) -> Result<Created, ToolError> {
+        let Some(turn) = &self.turn else {
+            return retry(async || Ok(unguarded().await?)).await;
+        };
+        let step = turn.step();
+        let result = step.scope(retry(guarded)).await;
+        // Here a real agent adds the result to the model's transcript.
+        step.acknowledge();
+        narrate(&step.receipts());
+        result
+    }
+}
+
+/// The blind retry that most agents have somewhere.
+async fn retry(call: impl AsyncFn() -> Result<Created, ToolError>) -> Result<Created, ToolError> {
+    for _ in 1..TRIES {
+        match call().await {
+            Err(ToolError::Shop(_)) => {}
+            Err(ToolError::Idem(error)) if error.is_retryable() => {}
+            settled => return settled,
+        }
+    }
+    call().await
+}
+
+fn narrate(receipts: &[Receipt]) {
+    let Some(first) = receipts.first() else { return };
+    let outcomes = receipts.iter().map(|receipt| match (receipt.outcome, &receipt.record) {
+        (Outcome::Ran, Some(record)) if record.runs() > 1 => "re-sent under the same provider key",
+        (Outcome::Replayed, _) if first.outcome == Outcome::Errored => "found by verify",
+        (Outcome::Unknown, _) => "in doubt, so not sent again",
+        (outcome, _) => outcome.as_str(),
+    });
+    println!("{:<13} {}", first.tool, outcomes.collect::<Vec<_>>().join("; retry: "));
+}
