@@ -30,6 +30,10 @@ pub(crate) fn open(path: &Path, access: Access, patience: Duration) -> Result<Co
     } else if !path.try_exists()? {
         return Err(Failure::Missing);
     }
+    // SQLite takes a file of one byte for an empty one, and would write over it.
+    if fs::metadata(path)?.len() == 1 {
+        return Err(Failure::NotALedger);
+    }
     let connection = connect(path, access)?;
     // Nothing is changed before the file is known to be ours.
     let version = while_busy(patience, || schema_version(&connection))?;
