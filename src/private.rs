@@ -1,0 +1,170 @@
+//! What the expansions of `#[idempotent]` and `derive(Args)` call. It is not public API.
+//!
+//! Each trait here restates one bound of the call protocol, so that a type which misses it gets an
+//! error that says what to write.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+
+pub use idem_core::host::*;
+use idem_core::{Arguments, Class, Error, Key, Role, Verdict};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A value that can be part of a key.
+#[diagnostic::on_unimplemented(
+    message = "idem cannot record an argument of type `{Self}`",
+    label = "this is not `Serialize`",
+    note = "derive `serde::Serialize` for it, or mark a client or a context `#[idem(skip)]`"
+)]
+pub trait Argument: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> Argument for T {}
+
+/// A `Result`, under any alias.
+#[diagnostic::on_unimplemented(
+    message = "an `#[idempotent]` function must return a `Result`, not `{Self}`",
+    label = "idem needs an `Err` in which to refuse a call",
+    note = "if this is a future, write `async fn`, or spell the type as `impl Future<Output = ..>`, \
+            `Pin<Box<dyn Future<Output = ..>>>` or `BoxFuture`"
+)]
+pub trait ToolResult {
+    /// The `Ok` type.
+    type Value;
+    /// The `Err` type.
+    type Error;
+
+    /// The identity.
+    fn from_result(result: Result<Self::Value, Self::Error>) -> Self;
+
+    /// The identity.
+    fn as_result(&self) -> &Result<Self::Value, Self::Error>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E> ToolResult for Result<T, E> {
+    type Value = T;
+    type Error = E;
+
+    fn from_result(result: Self) -> Self {
+        result
+    }
+
+    fn as_result(&self) -> &Self {
+        self
+    }
+}
+
+/// A value that can be stored and replayed.
+#[diagnostic::on_unimplemented(
+    message = "idem cannot store and replay a result of type `{Self}`",
+    label = "the `Ok` type must be `Serialize + DeserializeOwned`",
+    note = "derive `serde::Serialize` and `serde::Deserialize` for it, and let it own its data"
+)]
+pub trait Replayable: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Replayable for T {}
+
+/// An error that has a message to record.
+#[diagnostic::on_unimplemented(
+    message = "idem cannot record an error of type `{Self}`",
+    label = "the `Err` type must be `Display`",
+    note = "implement `std::fmt::Display` for it"
+)]
+pub trait Recordable: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Display> Recordable for E {}
+
+/// An error that can carry one of idem's.
+#[diagnostic::on_unimplemented(
+    message = "idem cannot return its own errors as `{Self}`",
+    label = "the `Err` type must be `From<idem::Error>`",
+    note = "implement `From<idem::Error>` for it, or name a function that converts: \
+            `#[idempotent(map_err = convert)]`"
+)]
+pub trait Refusal: From<Error> {}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<Error>> Refusal for E {}
+
+/// What `verify` returns for a tool whose value is `T`.
+#[diagnostic::on_unimplemented(
+    message = "`verify` must return `Result<idem::Verdict<{T}>, _>`, not `{Self}`",
+    label = "this function returns another type",
+    note = "its error can be any `Display` type, and it is async only if the tool is"
+)]
+pub trait Verified<T> {
+    /// Gives the verdict to the inquiry.
+    fn answer(self, inquiry: Inquiry) -> Answering<T>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Replayable, E: Display> Verified<T> for Result<Verdict<T>, E> {
+    fn answer(self, inquiry: Inquiry) -> Answering<T> {
+        inquiry.answer(self)
+    }
+}
+
+/// Adds a parameter or a field.
+pub fn add(arguments: &mut Arguments, name: &str, role: Role, value: &(impl Argument + ?Sized)) {
+    arguments.add(name, role, value);
+}
+
+/// Adds a `secret` parameter or field.
+pub fn add_secret(
+    arguments: &mut Arguments,
+    name: &str,
+    role: Role,
+    value: &(impl Argument + ?Sized),
+) {
+    arguments.add_secret(name, role, value);
+}
+
+/// Starts a call of a function that returns `R`.
+pub fn start<R: ToolResult<Value: Replayable>>(
+    key: Result<Key, Error>,
+    policy: Policy,
+) -> impl Future<Output = Next<R::Value>> {
+    begin(None, key, policy)
+}
+
+/// Goes on from what `verify` returned.
+pub fn proceed<R: ToolResult<Value: Replayable>>(
+    answering: Answering<R::Value>,
+) -> impl Future<Output = Next<R::Value>> {
+    answering.next()
+}
+
+/// The answer of a tool that has no `verify`.
+pub fn cannot_tell<R: ToolResult<Value: Replayable>>(inquiry: Inquiry) -> Answering<R::Value> {
+    inquiry.answer(Ok::<_, Infallible>(Verdict::CannotTell))
+}
+
+/// What the function returns in place of running.
+pub fn output<R: ToolResult>(result: Result<R::Value, R::Error>) -> R {
+    R::from_result(result)
+}
+
+/// The `map_err` of a tool that names none.
+pub fn convert<R: ToolResult<Error: Refusal>>(error: Error) -> R::Error {
+    error.into()
+}
+
+/// Evaluates the body of a function that returns a future. The bound makes the closure `FnOnce`,
+/// so that the future may keep what the closure captured.
+pub fn evaluate<F>(body: impl FnOnce() -> F) -> F {
+    body()
+}
+
+/// Takes note of what the body returned.
+pub fn returned<R: ToolResult<Value: Replayable, Error: Recordable>>(
+    claim: &mut Claim,
+    result: &R,
+    classify: impl FnOnce(&R::Error) -> Class,
+    classify_ok: impl FnOnce(&R::Value) -> Option<Class>,
+) {
+    claim.returned(result.as_result(), classify, classify_ok);
+}
