@@ -122,11 +122,11 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     }
 
     /// As [`Call::verify`], with a function that blocks.
-    #[expect(clippy::type_complexity, reason = "an alias cannot hold `impl Fn`")]
+    #[expect(clippy::type_complexity, reason = "an alias cannot hold `impl AsyncFn`")]
     pub fn verify_blocking<W: Fn(&Run) -> Verified<T, E>>(
         self,
         verify: W,
-    ) -> Call<'a, T, E, impl Fn(&Run) -> Ready<Verified<T, E>> + use<T, E, V, M, W>, M> {
+    ) -> Call<'a, T, E, impl AsyncFn(&Run) -> Verified<T, E> + use<T, E, V, M, W>, M> {
         self.verify(move |first: &Run| ready(verify(first)))
     }
 
