@@ -1,0 +1,66 @@
+//! The stores on which stories are told. Another takes a function here, and a line in each macro
+//! that suits it, with `#[ignore]` if it needs a service.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use idem::store::{MemoryStore, SqliteStore, Store};
+use idem_core::testing::TestClock;
+
+/// One set of data, and the ways to reach it.
+pub struct Backend {
+    /// Opens a connection of its own to the data.
+    pub connect: Box<dyn Fn() -> Arc<dyn Store> + Send + Sync>,
+    /// What another process passes to `idem::open`.
+    pub location: Option<String>,
+}
+
+pub fn memory(_folder: &Path, clock: TestClock) -> Backend {
+    let store = Arc::new(MemoryStore::with_clock(clock));
+    Backend { connect: Box::new(move || store.clone()), location: None }
+}
+
+pub fn sqlite(folder: &Path, clock: TestClock) -> Backend {
+    let path = folder.join("ledger.db");
+    Backend {
+        location: path.to_str().map(str::to_owned),
+        connect: Box::new(move || {
+            Arc::new(SqliteStore::builder(&path).clock(clock.clone()).open().unwrap())
+        }),
+    }
+}
+
+/// Makes each story a test on every store.
+macro_rules! on_every_store {
+    ($($story:ident),+ $(,)?) => {$(
+        mod $story {
+            on_store!(memory, $story);
+            on_store!(sqlite, $story);
+        }
+    )+};
+}
+
+/// Makes each story a test on every store that has a location. Its child processes run `$child`.
+macro_rules! across_processes {
+    ($($story:ident with $child:ident),+ $(,)?) => {$(
+        mod $story {
+            on_store!(sqlite, $story with $child);
+        }
+    )+};
+}
+
+/// One test. A child process is the same test run again, which turns off into `$child`.
+macro_rules! on_store {
+    ($(#[$attribute:meta])* $store:ident, $story:ident $(with $child:ident)?) => {
+        #[test]
+        $(#[$attribute])*
+        fn $store() -> anyhow::Result<()> {
+            $(if let Some(process) = $crate::support::Process::if_child() {
+                return $crate::support::finish(super::$child(process));
+            })?
+            let test = concat!(module_path!(), "::", stringify!($store));
+            let world = $crate::support::World::new(test, $crate::support::stores::$store);
+            $crate::support::finish(super::$story(world))
+        }
+    };
+}
