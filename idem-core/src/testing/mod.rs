@@ -1,5 +1,7 @@
 //! Tools for testing stores, and code that uses a ledger. Behind the `testing` feature.
 
+mod conformance;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::store::{Clock, SystemClock};
 use crate::time::Timestamp;
+pub use conformance::conformance;
 
 /// A clock that stands still until a test moves it. Clones share the time.
 #[derive(Clone, Debug)]
