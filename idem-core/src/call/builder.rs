@@ -122,7 +122,6 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     }
 
     /// As [`Call::verify`], with a function that blocks.
-    #[expect(clippy::type_complexity, reason = "an alias cannot hold `impl AsyncFn`")]
     pub fn verify_blocking<W: Fn(&Run) -> Verified<T, E>>(
         self,
         verify: W,
