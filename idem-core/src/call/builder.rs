@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::future::{Ready, ready};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -116,7 +117,13 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     }
 
     /// Recovers a call in doubt by asking the provider about its first run.
-    pub fn verify<W: AsyncFn(&Run) -> Verified<T, E>>(mut self, verify: W) -> Call<'a, T, E, W, M> {
+    ///
+    /// `verify` is cloned for each question, so let it borrow whatever is not `Clone`.
+    // With `AsyncFn`, the compiler cannot prove the call `Send` once `verify` captures a reference.
+    pub fn verify<W: AsyncFnOnce(&Run) -> Verified<T, E> + Clone>(
+        mut self,
+        verify: W,
+    ) -> Call<'a, T, E, W, M> {
         self.parts.policy.verify = true;
         Call { parts: self.parts, verify: Some(verify), map_err: self.map_err }
     }
@@ -125,7 +132,9 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     pub fn verify_blocking<W: Fn(&Run) -> Verified<T, E>>(
         self,
         verify: W,
-    ) -> Call<'a, T, E, impl AsyncFn(&Run) -> Verified<T, E> + use<T, E, V, M, W>, M> {
+    ) -> Call<'a, T, E, impl AsyncFnOnce(&Run) -> Verified<T, E> + Clone + use<T, E, V, M, W>, M>
+    {
+        let verify = Arc::new(verify);
         self.verify(move |first: &Run| ready(verify(first)))
     }
 
@@ -191,7 +200,7 @@ impl<T, E, V, M> Call<'_, T, E, V, M>
 where
     T: Serialize + DeserializeOwned,
     E: Display,
-    V: AsyncFn(&Run) -> Verified<T, E>,
+    V: AsyncFnOnce(&Run) -> Verified<T, E> + Clone,
     M: MapErr<E>,
 {
     /// Runs `tool`, unless the ledger has its outcome or a reason not to.
@@ -207,7 +216,7 @@ where
                 }
                 Next::Refuse(error, _) => return Err(map_err.map(error)),
                 Next::Verify(inquiry) => {
-                    let verdict = match &verify {
+                    let verdict = match verify.clone() {
                         Some(verify) => verify(inquiry.first()).await,
                         None => Ok(Verdict::CannotTell),
                     };
