@@ -80,23 +80,31 @@ async fn scoped_calls_can_be_spawned(world: World) -> Result<()> {
     assert_eq!(tokio::spawn(worker.step().call("call_1", send(&in_step))).await??, 1);
     assert_eq!(tokio::spawn(worker.scope(send(&in_ledger))).await??, 2);
     assert_eq!(tokio::spawn(idem::again("resend", worker.scope(send(&in_ledger)))).await??, 3);
-    assert_eq!(world.api.count(), 3);
+    let borrowing = worker.start(async |api| {
+        let text = String::from("bye");
+        let (api, text) = (&api, text.as_str());
+        idem::run(Key::business("send", text)?, async || api.perform(text).await).await
+    });
+    assert_eq!((borrowing.await??, world.api.count()), (4, 4));
     Ok(())
 }
 
-async fn book_van(ledger: Ledger, api: Service) -> ToolResult<(usize, bool)> {
-    let finder = api.clone();
+/// Its closures borrow, which is where a future tends to stop being `Send`.
+async fn book_van(ledger: &Ledger, api: &Service, van: &str) -> ToolResult<(usize, bool)> {
     let booked = ledger
-        .call(Key::business("book_van", "V1")?)
-        .verify(async move |first: &Run| Ok(finder.look_up(&first.provider_key())))
-        .settle(Duration::from_secs(5))
-        .run(async || api.perform_with_key("book V1", idem::current()?.provider_key()).await)
+        .call(Key::business("book_van", van)?)
+        .verify(async |first: &Run| Ok(api.look_up(&first.provider_key())))
+        .classify(|_| idem::Class::Unknown)
+        .run(async || api.perform_with_key(van, idem::current()?.provider_key()).await)
         .await?;
     Ok((booked.value, booked.replayed))
 }
 
 async fn the_builder_with_verify_can_be_spawned(world: World) -> Result<()> {
-    let book = || tokio::spawn(book_van(world.worker().ledger, world.api.clone()));
+    let book = || {
+        let (worker, api) = (world.worker(), world.api.clone());
+        tokio::spawn(async move { book_van(&worker, &api, "V1").await })
+    };
     world.api.lose_next_reply();
     assert_matches!(book().await?, Err(ToolError::LostReply));
     assert_eq!((book().await??, book().await??), ((1, true), (1, true)));
