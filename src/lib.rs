@@ -22,12 +22,15 @@
 pub mod __private;
 mod open;
 
+#[cfg(feature = "agent")]
+#[doc(inline)]
+pub use idem_agent as agent;
 pub use idem_core::{
-    Args, Arguments, Call, Checkpoint, Class, Conflict, Current, Doubt, Entry, Error, Event, Failure,
-    HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer, Obstacle, OnUnknown, Once, Options,
-    Origin, Outcome, Page, Query, Receipt, Record, Removed, Replan, Resolution, Returned, Role, Run,
-    Scoped, State, Step, Timestamp, Turn, Unavailable, Unresolvable, Verdict, Warning, again, blocking,
-    call, current, init, limits, part, run,
+    Args, Arguments, Call, Checkpoint, Class, Conflict, Current, Doubt, Entry, Error, Event,
+    Failure, HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer, Obstacle, OnUnknown,
+    Once, Options, Origin, Outcome, Page, Query, Recap, Receipt, Record, Removed, Replan,
+    Resolution, Returned, Role, Run, Scoped, State, Step, Timestamp, Turn, Unavailable,
+    Unresolvable, Verdict, Warning, again, blocking, call, current, init, limits, part, run,
 };
 pub use idem_macros::*;
 pub use open::{open, open_with};
@@ -38,4 +41,22 @@ pub mod store {
     pub use idem_core::store::*;
     #[cfg(feature = "sqlite")]
     pub use idem_sqlite::{Builder as SqliteBuilder, SqliteStore};
+}
+
+/// Compiles and runs the snippets in the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {$(
+            #[doc = include_str!(concat!("../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "README.md",
+        ledger: "docs/ledger.md",
+        macros: "docs/macro.md",
+        sqlite: "docs/sqlite.md",
+    }
 }

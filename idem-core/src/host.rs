@@ -1,13 +1,21 @@
 //! The call protocol that the macro and idem's own adapters drive. It is not public API: those
 //! crates pin this one's exact version.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 pub use serde;
+use tokio::time::Instant;
 
 pub use crate::call::{Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, begin};
 use crate::error::Error;
 pub use crate::json::{excerpt, quote};
 use crate::key::{Arguments, Key, Once};
+pub use crate::key::{Roles, check_json};
+use crate::ledger::Ledger;
 pub use crate::policy::Policy;
+use crate::receipt::Receipt;
+use crate::scope::{Collector, Entry, Scoped};
 
 /// The key of a call of an `#[idempotent]` function.
 pub fn key(
@@ -22,5 +30,53 @@ pub fn key(
     match once {
         Some(scope) => key.once(scope),
         None => Ok(key),
+    }
+}
+
+/// Runs `future` on `ledger`, with `request_id` as the call id in the history.
+pub fn as_request<F: Future>(ledger: &Ledger, request_id: &str, future: F) -> Scoped<F> {
+    let id = Some(request_id.to_owned()).filter(|id| !id.trim().is_empty());
+    Scoped::new(Entry::Request { ledger: ledger.clone(), id }, future)
+}
+
+/// Runs `future`, and also returns the receipts of the calls that it made itself.
+pub async fn with_receipts<F: Future>(future: F) -> (F::Output, Vec<Receipt>) {
+    let collector = Collector::default();
+    let output = Scoped::new(Entry::Collect(Arc::clone(&collector)), future).await;
+    (output, std::mem::take(&mut collector.lock()))
+}
+
+/// Refuses a policy, or retries that go on for `retrying`, that outlast the ledger's retention.
+pub fn check_spans(ledger: &Ledger, policy: &Policy, retrying: Duration) -> Result<(), Error> {
+    let options = &ledger.engine().options;
+    options.check_policy(policy)?;
+    Ok(options.check_span("the retry budget", retrying)?)
+}
+
+/// A stopwatch with timers, on a ledger's own thread, for code that cannot count on a runtime.
+pub struct Timer {
+    ledger: Ledger,
+    started: Instant,
+}
+
+impl Timer {
+    /// Starts it.
+    pub fn start(ledger: &Ledger) -> Self {
+        Self { ledger: ledger.clone(), started: ledger.engine().now() }
+    }
+
+    /// The time since it was started.
+    pub fn elapsed(&self) -> Duration {
+        self.ledger.engine().now() - self.started
+    }
+
+    /// Waits for `span`.
+    pub async fn sleep(&self, span: Duration) {
+        self.ledger.engine().sleep(span).await;
+    }
+
+    /// The output of `future`, unless `span` passes first.
+    pub async fn within<F: Future>(&self, span: Duration, future: F) -> Option<F::Output> {
+        self.ledger.engine().within(span, future).await.ok()
     }
 }

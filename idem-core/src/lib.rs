@@ -49,7 +49,7 @@ pub use call::{Call, Current, Returned, Run, call, current, part, run};
 pub use error::{Conflict, Doubt, Error, Hold, Invalid, Obstacle, Unavailable, Unresolvable};
 pub use json::Json;
 pub use key::{Args, Arguments, Key, KeyId, Once, Role};
-pub use ledger::{Ledger, Options, Resolution, init};
+pub use ledger::{Ledger, Options, Recap, Resolution, init};
 pub use machine::Removed;
 pub use policy::{Class, OnUnknown, Replan, Verdict};
 pub use receipt::{Observer, Outcome, Receipt, Warning};

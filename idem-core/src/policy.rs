@@ -82,3 +82,9 @@ pub struct Policy {
     /// host reports delivery.
     pub reports_delivery: bool,
 }
+
+impl Policy {
+    pub(crate) fn can_recover(&self) -> bool {
+        self.verify || self.provider_dedupes.is_some() || self.safe_to_repeat || self.resumable
+    }
+}

@@ -100,6 +100,8 @@ pub struct Receipt {
     pub record: Option<Arc<Record>>,
     /// The error that idem returned, if it did.
     pub error: Option<Error>,
+    /// Whether the tool declares a recovery, so that calling again can clear doubt.
+    pub can_recover: bool,
     /// How long the call took, waits and the tool included.
     pub elapsed: Duration,
 }

@@ -109,8 +109,11 @@ pub struct Failure {
 pub(crate) struct Stored {
     pub(crate) shown: Json,
     pub(crate) fingerprint: Digest,
+    /// The key arguments.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) unbound: Vec<String>,
+    pub(crate) keys: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ignored: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) secret: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -195,13 +198,20 @@ pub struct Record {
     /// The run whose success is recorded; none if `verify` or an operator said so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) succeeded_by: Option<Token>,
+    /// A run that never reported and was resolved as not applied, with its arguments. If it
+    /// succeeds after all, its result must not be replayed to the corrected call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) given_up: Option<Box<(Token, Stored)>>,
+    /// The latest run that was reported as a duplicate, so that its re-delivery changes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) duplicated_by: Option<Token>,
     /// The call that ended its time as an orphan, and may yet turn out not to have returned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) adopted_by: Option<Token>,
     /// The operator's command that resolved it, so that its re-delivery is no error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) resolved_by: Option<Token>,
-    /// The last command that left no other trace, so that its re-delivery changes nothing.
+    /// The last batch of notes, so that its re-delivery counts nothing twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) last_command: Option<Token>,
 

@@ -4,13 +4,19 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use parking_lot::Mutex;
+
 use crate::call::Current;
 use crate::ledger::Ledger;
+use crate::receipt::Receipt;
 use crate::turn::{Expected, Step};
 
 tokio::task_local! {
     static SCOPE: Arc<Scope>;
 }
+
+/// Gathers the receipts of the calls in a scope, but not of those nested in them.
+pub(crate) type Collector = Arc<Mutex<Vec<Receipt>>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
@@ -18,6 +24,7 @@ pub(crate) struct Scope {
     pub(crate) step: Option<Step>,
     pub(crate) call_id: Option<String>,
     pub(crate) again: Option<String>,
+    pub(crate) collector: Option<Collector>,
     /// The innermost tool that is running.
     pub(crate) current: Option<Current>,
     /// Whether calls are parts of `current`. A tool that opens a scope of its own leaves it behind.
@@ -38,6 +45,8 @@ impl Scope {
 pub(crate) enum Entry {
     Ledger(Ledger),
     Step { step: Step, call_id: Option<String> },
+    Request { ledger: Ledger, id: Option<String> },
+    Collect(Collector),
     Again(String),
     Tool(Current),
 }
@@ -48,6 +57,7 @@ impl Entry {
         let fresh = |ledger: &Ledger| Scope {
             ledger: Some(ledger.clone()),
             again: outer.again.clone(),
+            collector: outer.collector.clone(),
             current: outer.current.clone(),
             ..Scope::default()
         };
@@ -55,6 +65,10 @@ impl Entry {
             Self::Ledger(ledger) => fresh(ledger),
             Self::Step { step, call_id } => {
                 Scope { step: Some(step.clone()), call_id: call_id.clone(), ..fresh(step.ledger()) }
+            }
+            Self::Request { ledger, id } => Scope { call_id: id.clone(), ..fresh(ledger) },
+            Self::Collect(collector) => {
+                Scope { collector: Some(Arc::clone(collector)), ..(*outer).clone() }
             }
             Self::Again(label) => Scope { again: Some(label.clone()), ..(*outer).clone() },
             Self::Tool(current) => current.inner_scope(),

@@ -17,7 +17,7 @@ use crate::machine::{Begin, Command, Note, Noted, Op};
 use crate::policy::Policy;
 use crate::receipt::{Outcome, Receipt};
 use crate::record::{Origin, Record, Stored};
-use crate::scope::Scope;
+use crate::scope::{Collector, Scope};
 use crate::turn::{Seat, Step};
 
 pub(super) struct Caller {
@@ -29,6 +29,7 @@ pub(super) struct Caller {
     pub(super) seat: Option<Seat>,
     pub(super) step: Option<Step>,
     pub(super) parent: Option<Current>,
+    collector: Option<Collector>,
     pub(super) secrets: Secrets,
     pub(super) span: tracing::Span,
     started: Instant,
@@ -83,7 +84,8 @@ impl Caller {
             arguments: Stored {
                 shown: Json::from_text(payload.shown)?,
                 fingerprint: payload.fingerprint,
-                unbound: payload.unbound,
+                keys: payload.keys,
+                ignored: payload.ignored,
                 secret: payload.secret,
                 business_value: business_value.map(Json::from_text).transpose()?,
             },
@@ -118,6 +120,7 @@ impl Caller {
             secrets,
             span,
             started,
+            collector: scope.collector.clone(),
             has_receipt: false,
         })
     }
@@ -184,6 +187,7 @@ impl Caller {
             parent: self.begin.parent,
             record,
             error,
+            can_recover: self.begin.policy.can_recover(),
             elapsed: self.engine().now() - self.started,
         };
         self.span.record("outcome", outcome.as_str());
@@ -193,6 +197,9 @@ impl Caller {
         }
         if let Some(observer) = &self.engine().options.observer {
             observer.receipt(&receipt);
+        }
+        if let Some(collector) = &self.collector {
+            collector.lock().push(receipt.clone());
         }
         if let Some(step) = &self.step {
             step.keep(receipt.clone());
@@ -219,7 +226,10 @@ fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
             call_id: scope.call_id.clone(),
             worker: engine.origin.worker.clone(),
         }),
-        (None, None) => Arc::clone(&engine.origin),
+        (None, None) if scope.call_id.is_none() => Arc::clone(&engine.origin),
+        (None, None) => {
+            Arc::new(Origin { call_id: scope.call_id.clone(), ..(*engine.origin).clone() })
+        }
     };
     if let Recipe::Numbered { conversation, .. } = recipe
         && origin.conversation.as_ref() != Some(conversation)

@@ -102,6 +102,7 @@ impl Claim {
             origin: Arc::clone(&caller.origin),
             step: caller.step.clone(),
             secrets: caller.secrets.clone(),
+            ignored: caller.begin.arguments.ignored.clone(),
             body: OnceLock::new(),
             finished_parts: Default::default(),
         }));
@@ -146,14 +147,14 @@ impl Claim {
                     value.as_ref().map_or("the tool's result reported a failure", Json::as_str),
                 );
             }
-            Err(error) => self.failed(classify(error), &format!("{error:#}")),
+            Err(error) => drop(self.failed(classify(error), &format!("{error:#}"))),
         }
     }
 
     /// Takes note of a success.
     pub fn succeeded(&mut self, value: &(impl Serialize + ?Sized)) {
-        // Set first, in case the value's `Serialize` panics.
-        self.ending = Ending::DoneWithoutResult;
+        // Noted first, in case the value's `Serialize` panics.
+        self.succeeded_without_result();
         match Json::encode(value) {
             Ok(result) => self.ending = Ending::Done(result),
             Err(error) => self
@@ -163,9 +164,15 @@ impl Claim {
         }
     }
 
-    /// Takes note of a failure.
-    pub fn failed(&mut self, class: Class, message: &str) {
-        let failure = Failure { message: self.caller.message(message), code: None };
+    /// Takes note of a success that has no result to store.
+    pub fn succeeded_without_result(&mut self) {
+        self.ending = Ending::DoneWithoutResult;
+    }
+
+    /// Takes note of a failure. Returns the message as it is stored, without secrets.
+    pub fn failed(&mut self, class: Class, message: &str) -> String {
+        let message = self.caller.message(message);
+        let failure = Failure { message: message.clone(), code: None };
         self.ending = match class {
             Class::NotApplied => Ending::NotApplied(failure),
             Class::Failed => Ending::Failed(failure),
@@ -174,6 +181,7 @@ impl Claim {
             }
             Class::Unknown => Ending::Unknown(failure),
         };
+        message
     }
 
     /// Records what was noted. It cannot fail: see [`Warning::NotRecorded`].

@@ -28,6 +28,8 @@ pub(super) fn differing_fields(first: &Stored, retry: &Stored) -> Vec<String> {
 fn bound_members(arguments: &Stored) -> Option<BTreeMap<String, &str>> {
     let members: BTreeMap<String, &RawValue> =
         serde_json::from_str(arguments.shown.as_str()).ok()?;
-    let bound = members.into_iter().filter(|(name, _)| !arguments.unbound.contains(name));
+    let bound = members
+        .into_iter()
+        .filter(|(name, _)| !arguments.keys.contains(name) && !arguments.ignored.contains(name));
     Some(bound.map(|(name, value)| (name, value.get())).collect())
 }

@@ -1,6 +1,6 @@
 //! What a tool, and its `verify`, can learn of the call.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -39,6 +39,8 @@ pub(super) struct Running {
     pub(super) origin: Arc<Origin>,
     pub(super) step: Option<Step>,
     pub(super) secrets: Secrets,
+    /// This call's `ignore` arguments, which the first run may not all have had.
+    pub(super) ignored: Vec<String>,
     pub(super) body: OnceLock<Step>,
     pub(super) finished_parts: Mutex<HashSet<String>>,
 }
@@ -74,6 +76,16 @@ impl Current {
     /// The blocking form of [`Current::scope`].
     pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
         Entry::Tool(self.clone()).enter(body)
+    }
+
+    /// The first run's value of each argument that is ignored and not secret, if it had one.
+    #[doc(hidden)]
+    pub fn ignored_arguments(&self) -> Vec<(String, Option<Json>)> {
+        let first = &self.0.record.arguments;
+        let mut values: BTreeMap<String, Json> = first.shown.decode().unwrap_or_default();
+        let names: BTreeSet<_> = first.ignored.iter().chain(&self.0.ignored).collect();
+        let visible = names.into_iter().filter(|name| !first.secret.contains(name));
+        visible.map(|name| (name.clone(), values.remove(name))).collect()
     }
 
     pub(crate) fn inner_scope(&self) -> Scope {

@@ -61,16 +61,16 @@ pub enum Role {
 /// ```
 #[derive(Clone, Default)]
 pub struct Arguments {
-    fields: Vec<Field>,
+    pub(super) fields: Vec<Field>,
     /// The first refusal, kept until a key is made.
     refusal: Option<Invalid>,
 }
 
 #[derive(Clone)]
-struct Field {
-    name: String,
-    role: Role,
-    secret: bool,
+pub(super) struct Field {
+    pub(super) name: String,
+    pub(super) role: Role,
+    pub(super) secret: bool,
     canonical: String,
 }
 
@@ -114,10 +114,14 @@ impl Arguments {
             }
             Err(fault) => {
                 let what = format!("the argument `{}` is refused", excerpt(name, 80));
-                self.refusal.get_or_insert(Invalid::caused_by(what, fault));
+                self.refuse(Invalid::caused_by(what, fault));
             }
         }
         self
+    }
+
+    pub(super) fn refuse(&mut self, refusal: Invalid) {
+        self.refusal.get_or_insert(refusal);
     }
 
     /// The hash of the key arguments if there are any, and the payload.
@@ -144,7 +148,8 @@ impl Arguments {
         let payload = Payload {
             shown: object(fields.iter(), true)?,
             fingerprint: Digest::of(&object(with_role(Role::Plain), false)?),
-            unbound: names(|field| field.role != Role::Plain),
+            keys: names(|field| field.role == Role::Key),
+            ignored: names(|field| field.role == Role::Ignore),
             secret: names(|field| field.secret),
             secrets: Secrets(
                 fields.into_iter().filter(|f| f.secret).map(|f| f.canonical).collect(),
@@ -222,8 +227,8 @@ pub(crate) struct Payload {
     pub(crate) shown: String,
     /// The hash of the plain arguments.
     pub(crate) fingerprint: Digest,
-    /// The arguments that the fingerprint leaves out.
-    pub(crate) unbound: Vec<String>,
+    pub(crate) keys: Vec<String>,
+    pub(crate) ignored: Vec<String>,
     pub(crate) secret: Vec<String>,
     pub(crate) secrets: Secrets,
 }
@@ -235,7 +240,8 @@ impl Payload {
         Ok(Self {
             fingerprint: Digest::of(&shown),
             shown,
-            unbound: Vec::new(),
+            keys: Vec::new(),
+            ignored: Vec::new(),
             secret: Vec::new(),
             secrets: Secrets::default(),
         })

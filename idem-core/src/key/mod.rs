@@ -3,6 +3,7 @@
 mod args;
 mod id;
 mod recipe;
+mod roles;
 
 use std::fmt;
 
@@ -16,6 +17,7 @@ pub(crate) use args::{Payload, Secrets};
 pub use id::KeyId;
 pub(crate) use id::{Digest, Token};
 pub(crate) use recipe::Recipe;
+pub use roles::{Roles, check_json};
 
 /// What a call means to do. Calls with one key run once; the rest get the first one's result.
 ///

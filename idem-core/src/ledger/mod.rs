@@ -2,6 +2,7 @@
 
 mod operator;
 mod options;
+mod recap;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -18,6 +19,7 @@ use crate::turn::{Checkpoint, Turn};
 use crate::{Call, blocking};
 pub use operator::Resolution;
 pub use options::Options;
+pub use recap::Recap;
 
 const DEFAULT_NAMESPACE: &str = "default";
 

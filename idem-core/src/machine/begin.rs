@@ -141,6 +141,8 @@ impl Begin {
             doubted_at: None,
             lapsed_at: None,
             succeeded_by: None,
+            given_up: None,
+            duplicated_by: None,
             adopted_by: None,
             resolved_by: None,
             last_command: None,
@@ -160,7 +162,21 @@ impl Begin {
     /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
     fn corrected(&self, old: &Record, blank: &Record) -> Record {
         let Record { origin, arguments, parent, retention_secs, .. } = blank.clone();
-        Record { origin, arguments, parent, retention_secs, position: None, ..old.clone() }
+        let silent = old
+            .latest_run
+            .filter(|run| !run.reported && old.arguments.fingerprint != arguments.fingerprint);
+        let given_up = silent
+            .map(|run| Box::new((run.token, old.arguments.clone())))
+            .or_else(|| old.given_up.clone());
+        Record {
+            origin,
+            arguments,
+            parent,
+            retention_secs,
+            given_up,
+            position: None,
+            ..old.clone()
+        }
     }
 }
 
@@ -221,7 +237,11 @@ impl Call<'_> {
                 }
             }
             (Some(_), _) => return Ok(Begun::Wait(self.placed(record))),
-            (None, _) if policy.verify => {
+            // The inquiry has lapsed, or this command was applied before: ask again when it pays.
+            (None, Some((_, Finding::DidNot))) => {
+                settles_in = Some(self.believable_at(&record).since(txn.now).unwrap_or_default());
+            }
+            (None, None) if policy.verify => {
                 return Ok(Begun::Verify(
                     self.placed(txn.apply(record, Change::Inquire { token, lease })?),
                 ));

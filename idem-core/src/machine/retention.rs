@@ -67,6 +67,8 @@ pub(super) fn erase(
     after: Option<&[u8]>,
 ) -> Result<Answer, StoreError> {
     let places = conversation_places(txn.namespace, conversation);
+    // The cursor is whether anything was kept so far, and then the last place.
+    let (kept_earlier, after) = after.and_then(<[u8]>::split_first).unzip();
     let after =
         after.and_then(|after| Place::try_from(after).ok()).filter(|after| places.contains(after));
     let batch = txn.placed(after.unwrap_or(*places.start())..=*places.end(), BATCH)?;
@@ -80,10 +82,12 @@ pub(super) fn erase(
             remove(txn, record, &mut removed)?;
         }
     }
-    if next.is_none() {
+    let has_kept = removed.kept > 0 || kept_earlier == Some(&1);
+    // Visits include the history of what is kept, which the operator needs in order to resolve it.
+    if next.is_none() && !has_kept {
         txn.write(Write::ClearVisits(conversation_tag(txn.namespace, conversation)));
     }
-    Ok(Answer::Removed(removed, next.map(Vec::from)))
+    Ok(Answer::Removed(removed, next.map(|place| [&[u8::from(has_kept)], &place[..]].concat())))
 }
 
 /// The records whose retries need this one: its ancestors, or the orphan that it is attached to.
@@ -117,7 +121,8 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
     let arguments = Stored {
         shown: Json::null(),
         fingerprint: record.arguments.fingerprint,
-        unbound: Vec::new(),
+        keys: Vec::new(),
+        ignored: Vec::new(),
         secret: Vec::new(),
         business_value: None,
     };
@@ -129,6 +134,7 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
         failure: None,
         expires_at: None,
         latest_run: None,
+        given_up: None,
         succeeded_by: None,
         position: None,
         orphan: false,

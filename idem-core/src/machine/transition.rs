@@ -255,12 +255,15 @@ fn succeed(
         return Some(logged(record, Event::Settled, late, |next| {
             next.conclude(ending, delivered, now);
             next.succeeded_by = Some(token);
+            if let Some(run) = next.given_up.take().filter(|run| run.0 == token) {
+                next.arguments = run.1;
+            }
         }));
     }
     match record.succeeded_by {
-        Some(first) if first == token || record.last_command == Some(token) => None,
+        Some(first) if first == token || record.duplicated_by == Some(token) => None,
         Some(_) => {
-            Some(logged(record, Event::Duplicate, None, |next| next.last_command = Some(token)))
+            Some(logged(record, Event::Duplicate, None, |next| next.duplicated_by = Some(token)))
         }
         None => Some(logged(
             record,

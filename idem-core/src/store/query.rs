@@ -50,6 +50,8 @@ pub struct Query {
     pub cursor: Option<u64>,
     /// The most records on a page: 100 unless set, and 1,000 at most.
     pub limit: Option<usize>,
+    /// Unresolved records and orphans.
+    pub(crate) only_open: bool,
     pub(crate) namespace: String,
 }
 
@@ -86,7 +88,9 @@ impl Query {
             let prefix = digits.get(..shared * 2).and_then(|even| hex::decode(even).ok());
             return RecordScan::Keys(starting_with(&prefix.unwrap_or_else(|| vec![0; 32])));
         }
-        if !self.states.is_empty() && self.states.iter().all(|state| state.is_unresolved()) {
+        if self.only_open
+            || (!self.states.is_empty() && self.states.iter().all(|state| state.is_unresolved()))
+        {
             return RecordScan::Watched;
         }
         match (self.conversation.as_deref().filter(|_| !self.all_namespaces), &self.turn) {
@@ -116,6 +120,7 @@ impl Query {
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         (self.all_namespaces || record.namespace == self.namespace)
             && (self.states.is_empty() || self.states.contains(&record.state))
+            && (!self.only_open || record.orphan || record.state.is_unresolved())
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)

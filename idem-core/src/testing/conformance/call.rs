@@ -60,7 +60,8 @@ impl Call {
             arguments: Stored {
                 shown: json(arguments),
                 fingerprint: Digest::of(arguments),
-                unbound: Vec::new(),
+                keys: Vec::new(),
+                ignored: Vec::new(),
                 secret: Vec::new(),
                 business_value: None,
             },

@@ -1,0 +1,155 @@
+//! A model's tool call, and the answer to it.
+
+use std::fmt;
+
+use idem_core::{Error, Outcome, Receipt, State};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::notice::Notice;
+
+/// One call from a model's response.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The provider's id for the call, or empty if it gave none.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The arguments, as the JSON text that the model wrote.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call. `arguments` is JSON text, or a `serde_json::Value`.
+    pub fn new(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        arguments: impl fmt::Display,
+    ) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
+    }
+}
+
+/// What became of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It ran now, and succeeded.
+    Ran,
+    /// It did not run: the result is an earlier run's.
+    Replayed,
+    /// It happened, now or earlier, but there is no result to show.
+    ResultUnavailable,
+    /// It failed for good, now or earlier. A read's error is this too.
+    Failed,
+    /// It was tried and had no effect.
+    NotApplied,
+    /// It may have happened.
+    Unknown,
+    /// It is still running for another caller.
+    InFlight,
+    /// It did not run, because it may repeat an earlier call.
+    Held,
+    /// It did not run, because its key was first used with other arguments.
+    Conflict,
+    /// It did not run, because the tool is unknown or the arguments are malformed.
+    Invalid,
+    /// It did not run, because the ledger failed.
+    Unavailable,
+}
+
+impl Status {
+    /// What became of the call that left `receipt`.
+    pub fn of(receipt: &Receipt) -> Self {
+        match (receipt.outcome, &receipt.error) {
+            (_, Some(error)) => Self::of_error(error),
+            (Outcome::Ran, _) => Self::Ran,
+            (Outcome::Replayed, _) => Self::Replayed,
+            _ => match receipt.record.as_ref().map(|record| record.state()) {
+                Some(State::Failed) => Self::Failed,
+                Some(State::NotApplied) => Self::NotApplied,
+                _ => Self::Unknown,
+            },
+        }
+    }
+
+    pub(crate) fn of_error(error: &Error) -> Self {
+        match error {
+            Error::Unknown(_) => Self::Unknown,
+            Error::InFlight(_) => Self::InFlight,
+            Error::Conflict(_) => Self::Conflict,
+            Error::Held(_) => Self::Held,
+            Error::Failed(_) => Self::Failed,
+            Error::ResultUnavailable(_) => Self::ResultUnavailable,
+            Error::Store(_) => Self::Unavailable,
+            _ => Self::Invalid,
+        }
+    }
+}
+
+/// The answer to one [`ToolCall`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The call's id.
+    pub call_id: String,
+    /// The tool's name.
+    pub tool: String,
+    /// What became of the call.
+    pub status: Status,
+    /// What the tool returned, untouched.
+    pub result: Option<Box<RawValue>>,
+    /// The tool's own error, or what is wrong with the call. Secret arguments are blanked out.
+    pub error: Option<String>,
+    /// What idem has to tell the model.
+    pub notice: Option<Notice>,
+    /// The ledger's account of a write's last try.
+    pub receipt: Option<Receipt>,
+}
+
+impl ToolResult {
+    pub(crate) fn new(status: Status) -> Self {
+        let (call_id, tool) = Default::default();
+        Self { call_id, tool, status, result: None, error: None, notice: None, receipt: None }
+    }
+
+    pub(crate) fn with_error(status: Status, error: impl fmt::Display) -> Self {
+        Self { error: Some(error.to_string()), ..Self::new(status) }
+    }
+
+    /// The answer to a call that idem turned away.
+    pub(crate) fn refused(error: &Error, receipt: Option<Receipt>) -> Self {
+        let notice = Notice::for_error(error);
+        let text = match error {
+            Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
+            _ => notice.is_none().then(|| error.to_string()),
+        };
+        Self { error: text, notice, receipt, ..Self::new(Status::of_error(error)) }
+    }
+
+    /// Whether the model should read it as an error: Anthropic's `is_error`, or MCP's `isError`.
+    pub fn is_error(&self) -> bool {
+        !matches!(self.status, Status::Ran | Status::Replayed)
+    }
+
+    /// The text of the tool message: a JSON object with `result` or `error`, and `notice` beside it.
+    pub fn content(&self) -> String {
+        #[derive(Serialize)]
+        struct Content<'a> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            result: Option<&'a RawValue>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: Option<&'a str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            notice: Option<&'a Notice>,
+        }
+        let content = Content {
+            result: self.result.as_deref(),
+            error: self.error.as_deref(),
+            notice: self.notice.as_ref(),
+        };
+        serde_json::to_string(&content).unwrap_or_default()
+    }
+}

@@ -1,0 +1,174 @@
+//! The request envelope, for a server that offers its tools to callers who bring their own keys.
+
+use idem_core::host::{self, Next, Policy};
+use idem_core::{Arguments, Class, Error, Key, Ledger, Role};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::arguments::strict;
+use crate::call::{Status, ToolResult};
+use crate::execute::Execution;
+use crate::tool::{Kind, Registered};
+use crate::toolbox::Toolbox;
+
+/// The name under which the key is stored among the arguments. No field of a Rust type has it.
+const KEY_ARGUMENT: &str = "idem/key";
+
+/// A request to a tool server. Deserialise it from JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// Names this delivery in the history. It may differ on every retry.
+    pub request_id: String,
+    /// The tool's name.
+    pub operation: String,
+    /// Names the intent: the same on every retry. A write without one is refused.
+    #[serde(default)]
+    pub idempotency_key: Option<String>,
+    /// The tool's arguments.
+    #[serde(default)]
+    pub payload: Option<Box<RawValue>>,
+}
+
+/// The answer to a [`Request`]. What differs between a request and its repeat is outside `body`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Response {
+    /// The request's id, for a header.
+    pub request_id: String,
+    /// What became of it. [`Status::Replayed`] belongs in a header too.
+    pub status: Status,
+    /// JSON text: `{"result": …}` or `{"error": {"code": …, "message": …}}`.
+    pub body: String,
+}
+
+impl Response {
+    /// The HTTP status that goes with the body.
+    pub fn http_status(&self) -> u16 {
+        match self.status {
+            Status::Ran | Status::Replayed => 200,
+            Status::Invalid => 400,
+            Status::Failed | Status::Conflict => 422,
+            Status::InFlight | Status::Held => 409,
+            Status::ResultUnavailable => 410,
+            Status::Unknown => 502,
+            Status::NotApplied | Status::Unavailable => 503,
+        }
+    }
+}
+
+impl Toolbox {
+    /// Answers a request, with its `idempotency_key` as a business key. A repeat gets the same body,
+    /// and the same key with another payload is a conflict.
+    pub async fn handle(&self, request: &Request) -> Response {
+        self.handle_on(&self.ledger, request).await
+    }
+
+    /// As [`Toolbox::handle`] on another ledger, such as the caller's namespace. Callers who share
+    /// a namespace can replay each other's results.
+    pub async fn handle_on(&self, ledger: &Ledger, request: &Request) -> Response {
+        let answer =
+            host::as_request(ledger, &request.request_id, self.answer(ledger, request)).await;
+        let answer =
+            answer.unwrap_or_else(|problem| ToolResult::with_error(Status::Invalid, problem));
+        Response {
+            request_id: request.request_id.clone(),
+            status: answer.status,
+            body: body(&answer),
+        }
+    }
+
+    async fn answer(&self, ledger: &Ledger, request: &Request) -> Result<ToolResult, String> {
+        let tool = self.find(&request.operation)?;
+        let json = strict(request.payload.as_deref().map_or("", RawValue::get))?;
+        let arguments = tool.code.arguments(&tool.contract.roles, json)?;
+        let execution = |key| Execution::new(ledger, tool, json, key);
+        if tool.contract.kind == Kind::Read {
+            return Ok(execution(None).finish().await);
+        }
+        let Some(key) = request.idempotency_key.as_deref().filter(|key| !key.trim().is_empty())
+        else {
+            return Err(
+                "a write needs an `idempotency_key`; send one that stays the same across retries"
+                    .to_owned(),
+            );
+        };
+        let (own_key, payload) = match tool.contract.kind {
+            Kind::Write if arguments.has_key() => (Some(tool.key(arguments.clone())?), arguments),
+            Kind::Write => {
+                let key =
+                    Key::from_args(&tool.contract.name, arguments.keyed_by(KEY_ARGUMENT, key))?;
+                return Ok(execution(Some(key)).finish().await);
+            }
+            // Only the tool knows which of its arguments are secret.
+            _ => (None, Arguments::new().add_secret("payload", Role::Plain, json).clone()),
+        };
+        Ok(around_own_key(tool, payload.keyed_by(KEY_ARGUMENT, key), execution(own_key)).await)
+    }
+}
+
+/// A tool with a key of its own keeps it, and runs as the one part of the request's record.
+async fn around_own_key(
+    tool: &Registered,
+    arguments: Arguments,
+    execution: Execution<'_>,
+) -> ToolResult {
+    let key = Key::from_args(format!("{}/request", tool.contract.name), arguments);
+    let mut policy = Policy::default();
+    policy.resumable = true;
+    let mut claim = match host::begin(None, key, policy).await {
+        Next::Run(claim) => claim,
+        Next::Replay(result, _) => {
+            return ToolResult { result: Some(result), ..ToolResult::new(Status::Replayed) };
+        }
+        Next::Refuse(error, receipt) => return ToolResult::refused(&error, receipt),
+        Next::Verify(_) => return ToolResult::new(Status::Unknown),
+    };
+    let answer = claim.scope(execution.finish()).await;
+    match (answer.status, &answer.result) {
+        (Status::Ran | Status::Replayed, Some(result)) => claim.succeeded(result),
+        (Status::ResultUnavailable, _) => claim.succeeded_without_result(),
+        (Status::Failed, _) => drop(claim.failed(Class::Failed, &message(&answer))),
+        // The core keeps it in doubt if its part is.
+        _ => drop(claim.failed(Class::NotApplied, &message(&answer))),
+    }
+    claim.settle().await;
+    answer
+}
+
+fn body(answer: &ToolResult) -> String {
+    #[derive(Serialize)]
+    #[serde(rename_all = "snake_case")]
+    enum Body<'a> {
+        Result(&'a RawValue),
+        Error { code: Status, message: String },
+    }
+    let body = match answer.result.as_deref().filter(|_| !answer.is_error()) {
+        Some(result) => Body::Result(result),
+        None => Body::Error { code: answer.status, message: message(answer) },
+    };
+    serde_json::to_string(&body).unwrap_or_default()
+}
+
+/// Depends on the record alone, so that a repeat reads the same.
+fn message(answer: &ToolResult) -> String {
+    let receipt = answer.receipt.as_ref();
+    let stored = receipt
+        .and_then(|receipt| receipt.record.as_ref()?.failure())
+        .map(|failure| &failure.message);
+    match (answer.status, receipt.and_then(|receipt| receipt.error.as_ref())) {
+        (Status::Unknown, _) => {
+            "it may or may not have taken effect; retry only with the same key".to_owned()
+        }
+        (Status::ResultUnavailable, _) => {
+            "it has taken effect, but its result is not available".to_owned()
+        }
+        (Status::Unavailable, _) => {
+            "it did not run, because the ledger is unavailable; retry with the same key".to_owned()
+        }
+        (_, Some(error @ (Error::Conflict(_) | Error::InFlight(_) | Error::Held(_)))) => {
+            error.to_string()
+        }
+        _ => stored.or(answer.error.as_ref()).map_or("it failed", String::as_str).to_owned(),
+    }
+}

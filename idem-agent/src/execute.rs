@@ -1,0 +1,223 @@
+//! Running one call, with its retries.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use idem_core::host::{self, Claim, Next, Timer};
+use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Receipt, State};
+use serde_json::value::RawValue;
+
+use crate::arguments::as_first_sent;
+use crate::call::{Status, ToolResult};
+use crate::notice::Notice;
+use crate::tool::{Fault, Kind, Ran, Registered};
+
+/// A call whose arguments have been checked.
+pub(crate) struct Execution<'a> {
+    pub(crate) tool: &'a Registered,
+    pub(crate) json: &'a RawValue,
+    /// Only for a write that the toolbox guards.
+    pub(crate) key: Option<Key>,
+    timer: Timer,
+}
+
+/// One try's answer, and whether another could do better.
+struct Tried {
+    answer: ToolResult,
+    may_retry: bool,
+    retry_after: Option<Duration>,
+}
+
+impl From<ToolResult> for Tried {
+    fn from(answer: ToolResult) -> Self {
+        Self { answer, may_retry: false, retry_after: None }
+    }
+}
+
+impl Registered {
+    /// Refuses a contract that contradicts itself, or that outlasts the ledger's retention.
+    pub(crate) fn check_against(&self, ledger: &Ledger) -> Result<(), Error> {
+        let contract = &self.contract;
+        if contract.kind != Kind::Read {
+            let longest =
+                contract.retry.budget.saturating_add(contract.retry.timeout.unwrap_or_default());
+            host::check_spans(ledger, &contract.policy, longest)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn key(&self, arguments: Arguments) -> Result<Key, Error> {
+        let key = Key::from_args(&self.contract.name, arguments)?;
+        self.contract.once.into_iter().try_fold(key, Key::once)
+    }
+}
+
+impl<'a> Execution<'a> {
+    pub(crate) fn new(
+        ledger: &Ledger,
+        tool: &'a Registered,
+        json: &'a RawValue,
+        key: Option<Key>,
+    ) -> Self {
+        Self { tool, json, key, timer: Timer::start(ledger) }
+    }
+
+    /// Runs in the ambient scope.
+    pub(crate) async fn finish(&self) -> ToolResult {
+        let mut tries = 0;
+        loop {
+            let Tried { answer, may_retry, retry_after } =
+                match (&self.key, self.tool.contract.kind) {
+                    (Some(key), _) => self.write(key).await,
+                    (None, Kind::Guarded) => self.guarded().await,
+                    (None, _) => self.read().await,
+                };
+            tries += 1;
+            match self
+                .tool
+                .contract
+                .retry
+                .pause(tries, self.timer.elapsed(), retry_after)
+                .filter(|_| may_retry)
+            {
+                Some(pause) => self.timer.sleep(pause).await,
+                None => return answer,
+            }
+        }
+    }
+
+    /// Contains a panic and applies the timeout, so that neither reaches the response's other calls.
+    async fn contained<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+        let work = AssertUnwindSafe(work).catch_unwind();
+        let outcome = match self.tool.contract.retry.timeout {
+            None => work.await,
+            Some(timeout) => self.timer.within(timeout, work).await.ok_or_else(|| {
+                Fault::new(Class::Unknown, format!("the tool did not answer within {timeout:?}"))
+            })?,
+        };
+        outcome.map_err(|_| Fault::new(Class::Unknown, "the tool panicked"))
+    }
+
+    async fn run(&self, first_sent: Option<&RawValue>) -> Ran {
+        self.contained(async {
+            // The first run's arguments may no longer fit the tool's type.
+            let as_first = first_sent.and_then(|json| self.tool.code.run(json).ok());
+            let run = as_first.map_or_else(|| self.tool.code.run(self.json), Ok);
+            run.map_err(|message| Fault::new(Class::NotApplied, message))?.await
+        })
+        .await?
+    }
+
+    async fn read(&self) -> Tried {
+        match self.run(None).await {
+            Ok(None) => {
+                ToolResult::with_error(Status::Failed, "the tool's result does not serialise")
+                    .into()
+            }
+            Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) }.into(),
+            Err(fault) => Tried {
+                may_retry: !matches!(fault.class, Class::Failed | Class::FailedWithCode(_)),
+                retry_after: fault.retry_after,
+                answer: ToolResult::with_error(Status::Failed, fault.message),
+            },
+        }
+    }
+
+    async fn write(&self, key: &Key) -> Tried {
+        let mut next =
+            host::begin::<Box<RawValue>>(None, Ok(key.clone()), self.tool.contract.policy.clone())
+                .await;
+        loop {
+            match next {
+                Next::Run(claim) => return self.run_claimed(claim).await,
+                Next::Replay(result, receipt) => return answer(Ok(Some(result)), receipt).into(),
+                Next::Refuse(error, receipt) => return refused(&error, receipt),
+                Next::Verify(inquiry) => {
+                    let first = inquiry.first().clone();
+                    let verdict =
+                        self.contained(async { self.tool.code.verify(first).await }).await;
+                    next = inquiry
+                        .answer(verdict.unwrap_or_else(|fault| Err(fault.message)))
+                        .next()
+                        .await;
+                }
+            }
+        }
+    }
+
+    async fn run_claimed(&self, mut claim: Claim) -> Tried {
+        let first_sent = as_first_sent(self.json, claim.current());
+        let mut ran = claim.scope(self.run(first_sent.as_deref())).await;
+        match &mut ran {
+            Ok(Some(result)) => claim.succeeded(result),
+            Ok(None) => claim.succeeded_without_result(),
+            Err(fault) => fault.message = claim.failed(fault.class.clone(), &fault.message),
+        }
+        let mut tried = tried(ran, claim.settle().await);
+        let record = tried.answer.receipt.as_ref().and_then(|receipt| receipt.record.clone());
+        if let Some(record) = record.filter(|record| record.state() == State::Unknown)
+            && self.tool.contract.policy.on_unknown == OnUnknown::AskModel
+            && !tried.may_retry
+        {
+            tried.answer.notice = Notice::for_error(&claim.tell_doubt(record));
+        }
+        tried
+    }
+
+    async fn guarded(&self) -> Tried {
+        let (mut ran, receipts) = host::with_receipts(self.run(None)).await;
+        let Some(receipt) = receipts.into_iter().next_back() else {
+            // It stopped short of its guard, or has none, so there is no telling what it did.
+            return match ran {
+                Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) }.into(),
+                Err(fault) => ToolResult::with_error(Status::Failed, fault.message).into(),
+            };
+        };
+        match (&mut ran, &receipt.error) {
+            (Err(_), Some(error)) => return refused(error, Some(receipt.clone())),
+            // The stored message has the tool's secrets blanked out.
+            (Err(fault), None) => {
+                let stored = receipt.record.as_ref().and_then(|record| record.failure());
+                fault.message =
+                    stored.map_or("the tool did not finish", |failure| &failure.message).to_owned();
+            }
+            (Ok(_), _) => {}
+        }
+        tried(ran, receipt)
+    }
+}
+
+fn refused(error: &Error, receipt: Option<Receipt>) -> Tried {
+    Tried {
+        answer: ToolResult::refused(error, receipt),
+        may_retry: error.is_retryable(),
+        retry_after: None,
+    }
+}
+
+fn tried(ran: Ran, receipt: Receipt) -> Tried {
+    let retry_after = ran.as_ref().err().and_then(|fault| fault.retry_after);
+    let can_recover = receipt.can_recover;
+    let answer = answer(ran, receipt);
+    let may_retry =
+        answer.status == Status::NotApplied || (answer.status == Status::Unknown && can_recover);
+    Tried { answer, may_retry, retry_after }
+}
+
+fn answer(ran: Ran, receipt: Receipt) -> ToolResult {
+    let (mut status, mut notice) = (Status::of(&receipt), Notice::of(&receipt));
+    let (result, error) = match ran {
+        Ok(Some(result)) => (Some(result), None),
+        Err(Fault { value: Some(value), .. }) => (Some(value), None),
+        Err(fault) if !matches!(status, Status::Ran | Status::Replayed) => {
+            (None, Some(fault.message))
+        }
+        // The effect is recorded, and what failed came after it.
+        Ok(None) | Err(_) => {
+            (status, notice) = (Status::ResultUnavailable, Some(Notice::without_result()));
+            (None, None)
+        }
+    };
+    ToolResult { result, error, notice, receipt: Some(receipt), ..ToolResult::new(status) }
+}

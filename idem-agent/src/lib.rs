@@ -1,0 +1,32 @@
+//! The agent loop of idem: dispatching a model's tool calls, telling it the truth about them, and
+//! reading and ending streams. Programs reach it as `idem::agent`, with the `agent` feature.
+//!
+//! Start at [`Toolbox`].
+
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod arguments;
+mod call;
+pub mod classify;
+mod definitions;
+mod envelope;
+mod execute;
+mod notice;
+mod retry;
+pub mod stream;
+mod tool;
+mod toolbox;
+
+pub use call::{Status, ToolCall, ToolResult};
+pub use definitions::CheckError;
+pub use envelope::{Request, Response};
+pub use notice::Notice;
+pub use retry::{Retry, retry_after};
+pub use tool::{Guarded, Read, Tool, Write};
+pub use toolbox::Toolbox;
+
+/// What idem's own adapters share with the toolbox. It is not public API.
+#[doc(hidden)]
+pub mod host {
+    pub use crate::arguments::as_first_sent;
+}

@@ -1,0 +1,93 @@
+//! What the model is told when a call did not simply run.
+
+use std::fmt;
+
+use idem_core::{Error, Outcome, Receipt, State};
+use serde::Serialize;
+
+/// Two or three plain sentences for the model: what did and did not happen, and what it may do
+/// next. Put it beside the tool's result, never inside it.
+///
+/// What it quotes is bounded and escaped, and holds no secret argument.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Notice(String);
+
+impl Notice {
+    /// The notice for the call that left `receipt`. A call that ran and succeeded, or failed for
+    /// good just now, needs none.
+    pub fn of(receipt: &Receipt) -> Option<Self> {
+        let text = match (receipt.outcome, receipt.record.as_ref().map(|record| record.state())) {
+            (Outcome::Replayed, _) => {
+                "This call was already made, so it did not run again and nothing new happened. \
+                 The result is that of the earlier run, and you can rely on it."
+            }
+            (Outcome::Errored, Some(State::Failed)) => return None,
+            (Outcome::Errored, Some(State::NotApplied)) => {
+                "This call did not take effect. It is safe to make it again, corrected if need be."
+            }
+            (Outcome::Errored | Outcome::Dropped, _) => {
+                "This call did not finish cleanly, and may or may not have taken effect. \
+                 Do not reword it or work around it. \
+                 You may repeat it unchanged, which is safe, or tell the user that the outcome is unconfirmed."
+            }
+            _ => return Self::for_error(receipt.error.as_ref()?),
+        };
+        Some(Self(text.to_owned()))
+    }
+
+    /// The notice for one of idem's errors. A mistake in the call itself has none: show the error.
+    pub fn for_error(error: &Error) -> Option<Self> {
+        Some(Self(match error {
+            Error::Held(hold) => hold.to_string(),
+            Error::Unknown(doubt) => {
+                let next = if doubt.model_decides {
+                    "Check whether it did, or ask the user; if you then make the identical call, it will run again"
+                } else if doubt.can_verify {
+                    "Do not reword it or work around it; repeat it unchanged later to check again, \
+                     or tell the user that the outcome is unconfirmed"
+                } else {
+                    "Do not repeat it or work around it; tell the user that the outcome is unconfirmed \
+                     and that a person has to check"
+                };
+                format!("The call {}. It was not run again, since that could do it twice. {next}.", doubt.record)
+            }
+            Error::InFlight(_) => "The same call is still running, so it was not started again and its outcome \
+                 is not known yet. Repeat it unchanged in a moment to get the outcome, and do not reword it."
+                .to_owned(),
+            Error::Conflict(conflict) => format!(
+                "This call did not run, because it was already made with a different {}. Earlier, {}. \
+                 Repeat those arguments to get that outcome, or tell the user that a change needs a person.",
+                conflict.field_list(),
+                conflict.record,
+            ),
+            Error::Failed(_) => "This call already failed for good, so it did not run again. \
+                 The error is that of the earlier run, and repeating the call will not help."
+                .to_owned(),
+            Error::ResultUnavailable(_) => return Some(Self::without_result()),
+            // The cause would tell the model about the host's files and servers.
+            Error::Store(error) => {
+                let next = if error.is_retryable() { "You may make it again in a moment" } else { "Tell the user that the tool is out of order" };
+                format!("This call did not run, because the record that guards it could not be reached. {next}.")
+            }
+            _ => return None,
+        }))
+    }
+
+    pub(crate) fn without_result() -> Self {
+        let text = "This call has taken effect, but its result cannot be shown. \
+                    Do not make it again; look the outcome up another way if you need it.";
+        Self(text.to_owned())
+    }
+
+    /// The sentences.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

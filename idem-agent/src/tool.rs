@@ -1,0 +1,326 @@
+//! Declaring a tool: what it runs, and its contract.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use idem_core::host::{Policy, Roles};
+use idem_core::{Args, Arguments, Class, OnUnknown, Once, Replan, Run, Verdict};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::arguments::typed;
+use crate::retry::Retry;
+
+type Handler<A, R> = Box<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
+type Sorter<Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync>;
+
+/// Marks a [`Tool`] that changes nothing.
+#[derive(Debug)]
+pub enum Read {}
+
+/// Marks a [`Tool`] that the toolbox guards.
+#[derive(Debug)]
+pub enum Write {}
+
+/// Marks a [`Tool`] that guards itself.
+#[derive(Debug)]
+pub enum Guarded {}
+
+/// A tool for a [`Toolbox`](crate::Toolbox): an async function from arguments `A` to
+/// `Result<T, E>`. Its kind `K` has to be declared, since no default is safe.
+#[must_use = "a tool does nothing until it is registered"]
+pub struct Tool<K, A, T, E> {
+    contract: Contract,
+    code: Code<A, T, E>,
+    kind: PhantomData<K>,
+}
+
+pub(crate) struct Contract {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) roles: Roles,
+    pub(crate) once: Option<Once>,
+    pub(crate) policy: Policy,
+    pub(crate) retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Write,
+    Guarded,
+}
+
+struct Code<A, T, E> {
+    run: Handler<A, Result<T, E>>,
+    arguments: fn(&Roles, &A) -> Arguments,
+    verify: Option<Handler<Run, Result<Verdict<T>, E>>>,
+    classify: Sorter<E, Class>,
+    classify_ok: Sorter<T, Option<Class>>,
+    retry_after: Sorter<E, Option<Duration>>,
+}
+
+impl<K, A, T, E> Tool<K, A, T, E> {
+    fn new<F>(name: String, kind: Kind, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let (roles, policy, retry) = Default::default();
+        let code = Code {
+            run: Box::new(move |arguments| run(arguments).boxed()),
+            arguments: |_, _| Arguments::new(),
+            verify: None,
+            classify: Box::new(|_| Class::Unknown),
+            classify_ok: Box::new(|_| None),
+            retry_after: Box::new(|_| None),
+        };
+        Self {
+            contract: Contract { name, kind, roles, once: None, policy, retry },
+            code,
+            kind: PhantomData,
+        }
+    }
+
+    /// Replaces the default [`Retry`].
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.contract.retry = retry;
+        self
+    }
+
+    /// Reads from an error how long the provider asked to be left alone. See
+    /// [`retry_after`](crate::retry_after).
+    pub fn retry_after(
+        mut self,
+        read: impl Fn(&E) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        self.code.retry_after = Box::new(read);
+        self
+    }
+}
+
+impl<A, T, E> Tool<Read, A, T, E> {
+    /// A tool that changes nothing. It bypasses the ledger, and any error is retried.
+    pub fn read<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        Self::new(name.into(), Kind::Read, run)
+    }
+
+    /// Spares the errors that it sorts as failed from being retried.
+    pub fn classify(mut self, classify: impl Fn(&E) -> Class + Send + Sync + 'static) -> Self {
+        self.code.classify = Box::new(classify);
+        self
+    }
+}
+
+impl<A, T, E> Tool<Guarded, A, T, E> {
+    /// A write whose function has `#[idempotent]`. It keeps its own key and recovery, and gets one
+    /// record.
+    pub fn guarded<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        Self::new(name.into(), Kind::Guarded, run)
+    }
+}
+
+impl<A, T, E> Tool<Write, A, T, E> {
+    /// A tool with an effect. `A` is a struct with `derive(idem::Args)`, or a `serde_json::Value`.
+    pub fn write<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        A: Args,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let mut tool = Self::new(name.into(), Kind::Write, run);
+        tool.code.arguments = |roles, arguments| roles.apply(arguments);
+        tool
+    }
+
+    /// Makes the argument `name` part of a business key, as `#[idem(key)]` does.
+    pub fn key(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.key.push(name.into()))
+    }
+
+    /// Lets the argument `name` differ on a retry, as `#[idem(ignore)]` does.
+    pub fn ignore(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.ignore.push(name.into()))
+    }
+
+    /// Keeps the argument `name` out of the ledger, as `#[idem(secret)]` does.
+    pub fn secret(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.secret.push(name.into()))
+    }
+
+    /// See [`Call::classify`](idem_core::Call::classify).
+    pub fn classify(mut self, classify: impl Fn(&E) -> Class + Send + Sync + 'static) -> Self {
+        self.code.classify = Box::new(classify);
+        self
+    }
+
+    /// See [`Call::classify_ok`](idem_core::Call::classify_ok).
+    pub fn classify_ok(
+        mut self,
+        classify: impl Fn(&T) -> Option<Class> + Send + Sync + 'static,
+    ) -> Self {
+        self.code.classify_ok = Box::new(classify);
+        self
+    }
+
+    /// See [`Call::verify`](idem_core::Call::verify).
+    pub fn verify<F>(mut self, verify: impl Fn(Run) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Verdict<T>, E>> + Send + 'static,
+    {
+        self.code.verify = Some(Box::new(move |first| verify(first).boxed()));
+        self.with(|contract| contract.policy.verify = true)
+    }
+
+    /// See [`Call::provider_dedupes`](idem_core::Call::provider_dedupes). A re-send is given the
+    /// first run's `ignore` arguments.
+    pub fn provider_dedupes(self, window: Duration) -> Self {
+        self.with(|contract| contract.policy.provider_dedupes = Some(window))
+    }
+
+    /// See [`Call::safe_to_repeat`](idem_core::Call::safe_to_repeat).
+    pub fn safe_to_repeat(self) -> Self {
+        self.with(|contract| contract.policy.safe_to_repeat = true)
+    }
+
+    /// See [`Call::resumable`](idem_core::Call::resumable).
+    pub fn resumable(self) -> Self {
+        self.with(|contract| contract.policy.resumable = true)
+    }
+
+    /// See [`OnUnknown`].
+    pub fn on_unknown(self, on_unknown: OnUnknown) -> Self {
+        self.with(|contract| contract.policy.on_unknown = on_unknown)
+    }
+
+    /// See [`Replan`].
+    pub fn replan(self, replan: Replan) -> Self {
+        self.with(|contract| contract.policy.replan = replan)
+    }
+
+    /// See [`Key::once`](idem_core::Key::once).
+    pub fn once(self, scope: Once) -> Self {
+        self.with(|contract| contract.once = Some(scope))
+    }
+
+    /// Overrides [`Options::settle`](idem_core::Options::settle).
+    pub fn settle(self, settle: Duration) -> Self {
+        self.with(|contract| contract.policy.settle = Some(settle))
+    }
+
+    /// Overrides [`Options::wait`](idem_core::Options::wait).
+    pub fn wait(self, wait: Duration) -> Self {
+        self.with(|contract| contract.policy.wait = Some(wait))
+    }
+
+    /// Overrides [`Options::timeout`](idem_core::Options::timeout). To cancel a slow try, use
+    /// [`Retry::timeout`].
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|contract| contract.policy.timeout = Some(timeout))
+    }
+
+    fn with(mut self, edit: impl FnOnce(&mut Contract)) -> Self {
+        edit(&mut self.contract);
+        self
+    }
+}
+
+impl<K, A, T, E> fmt::Debug for Tool<K, A, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tool").field(&self.contract.name).field(&self.contract.kind).finish()
+    }
+}
+
+/// A tool with its types erased.
+#[derive(Clone)]
+pub(crate) struct Registered {
+    pub(crate) contract: Arc<Contract>,
+    pub(crate) code: Arc<dyn Erased>,
+}
+
+impl<K, A, T, E> From<Tool<K, A, T, E>> for Registered
+where
+    A: DeserializeOwned + 'static,
+    T: Serialize + 'static,
+    E: Display + 'static,
+{
+    fn from(tool: Tool<K, A, T, E>) -> Self {
+        Self { contract: Arc::new(tool.contract), code: Arc::new(tool.code) }
+    }
+}
+
+/// What one run gave. A value that does not serialise is `Ok(None)`.
+pub(crate) type Ran = Result<Option<Box<RawValue>>, Fault>;
+
+pub(crate) struct Fault {
+    pub(crate) class: Class,
+    pub(crate) message: String,
+    pub(crate) retry_after: Option<Duration>,
+    /// The value, if the failure arrived inside `Ok`.
+    pub(crate) value: Option<Box<RawValue>>,
+}
+
+impl Fault {
+    pub(crate) fn new(class: Class, message: impl Into<String>) -> Self {
+        Self { class, message: message.into(), retry_after: None, value: None }
+    }
+}
+
+pub(crate) trait Erased: Send + Sync {
+    /// The arguments as the tool's type resolves them, with their roles.
+    fn arguments(&self, roles: &Roles, json: &RawValue) -> Result<Arguments, String>;
+
+    fn run(&self, json: &RawValue) -> Result<BoxFuture<'_, Ran>, String>;
+
+    fn verify(&self, first: Run) -> BoxFuture<'_, Result<Verdict<Box<RawValue>>, String>>;
+}
+
+impl<A: DeserializeOwned, T: Serialize, E: Display> Erased for Code<A, T, E> {
+    fn arguments(&self, roles: &Roles, json: &RawValue) -> Result<Arguments, String> {
+        Ok((self.arguments)(roles, &typed(json)?))
+    }
+
+    fn run(&self, json: &RawValue) -> Result<BoxFuture<'_, Ran>, String> {
+        let erase = |result: Result<T, E>| match result {
+            Ok(value) => match ((self.classify_ok)(&value), to_raw_value(&value).ok()) {
+                (None, json) => Ok(json),
+                (Some(class), json) => {
+                    let message = json
+                        .as_ref()
+                        .map_or("the result reports a failure", |json| json.get())
+                        .to_owned();
+                    Err(Fault { value: json, ..Fault::new(class, message) })
+                }
+            },
+            Err(error) => Err(Fault {
+                retry_after: (self.retry_after)(&error),
+                ..Fault::new((self.classify)(&error), format!("{error:#}"))
+            }),
+        };
+        Ok((self.run)(typed(json)?).map(erase).boxed())
+    }
+
+    fn verify(&self, first: Run) -> BoxFuture<'_, Result<Verdict<Box<RawValue>>, String>> {
+        let Some(verify) = &self.verify else {
+            return std::future::ready(Ok(Verdict::CannotTell)).boxed();
+        };
+        let erase =
+            |verdict: Result<Verdict<T>, E>| match verdict.map_err(|error| format!("{error:#}"))? {
+                Verdict::Happened(value) => {
+                    to_raw_value(&value).map(Verdict::Happened).map_err(|error| error.to_string())
+                }
+                Verdict::DidNot => Ok(Verdict::DidNot),
+                Verdict::CannotTell => Ok(Verdict::CannotTell),
+            };
+        verify(first).map(erase).boxed()
+    }
+}

@@ -1,0 +1,144 @@
+//! Tools by name, dispatched a whole response at a time.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use futures_util::future::join_all;
+use idem_core::host::excerpt;
+use idem_core::{Error, Invalid, Key, Ledger, Step};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::arguments::strict;
+use crate::call::{Status, ToolCall, ToolResult};
+use crate::execute::Execution;
+use crate::tool::{Kind, Registered, Tool};
+
+/// An agent's tools, each declared a read or a write.
+///
+/// ```
+/// use idem::agent::{Status, Tool, ToolCall, Toolbox};
+///
+/// #[derive(serde::Deserialize, idem::Args)]
+/// struct Charge {
+///     cents: u64,
+///     #[idem(ignore)]
+///     memo: String,
+/// }
+///
+/// async fn charge(charge: Charge) -> Result<String, String> {
+///     Ok(format!("charged {}", charge.cents))
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), idem::Error> {
+/// let ledger = idem::open("memory:")?;
+/// let toolbox = Toolbox::new(&ledger).register(Tool::write("charge", charge))?;
+///
+/// for (memo, status) in [("March rent", Status::Ran), ("Rent for March", Status::Replayed)] {
+///     let step = ledger.turn("conversation-42", "message-7")?.step();
+///     let calls = [ToolCall::new("call_1", "charge", serde_json::json!({"cents": 4000, "memo": memo}))];
+///     let results = toolbox.dispatch(&step, &calls).await;
+///     assert_eq!(results[0].status, status);
+///     // Append results[0].content() to the transcript, then:
+///     step.acknowledge();
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Toolbox {
+    pub(crate) ledger: Ledger,
+    pub(crate) tools: BTreeMap<String, Registered>,
+}
+
+impl Toolbox {
+    /// An empty toolbox. Its tools are checked against `ledger`'s retention, and
+    /// [requests](Toolbox::handle) run on it. A step brings its own ledger and namespace.
+    pub fn new(ledger: &Ledger) -> Self {
+        Self { ledger: ledger.clone(), tools: BTreeMap::new() }
+    }
+
+    /// Adds a tool. Fails if its name is taken, if its options contradict each other, or if its
+    /// timeouts, retry budget or provider window outlast the ledger's retention.
+    pub fn register<K, A, T, E>(mut self, tool: Tool<K, A, T, E>) -> Result<Self, Error>
+    where
+        A: DeserializeOwned + 'static,
+        T: Serialize + 'static,
+        E: Display + 'static,
+    {
+        let tool = Registered::from(tool);
+        let contract = &tool.contract;
+        let about = format!("the tool `{}` cannot be registered", excerpt(&contract.name, 80));
+        let check = || {
+            // Making a key checks the name.
+            let _ = Key::step(&contract.name, ())?;
+            contract.roles.check()?;
+            if contract.once.is_some() && !contract.roles.key.is_empty() {
+                return Err(Invalid::new(
+                    "it has both `once` and a key argument; keep one of the two",
+                )
+                .into());
+            }
+            if self.tools.contains_key(&contract.name) {
+                return Err(Invalid::new("another tool has its name; rename one").into());
+            }
+            tool.check_against(&self.ledger)
+        };
+        check().map_err(|error: Error| Invalid::caused_by(about, error))?;
+        self.tools.insert(contract.name.clone(), tool);
+        Ok(self)
+    }
+
+    /// Runs the calls of one model response concurrently, and answers each, in their order.
+    ///
+    /// An unknown tool or malformed arguments give an error for that call alone, and leave no
+    /// record. Put the answers in the transcript, and then [acknowledge](Step::acknowledge) the step.
+    pub async fn dispatch(&self, step: &Step, calls: &[ToolCall]) -> Vec<ToolResult> {
+        let checked: Vec<_> =
+            calls.iter().map(|call| (call, self.prepare(step.turn().ledger(), call))).collect();
+        step.announce(checked.iter().filter_map(|(call, checked)| {
+            Some((call.id.as_str(), checked.as_ref().ok()?.key.as_ref()?))
+        }));
+        let answers = checked.iter().map(|(call, checked)| {
+            step.call(&call.id, async move {
+                let answer = match checked {
+                    Ok(execution) => execution.finish().await,
+                    Err(problem) => ToolResult::with_error(Status::Invalid, problem),
+                };
+                ToolResult { call_id: call.id.clone(), tool: call.name.clone(), ..answer }
+            })
+        });
+        join_all(answers).await
+    }
+
+    /// The blocking form of [`Toolbox::dispatch`], for tools whose futures need no runtime.
+    pub fn dispatch_blocking(&self, step: &Step, calls: &[ToolCall]) -> Vec<ToolResult> {
+        idem_core::blocking::wait(self.dispatch(step, calls))
+    }
+
+    fn prepare<'a>(&'a self, ledger: &Ledger, call: &'a ToolCall) -> Result<Execution<'a>, String> {
+        let tool = self.find(&call.name)?;
+        let json = strict(&call.arguments)?;
+        let arguments = tool.code.arguments(&tool.contract.roles, json)?;
+        let key = (tool.contract.kind == Kind::Write).then(|| tool.key(arguments)).transpose()?;
+        Ok(Execution::new(ledger, tool, json, key))
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<&Registered, String> {
+        self.tools.get(name).ok_or_else(|| {
+            let known = self.tools.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            format!(
+                "there is no tool `{}`; use one of: {}",
+                excerpt(name, 80),
+                excerpt(&known, 2000)
+            )
+        })
+    }
+}
+
+impl fmt::Debug for Toolbox {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map()
+            .entries(self.tools.iter().map(|(name, tool)| (name, tool.contract.kind)))
+            .finish()
+    }
+}
