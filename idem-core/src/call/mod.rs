@@ -39,7 +39,8 @@ pub use names::Site;
 /// let first = idem::run(key.clone(), async || Ok::<_, idem::Error>(1001)).await?;
 /// let retry = idem::run(key, async || Ok::<_, idem::Error>(1002)).await?;
 /// assert_eq!((first, retry), (1001, 1001));
-/// # Ok::<(), idem::Error>(()) })
+/// # Ok::<(), idem::Error>(()) })?;
+/// # Ok::<(), idem::Error>(())
 /// ```
 pub async fn run<T, E>(key: Key, tool: impl AsyncFnOnce() -> Result<T, E>) -> Result<T, E>
 where
