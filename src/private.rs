@@ -143,9 +143,14 @@ pub fn cannot_tell<R: ToolResult<Value: Replayable>>(inquiry: Inquiry) -> Answer
     inquiry.answer(Ok::<_, Infallible>(Verdict::CannotTell))
 }
 
-/// What the function returns in place of running.
-pub fn output<R: ToolResult>(result: Result<R::Value, R::Error>) -> R {
-    R::from_result(result)
+/// What the function returns for an earlier run's value.
+pub fn replayed<R: ToolResult>(value: R::Value) -> R {
+    R::from_result(Ok(value))
+}
+
+/// What the function returns when it may not run.
+pub fn refused<R: ToolResult>(error: R::Error) -> R {
+    R::from_result(Err(error))
 }
 
 /// The `map_err` of a tool that names none.

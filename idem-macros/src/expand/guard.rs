@@ -5,7 +5,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
-use syn::{Expr, ExprPath, Ident, Pat, ReceiverKind, Stmt, Type};
+use syn::{Expr, ExprPath, Ident, Pat, PatIdent, ReceiverKind, Stmt, Type};
 
 use super::key::{key, policy};
 use super::{at, hygienic};
@@ -16,7 +16,8 @@ pub(crate) fn tool(tool: &Tool) -> TokenStream {
     let protocol = protocol(tool);
     let body = match tool.shape {
         Shape::Blocking | Shape::Async => protocol,
-        Shape::Opaque => hygienic!(async move { #protocol }),
+        // Clippy would have a body that is only an async block rewritten as an `async fn`.
+        Shape::Opaque => hygienic!(::core::convert::identity(async move { #protocol })),
         Shape::Boxed(_) => hygienic!(::std::boxed::Box::pin(async move { #protocol })),
     };
     let mut function = tool.function.clone();
@@ -28,16 +29,22 @@ fn protocol(tool: &Tool) -> TokenStream {
     let Tool { idem, options, hoisted, result, .. } = tool;
     let private = hygienic!(#idem::__private);
     let (key, policy, answer, run) = (key(tool), policy(tool), answer(tool), run(tool));
-    let start = wait(tool, &hygienic!(#private::start::<#result>(__key, #policy)));
-    let proceed = wait(tool, &hygienic!(#private::proceed::<#result>(__answering)));
+    let start = wait(tool, &helper(tool, "start", &hygienic!(__key, #policy)));
+    let proceed = wait(tool, &helper(tool, "proceed", &quote_spanned!(at(result)=> __answering)));
     let settle = wait(tool, &hygienic!(__claim.settle()));
-    let error = call(options.map_err.as_ref(), &hygienic!(__error))
-        .unwrap_or_else(|| hygienic!(#private::convert::<#result>(__error)));
-    let class = call(options.classify.as_ref(), &hygienic!(__error))
+    let error = apply(options.map_err.as_ref(), "__error")
+        .unwrap_or_else(|| helper(tool, "convert", &hygienic!(__error)));
+    let replayed = helper(tool, "replayed", &hygienic!(__value));
+    let refused = helper(tool, "refused", &error);
+    let class = apply(options.classify.as_ref(), "__error")
         .unwrap_or_else(|| hygienic!(#idem::Class::Unknown));
-    let class_of_ok = call(options.classify_ok.as_ref(), &hygienic!(__value))
+    let class_of_ok = apply(options.classify_ok.as_ref(), "__value")
         .unwrap_or_else(|| hygienic!(::core::option::Option::None));
-    hygienic! {
+    let outcome = quote_spanned! {at(result)=>
+        &mut __claim, &__result, |__error| #class, |__value| #class_of_ok
+    };
+    let returned = helper(tool, "returned", &outcome);
+    quote_spanned! {at(result)=>
         #(#hoisted)*
         #[allow(clippy::used_underscore_binding)]
         let mut __claim = {
@@ -46,12 +53,8 @@ fn protocol(tool: &Tool) -> TokenStream {
             loop {
                 match __next {
                     #private::Next::Run(__claim) => break __claim,
-                    #private::Next::Replay(__value, _) => {
-                        return #private::output::<#result>(::core::result::Result::Ok(__value));
-                    }
-                    #private::Next::Refuse(__error, _) => {
-                        return #private::output::<#result>(::core::result::Result::Err(#error));
-                    }
+                    #private::Next::Replay(__value, _) => return #replayed,
+                    #private::Next::Refuse(__error, _) => return #refused,
                     #private::Next::Verify(__inquiry) => {
                         let __answering = #answer;
                         __next = #proceed;
@@ -60,17 +63,37 @@ fn protocol(tool: &Tool) -> TokenStream {
             }
         };
         let __result = #run;
-        #private::returned::<#result>(&mut __claim, &__result, |__error| #class, |__value| #class_of_ok);
+        #returned;
         #settle;
         __result
     }
 }
 
+/// Calls a function of `__private` that is generic over the result, so that its errors land there.
+fn helper(Tool { idem, result, .. }: &Tool, name: &str, arguments: &TokenStream) -> TokenStream {
+    let span = at(result);
+    let (idem, name) = (moved_to(span, idem), Ident::new(name, span));
+    quote_spanned!(span=> #idem::__private::#name::<#result>(#arguments))
+}
+
+/// `tokens`, shown at `span`. Each still resolves as it did.
+fn moved_to(span: Span, tokens: &impl ToTokens) -> TokenStream {
+    let moved = tokens.to_token_stream().into_iter().map(|mut token| {
+        token.set_span(token.span().located_at(span));
+        token
+    });
+    moved.collect()
+}
+
 /// Waits for one of the protocol's futures.
-fn wait(Tool { idem, shape, .. }: &Tool, future: &TokenStream) -> TokenStream {
+fn wait(Tool { idem, shape, result, .. }: &Tool, future: &TokenStream) -> TokenStream {
+    let span = at(result);
     match shape {
-        Shape::Blocking => hygienic!(#idem::blocking::wait(#future)),
-        _ => hygienic!(#future.await),
+        Shape::Blocking => {
+            let idem = moved_to(span, idem);
+            quote_spanned!(span=> #idem::blocking::wait(#future))
+        }
+        _ => quote_spanned!(span=> #future.await),
     }
 }
 
@@ -84,6 +107,7 @@ fn run(Tool { idem, function, shape, result, .. }: &Tool) -> TokenStream {
             if let ::core::option::Option::Some(__never) = ::core::option::Option::None::<#result> {
                 return __never;
             }
+            #[allow(clippy::diverging_sub_expression)]
             let __result: #result = #body;
             #[allow(unreachable_code)]
             __result
@@ -100,16 +124,17 @@ fn run(Tool { idem, function, shape, result, .. }: &Tool) -> TokenStream {
 
 /// Answers `__inquiry` with what `verify` finds.
 fn answer(tool: &Tool) -> TokenStream {
-    let Tool { idem, result, .. } = tool;
+    let idem = &tool.idem;
     let lent = lent_to_verify(tool);
     let verify = tool.options.verify.as_ref();
     let Some(mut verdict) = call(verify, &hygienic!(#(#lent,)* __inquiry.first())) else {
-        return hygienic!(#idem::__private::cannot_tell::<#result>(__inquiry));
+        return helper(tool, "cannot_tell", &hygienic!(__inquiry));
     };
     let span = at(&verdict);
     if !matches!(tool.shape, Shape::Blocking) {
         verdict = quote_spanned!(span=> #verdict.await);
     }
+    let idem = moved_to(span, idem);
     quote_spanned!(span=> #idem::__private::Verified::answer(#verdict, __inquiry))
 }
 
@@ -126,7 +151,8 @@ fn lent_to_verify(tool: &Tool) -> Vec<TokenStream> {
     }
     for parameter in tool.parameters.iter().filter(|p| p.roles.role() == Role::Skip) {
         let cfgs = &parameter.cfgs;
-        let is_whole = matches!(&parameter.pattern, Pat::Ident(whole) if whole.by_ref.is_none() && whole.subpat.is_none());
+        let is_whole =
+            matches!(parameter.pattern, Pat::Ident(PatIdent { by_ref: None, subpat: None, .. }));
         for binding in &parameter.bindings {
             let borrowed = lend(binding, is_whole.then_some(&parameter.ty));
             lent.push(hygienic!(#(#cfgs)* #borrowed));
@@ -144,6 +170,11 @@ fn lend(variable: &Ident, ty: Option<&Type>) -> TokenStream {
         }
         _ => quote_spanned!(at(variable)=> &#variable),
     }
+}
+
+/// As [`call`], with one of the expansion's variables.
+fn apply(option: Option<&Given<ExprPath>>, variable: &str) -> Option<TokenStream> {
+    call(option, &Ident::new(variable, at(&option?.value)).into_token_stream())
 }
 
 /// Calls the function that an option names, if it was given.

@@ -1,11 +1,15 @@
-//! Recovers the patterns that `async_trait` has moved out of a signature.
+//! Recovers the parameters that `async_trait` has moved out of a signature.
 //!
-//! It expands first, calls such a parameter `__arg1`, and destructures that inside its boxed block.
-//! Keys are made of the names that the user wrote, so those statements have to run before the guard.
+//! It expands first, calls a destructured parameter `__arg1`, and binds each pattern inside its boxed
+//! block. Keys are made of the names that the user wrote, so those statements run before the guard.
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::{Block, Error, Expr, Ident, Local, Pat, Result, Stmt, parse_quote};
+use syn::{Block, Error, Expr, Ident, Local, Pat, Result, Signature, Stmt, Token, parse_quote};
+
+pub(super) fn has_expanded(signature: &Signature) -> bool {
+    signature.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait")
+}
 
 /// The pattern that the user wrote for a parameter. If a statement of `body` binds it, that
 /// statement moves to `hoisted`.
@@ -14,45 +18,47 @@ pub(super) fn written_pattern(
     body: &mut Block,
     hoisted: &mut Vec<Stmt>,
 ) -> Result<Pat> {
-    let Some(placeholder) = placeholder(pattern) else { return Ok(pattern.clone()) };
-    let found = boxed_statements(body).and_then(|statements| {
-        let (index, written) =
-            statements.iter().enumerate().find_map(|(index, stmt)| match stmt {
-                Stmt::Local(local) if reads(local, placeholder) => Some((index, local.pat.clone())),
-                _ => None,
-            })?;
-        Some((statements.remove(index), written))
-    });
-    let Some((statement, written)) = found else {
+    let Some(name) = name_of(pattern) else { return Ok(pattern.clone()) };
+    if !is_placeholder(name) {
+        // Left in the body, `let x = x;` would warn of an argument that only the key uses.
+        hoisted.extend(take(body, |local| name_of(&local.pat) == Some(name)).map(Stmt::Local));
+        return Ok(pattern.clone());
+    }
+    let Some(local) = take(body, |local| reads(local, name)) else {
         let fix = "this parameter's own name is hidden, so its key would not be stable; \
                    give it a plain name and destructure it in the body";
-        return Err(Error::new(placeholder.span(), fix));
+        return Err(Error::new(name.span(), fix));
     };
-    hoisted.push(statement);
-    Ok(match self::placeholder(&written) {
-        Some(wild) => {
-            let underscore = syn::Token![_](wild.span());
-            parse_quote!(#underscore)
-        }
-        None => written,
-    })
+    let written = if name_of(&local.pat) == Some(name) {
+        let wildcard = Token![_](name.span());
+        parse_quote!(#wildcard)
+    } else {
+        local.pat.clone()
+    };
+    hoisted.push(Stmt::Local(local));
+    Ok(written)
 }
 
-fn placeholder(pattern: &Pat) -> Option<&Ident> {
+fn name_of(pattern: &Pat) -> Option<&Ident> {
     let Pat::Ident(binding) = pattern else { return None };
-    binding.ident.to_string().strip_prefix("__arg")?.parse::<usize>().ok()?;
     Some(&binding.ident)
 }
 
-/// The statements inside `Box::pin(async move { .. })`.
-fn boxed_statements(body: &mut Block) -> Option<&mut Vec<Stmt>> {
-    let Stmt::Expr(Expr::Call(pin), None) = body.stmts.last_mut()? else { return None };
-    let Expr::Async(future) = pin.args.first_mut()? else { return None };
-    Some(&mut future.block.stmts)
+fn is_placeholder(name: &Ident) -> bool {
+    name.to_string().strip_prefix("__arg").is_some_and(|index| index.parse::<usize>().is_ok())
 }
 
-fn reads(local: &Local, placeholder: &Ident) -> bool {
-    local.init.as_ref().is_some_and(|init| contains(init.expr.to_token_stream(), placeholder))
+/// Takes out the first `let` in `Box::pin(async move { .. })` that passes `test`.
+fn take(body: &mut Block, test: impl Fn(&Local) -> bool) -> Option<Local> {
+    let Stmt::Expr(Expr::Call(pin), None) = body.stmts.last_mut()? else { return None };
+    let Expr::Async(future) = pin.args.first_mut()? else { return None };
+    let passes = |statement: &mut Stmt| matches!(statement, Stmt::Local(local) if test(local));
+    let Stmt::Local(local) = future.block.stmts.extract_if(.., passes).next()? else { return None };
+    Some(local)
+}
+
+fn reads(local: &Local, name: &Ident) -> bool {
+    local.init.as_ref().is_some_and(|init| contains(init.expr.to_token_stream(), name))
 }
 
 fn contains(tokens: TokenStream, wanted: &Ident) -> bool {

@@ -1,8 +1,9 @@
 //! Whether a function blocks or makes a future, and the `Result` that it ends in.
 
+use syn::spanned::Spanned;
 use syn::{
     Error, GenericArgument, PathArguments, PathSegment, Result, ReturnType, Signature, Type,
-    TypeParamBound, parse_quote,
+    TypeParamBound, parse_quote_spanned,
 };
 
 use crate::types::bare;
@@ -34,7 +35,8 @@ impl Shape {
             (boxed(), output.clone())
         } else if named(declared, "BoxFuture").or(named(declared, "LocalBoxFuture")).is_some() {
             // Crates define these aliases with differing parameters.
-            (boxed(), parse_quote!(<#declared as ::core::future::Future>::Output))
+            let span = declared.span();
+            (boxed(), parse_quote_spanned!(span=> <#declared as ::core::future::Future>::Output))
         } else {
             (Self::Blocking, (**declared).clone())
         })

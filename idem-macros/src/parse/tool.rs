@@ -7,9 +7,8 @@ use syn::{
     Type,
 };
 
-use super::async_trait::written_pattern;
 use super::roles::is_idem;
-use super::{Options, Roles, Shape, idem_path};
+use super::{Options, Roles, Shape, async_trait, idem_path};
 
 pub(crate) struct Tool {
     pub(crate) options: Options,
@@ -43,6 +42,7 @@ impl Tool {
             "options go in `#[idempotent(..)]`, and roles on parameters",
         )?;
         let (mut parameters, mut hoisted) = (Vec::new(), Vec::new());
+        let is_async_trait = async_trait::has_expanded(&function.sig);
         for input in &mut function.sig.inputs {
             let input = match input {
                 FnArg::Typed(input) => input,
@@ -54,7 +54,11 @@ impl Tool {
             let roles = Roles::parse(&input.attrs)?;
             input.attrs.retain(|attribute| !is_idem(attribute));
             let cfgs = input.attrs.iter().filter(|a| a.path().is_ident("cfg")).cloned().collect();
-            let pattern = written_pattern(&input.pat, &mut function.block, &mut hoisted)?;
+            let pattern = if is_async_trait {
+                async_trait::written_pattern(&input.pat, &mut function.block, &mut hoisted)?
+            } else {
+                (*input.pat).clone()
+            };
             let bindings = bindings(&pattern)?;
             parameters.push(Parameter { roles, cfgs, pattern, bindings, ty: (*input.ty).clone() });
         }

@@ -1,0 +1,9 @@
+#[async_trait::async_trait]
+trait Gateway {
+    #[idem::idempotent]
+    async fn charge(&self, _: u64) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+fn main() {}

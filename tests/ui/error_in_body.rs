@@ -1,0 +1,6 @@
+#[idem::idempotent]
+async fn charge(cents: u64) -> Result<String, String> {
+    Ok(cents)
+}
+
+fn main() {}
