@@ -1,6 +1,7 @@
 //! The request envelope, for a server that offers its tools to callers who bring their own keys.
 
 use idem_core::host::{self, Next, Policy};
+use idem_core::limits::MAX_NAME_BYTES;
 use idem_core::{Arguments, Class, Error, Key, Ledger, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -93,6 +94,11 @@ impl Toolbox {
                     .to_owned(),
             );
         };
+        if key.len() > MAX_NAME_BYTES {
+            return Err(format!(
+                "the `idempotency_key` is over {MAX_NAME_BYTES} bytes; send a shorter one"
+            ));
+        }
         let (own_key, payload) = match tool.contract.kind {
             Kind::Write if arguments.has_key() => (Some(tool.key(arguments.clone())?), arguments),
             Kind::Write => {
@@ -129,7 +135,9 @@ async fn around_own_key(
         (Status::Ran | Status::Replayed, Some(result)) => claim.succeeded(result),
         (Status::ResultUnavailable, _) => claim.succeeded_without_result(),
         (Status::Failed, _) => drop(claim.failed(Class::Failed, &message(&answer))),
-        // The core keeps it in doubt if its part is.
+        (Status::Unknown | Status::InFlight, _) => {
+            drop(claim.failed(Class::Unknown, &message(&answer)))
+        }
         _ => drop(claim.failed(Class::NotApplied, &message(&answer))),
     }
     claim.settle().await;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use idem_core::host::{self, Claim, Next, Timer};
-use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Receipt, State};
+use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Outcome, Receipt, State};
 use serde_json::value::RawValue;
 
-use crate::arguments::as_first_sent;
+use crate::arguments::as_first_sent_to;
 use crate::call::{Status, ToolResult};
 use crate::notice::Notice;
 use crate::tool::{Fault, Kind, Ran, Registered};
@@ -65,7 +65,7 @@ impl<'a> Execution<'a> {
 
     /// Runs in the ambient scope.
     pub(crate) async fn finish(&self) -> ToolResult {
-        let mut tries = 0;
+        let (mut tries, mut in_doubt) = (0, None);
         loop {
             let Tried { answer, may_retry, retry_after } =
                 match (&self.key, self.tool.contract.kind) {
@@ -82,7 +82,10 @@ impl<'a> Execution<'a> {
                 .filter(|_| may_retry)
             {
                 Some(pause) => self.timer.sleep(pause).await,
-                None => return answer,
+                None => return in_doubt.into_iter().fold(answer, after_doubt),
+            }
+            if ran_into_doubt(&answer) {
+                in_doubt = Some(answer);
             }
         }
     }
@@ -147,7 +150,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn run_claimed(&self, mut claim: Claim) -> Tried {
-        let first_sent = as_first_sent(self.json, claim.current());
+        let first_sent = as_first_sent_to(self.tool.fields, self.json, claim.current());
         let mut ran = claim.scope(self.run(first_sent.as_deref())).await;
         match &mut ran {
             Ok(Some(result)) => claim.succeeded(result),
@@ -168,9 +171,12 @@ impl<'a> Execution<'a> {
     async fn guarded(&self) -> Tried {
         let (mut ran, receipts) = host::with_receipts(self.run(None)).await;
         let Some(receipt) = receipts.into_iter().next_back() else {
-            // It stopped short of its guard, or has none, so there is no telling what it did.
+            // It stopped short of its guard, or has none, so the ledger knows nothing of it.
             return match ran {
                 Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) }.into(),
+                Err(Fault { class: Class::Unknown, message, .. }) => {
+                    ToolResult::with_error(Status::Unknown, message).into()
+                }
                 Err(fault) => ToolResult::with_error(Status::Failed, fault.message).into(),
             };
         };
@@ -185,6 +191,30 @@ impl<'a> Execution<'a> {
             (Ok(_), _) => {}
         }
         tried(ran, receipt)
+    }
+}
+
+fn ran_into_doubt(answer: &ToolResult) -> bool {
+    let has_run =
+        |receipt: &Receipt| matches!(receipt.outcome, Outcome::Errored | Outcome::Dropped);
+    answer.status == Status::Unknown && answer.receipt.as_ref().is_some_and(has_run)
+}
+
+/// The model knows of one call, not of its tries. It must not be told that nothing happened, which
+/// is true of the `last` try alone, when an `earlier` one may have taken effect.
+fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
+    let made_the_record = last.receipt.as_ref().is_some_and(|receipt| {
+        receipt.record.as_ref().is_some_and(|record| *record.origin() == *receipt.origin)
+    });
+    match last.status {
+        Status::Replayed if made_the_record => {
+            ToolResult { status: Status::Ran, notice: None, ..last }
+        }
+        Status::Unknown if last.result.is_none() => {
+            ToolResult { error: last.error.or(earlier.error), ..last }
+        }
+        Status::Unavailable => earlier,
+        _ => last,
     }
 }
 

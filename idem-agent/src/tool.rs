@@ -11,9 +11,10 @@ use idem_core::host::{Policy, Roles};
 use idem_core::{Args, Arguments, Class, OnUnknown, Once, Replan, Run, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::arguments::typed;
+use crate::arguments::{field_names, typed};
 use crate::retry::Retry;
 
 type Handler<A, R> = Box<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
@@ -122,11 +123,17 @@ impl<A, T, E> Tool<Read, A, T, E> {
 impl<A, T, E> Tool<Guarded, A, T, E> {
     /// A write whose function has `#[idempotent]`. It keeps its own key and recovery, and gets one
     /// record.
+    ///
+    /// `run` should make that one call and have no other effect: the answer describes the last
+    /// guarded call that it made, and a function without the attribute is not guarded at all.
     pub fn guarded<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        Self::new(name.into(), Kind::Guarded, run)
+        let mut tool = Self::new(name.into(), Kind::Guarded, run);
+        // This sorts only the errors that come before its guard.
+        tool.code.classify = Box::new(|_| Class::Failed);
+        tool
     }
 }
 
@@ -140,21 +147,6 @@ impl<A, T, E> Tool<Write, A, T, E> {
         let mut tool = Self::new(name.into(), Kind::Write, run);
         tool.code.arguments = |roles, arguments| roles.apply(arguments);
         tool
-    }
-
-    /// Makes the argument `name` part of a business key, as `#[idem(key)]` does.
-    pub fn key(self, name: impl Into<String>) -> Self {
-        self.with(|contract| contract.roles.key.push(name.into()))
-    }
-
-    /// Lets the argument `name` differ on a retry, as `#[idem(ignore)]` does.
-    pub fn ignore(self, name: impl Into<String>) -> Self {
-        self.with(|contract| contract.roles.ignore.push(name.into()))
-    }
-
-    /// Keeps the argument `name` out of the ledger, as `#[idem(secret)]` does.
-    pub fn secret(self, name: impl Into<String>) -> Self {
-        self.with(|contract| contract.roles.secret.push(name.into()))
     }
 
     /// See [`Call::classify`](idem_core::Call::classify).
@@ -234,6 +226,24 @@ impl<A, T, E> Tool<Write, A, T, E> {
     }
 }
 
+/// Roles for untyped arguments. A struct gives them on its fields, where no renaming can make one miss.
+impl<T, E> Tool<Write, Value, T, E> {
+    /// Makes the argument `name` part of a business key, as `#[idem(key)]` does.
+    pub fn key(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.key.push(name.into()))
+    }
+
+    /// Lets the argument `name` differ on a retry, as `#[idem(ignore)]` does.
+    pub fn ignore(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.ignore.push(name.into()))
+    }
+
+    /// Keeps the argument `name` out of the ledger, as `#[idem(secret)]` does.
+    pub fn secret(self, name: impl Into<String>) -> Self {
+        self.with(|contract| contract.roles.secret.push(name.into()))
+    }
+}
+
 impl<K, A, T, E> fmt::Debug for Tool<K, A, T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tool").field(&self.contract.name).field(&self.contract.kind).finish()
@@ -245,6 +255,7 @@ impl<K, A, T, E> fmt::Debug for Tool<K, A, T, E> {
 pub(crate) struct Registered {
     pub(crate) contract: Arc<Contract>,
     pub(crate) code: Arc<dyn Erased>,
+    pub(crate) fields: &'static [&'static str],
 }
 
 impl<K, A, T, E> From<Tool<K, A, T, E>> for Registered
@@ -254,7 +265,11 @@ where
     E: Display + 'static,
 {
     fn from(tool: Tool<K, A, T, E>) -> Self {
-        Self { contract: Arc::new(tool.contract), code: Arc::new(tool.code) }
+        Self {
+            contract: Arc::new(tool.contract),
+            code: Arc::new(tool.code),
+            fields: field_names::<A>(),
+        }
     }
 }
 

@@ -1,0 +1,62 @@
+use idem::agent::Status::{Failed, Held, Ran, Replayed, Unknown};
+use idem::agent::{Guarded, Retry, Tool, ToolCall};
+use idem::{Run, Verdict, idempotent};
+use serde_json::Value;
+
+use crate::support::*;
+
+#[idempotent(name = "own_charge", classify = sort, verify = look_up)]
+async fn charge(#[idem(skip)] bank: Bank, cents: u64) -> Result<Paid, Trouble> {
+    bank.charge(cents, String::new()).await
+}
+
+async fn look_up(bank: &Bank, first: &Run) -> Result<Verdict<Paid>, Trouble> {
+    Ok(bank.find(&first.provider_key()).map_or(Verdict::CannotTell, Verdict::Happened))
+}
+
+pub fn tool(bank: &Bank) -> Tool<Guarded, Charge, Paid, Trouble> {
+    let bank = bank.clone();
+    Tool::guarded("charge", move |Charge { cents, .. }| charge(bank.clone(), cents)).retry(AT_ONCE)
+}
+
+#[tokio::test]
+async fn it_keeps_its_recovery_and_gets_one_record() {
+    let bank = Bank::with([Trouble::LostReply]);
+    let agent = Agent::with(tool(&bank).retry(Retry::never()));
+    let first = agent.call("charge", cents(4)).await;
+    assert_eq!((first.status, first.error.as_deref()), (Unknown, Some("the reply was lost")));
+    assert_eq!(agent.call("charge", cents(4)).await.status, Replayed);
+    assert_eq!(agent.call("charge", cents(5)).await.status, Held);
+    let records = agent.records().await;
+    assert_eq!((records.len(), records[0].tool(), bank.requests()), (1, "own_charge", 1));
+}
+
+#[tokio::test]
+async fn it_is_retried_as_its_own_declarations_allow() {
+    for (trouble, status, requests) in [
+        (Trouble::Busy(None), Ran, 2),
+        (Trouble::Declined, Failed, 1),
+        (Trouble::LostReply, Ran, 1),
+    ] {
+        let bank = Bank::with([trouble]);
+        let result = Agent::with(tool(&bank)).call("charge", cents(4)).await;
+        assert_eq!((result.status, bank.requests()), (status, requests));
+    }
+}
+
+#[tokio::test]
+async fn its_reordered_batch_is_not_held() {
+    let bank = Bank::default();
+    let agent = Agent::with(tool(&bank));
+    let call = |amount: u64| ToolCall::new(amount.to_string(), "charge", cents(amount));
+    agent.toolbox.dispatch(&agent.attempt(), &[1, 2].map(call)).await;
+    let retried = agent.toolbox.dispatch(&agent.attempt(), &[3, 2, 1].map(call)).await;
+    assert_eq!((statuses(&retried), bank.charges()), (vec![Ran, Replayed, Replayed], 3));
+}
+
+#[tokio::test]
+async fn one_that_times_out_with_no_guard_in_sight_is_not_called_a_failure() {
+    let hang = |_: Value| std::future::pending::<anyhow::Result<()>>();
+    let agent = Agent::with(Tool::guarded("hang", hang).retry(AT_ONCE.timeout(BRIEF)));
+    assert_eq!(agent.call("hang", "{}").await.status, Unknown);
+}

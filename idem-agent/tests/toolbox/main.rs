@@ -1,0 +1,13 @@
+//! The toolbox as its users meet it. Effects are counted in a fake bank, never in the ledger.
+
+mod arguments;
+mod check;
+mod classifiers;
+mod dispatch;
+mod envelope;
+mod guarded;
+mod notices;
+mod outage;
+mod registration;
+mod retries;
+mod support;
