@@ -1,8 +1,7 @@
 //! The options of `#[idempotent]`, for closures.
 
 use std::fmt::{self, Display};
-use std::future::{Ready, ready};
-use std::sync::Arc;
+use std::future::Ready;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -19,7 +18,7 @@ use crate::receipt::Receipt;
 
 type Verified<T, E> = Result<Verdict<T>, E>;
 type NoVerify<T, E> = fn(&Run) -> Ready<Verified<T, E>>;
-type Classifier<'a, Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync + 'a>;
+type Callback<'a, Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync + 'a>;
 
 /// A guarded call that is being set up, from [`Ledger::call`] or [`call`](crate::call()).
 ///
@@ -49,8 +48,9 @@ struct Parts<'a, T, E> {
     ledger: Option<Ledger>,
     key: Result<Key, Error>,
     policy: Policy,
-    classify: Option<Classifier<'a, E, Class>>,
-    classify_ok: Option<Classifier<'a, T, Option<Class>>>,
+    classify: Option<Callback<'a, E, Class>>,
+    classify_ok: Option<Callback<'a, T, Option<Class>>>,
+    verify_blocking: Option<Callback<'a, Run, Verified<T, E>>>,
 }
 
 /// A tool's value, and where it came from.
@@ -95,6 +95,7 @@ impl<T, E> Call<'_, T, E> {
             policy: Policy::default(),
             classify: None,
             classify_ok: None,
+            verify_blocking: None,
         };
         Self { parts, verify: None, map_err: ByFrom }
     }
@@ -129,13 +130,14 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     }
 
     /// As [`Call::verify`], with a function that blocks.
-    pub fn verify_blocking<W: Fn(&Run) -> Verified<T, E>>(
-        self,
-        verify: W,
-    ) -> Call<'a, T, E, impl AsyncFnOnce(&Run) -> Verified<T, E> + Clone + use<T, E, V, M, W>, M>
-    {
-        let verify = Arc::new(verify);
-        self.verify(move |first: &Run| ready(verify(first)))
+    // Boxed, because an opaque `AsyncFnOnce` would hide that the call is `Send`.
+    pub fn verify_blocking(
+        mut self,
+        verify: impl Fn(&Run) -> Verified<T, E> + Send + Sync + 'a,
+    ) -> Self {
+        self.verify = None;
+        self.parts.verify_blocking = Some(Box::new(verify));
+        self.with(|policy| policy.verify = true)
     }
 
     /// Converts idem's errors, for an `E` that has no `From<idem::Error>`.
@@ -205,8 +207,8 @@ where
 {
     /// Runs `tool`, unless the ledger has its outcome or a reason not to.
     pub async fn run(self, tool: impl AsyncFnOnce() -> Result<T, E>) -> Result<Returned<T>, E> {
-        let Self { parts: Parts { ledger, key, policy, classify, classify_ok }, verify, map_err } =
-            self;
+        let Self { parts, verify, map_err } = self;
+        let Parts { ledger, key, policy, classify, classify_ok, verify_blocking } = parts;
         let mut next = begin(ledger, key, policy).await;
         let mut claim = loop {
             match next {
@@ -216,9 +218,10 @@ where
                 }
                 Next::Refuse(error, _) => return Err(map_err.map(error)),
                 Next::Verify(inquiry) => {
-                    let verdict = match verify.clone() {
-                        Some(verify) => verify(inquiry.first()).await,
-                        None => Ok(Verdict::CannotTell),
+                    let verdict = match (verify.clone(), &verify_blocking) {
+                        (Some(verify), _) => verify(inquiry.first()).await,
+                        (None, Some(verify)) => verify(inquiry.first()),
+                        (None, None) => Ok(Verdict::CannotTell),
                     };
                     next = inquiry.answer(verdict).next().await;
                 }
