@@ -36,8 +36,9 @@ pub enum Next<T> {
     Refuse(Error, Option<Receipt>),
 }
 
-/// What a call has learnt while it waits.
-struct Waiting {
+/// What a call has learnt while it waits. It outlasts an inquiry, or a rival that was excused would
+/// send the call back to `verify` for ever.
+pub(super) struct Waiting {
     answer: Option<(Token, Finding)>,
     exempt: BTreeSet<KeyId>,
     /// The leases of other turns' running calls when they were first seen.
@@ -45,13 +46,21 @@ struct Waiting {
     poll: Duration,
 }
 
+impl Waiting {
+    pub(super) fn new() -> Self {
+        Self { answer: None, exempt: BTreeSet::new(), watching: HashMap::new(), poll: FIRST_POLL }
+    }
+
+    pub(super) fn with_answer(self, asker: Token, finding: Finding) -> Self {
+        Self { answer: Some((asker, finding)), ..self }
+    }
+}
+
 impl Caller {
     pub(super) async fn ask<T: DeserializeOwned>(
         mut self: Box<Self>,
-        answer: Option<(Token, Finding)>,
+        mut waiting: Waiting,
     ) -> Next<T> {
-        let mut waiting =
-            Waiting { answer, exempt: BTreeSet::new(), watching: HashMap::new(), poll: FIRST_POLL };
         let error = loop {
             let (tenure, begun) = match self.begin(&mut waiting).await {
                 Ok(granted) => granted,
@@ -65,7 +74,7 @@ impl Caller {
                 },
                 Begun::Verify(placed) => {
                     let grant = Grant::new(&self, tenure, placed);
-                    return Next::Verify(Inquiry::new(self, grant));
+                    return Next::Verify(Inquiry::new(self, grant, waiting));
                 }
                 Begun::Settled(placed) => match self.replay(&placed) {
                     Ok(value) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::ask::Next;
+use super::ask::{Next, Waiting};
 use super::caller::Caller;
 use super::claim::Grant;
 use super::current::Run;
@@ -21,16 +21,17 @@ pub struct Inquiry {
     caller: Box<Caller>,
     first: Run,
     release: Release,
+    waiting: Waiting,
 }
 
 /// Gives the lease back unless it is taken out first.
 struct Release(Option<(Grant, Command)>);
 
 impl Inquiry {
-    pub(super) fn new(caller: Box<Caller>, grant: Grant) -> Self {
+    pub(super) fn new(caller: Box<Caller>, grant: Grant, waiting: Waiting) -> Self {
         let first = Run(Arc::clone(&grant.placed.record));
         let withdraw = caller.command(Op::Withdraw { key: first.0.key, token: grant.tenure.token });
-        Self { caller, first, release: Release(Some((grant, withdraw))) }
+        Self { caller, first, release: Release(Some((grant, withdraw))), waiting }
     }
 
     /// The run to ask about.
@@ -77,13 +78,14 @@ pub struct Answering<T> {
 impl<T: DeserializeOwned> Answering<T> {
     /// Records the verdict, and says what follows from it.
     pub async fn next(self) -> Next<T> {
-        let Self { inquiry: Inquiry { mut caller, mut release, .. }, value, finding } = self;
-        let Some((grant, _)) = &release.0 else { return caller.ask(None).await };
+        let Self { inquiry: Inquiry { mut caller, mut release, waiting, .. }, value, finding } =
+            self;
+        let Some((grant, _)) = &release.0 else { return caller.ask(waiting).await };
         let (placed, token) = (grant.placed.clone(), grant.tenure.token);
         let (Some(value), Some((grant, _))) =
             (value, release.0.take_if(|_| !is_negative(&finding)))
         else {
-            let next = caller.ask(Some((token, finding))).await;
+            let next = caller.ask(waiting.with_answer(token, finding)).await;
             // Any answer from the store has ended the inquiry.
             release.0.take_if(|_| !matches!(next, Next::Refuse(crate::Error::Store(_), _)));
             return next;

@@ -19,6 +19,7 @@ use crate::key::Key;
 use crate::ledger::Ledger;
 use crate::policy::Policy;
 pub use ask::Next;
+use ask::Waiting;
 pub use builder::{ByFrom, Call, MapErr, Returned};
 use caller::Caller;
 pub use claim::Claim;
@@ -79,7 +80,7 @@ pub async fn begin<T: DeserializeOwned>(
     policy: Policy,
 ) -> Next<T> {
     match key.and_then(|key| Caller::new(ledger, key, policy).map(Box::new)) {
-        Ok(caller) => Box::pin(caller.ask(None)).await,
+        Ok(caller) => Box::pin(caller.ask(Waiting::new())).await,
         Err(error) => Next::Refuse(error, None),
     }
 }
