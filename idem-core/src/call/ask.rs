@@ -212,7 +212,7 @@ impl Caller {
             .map(|rival| &rival.placed.record)
             .find(|record| record.state == State::Pending);
         if let Some(running) = running
-            && self.wait_for(running, waiting).await
+            && self.wait_for_rival(running, waiting).await
         {
             return false;
         }
@@ -245,6 +245,22 @@ impl Caller {
             }
         }
         waiting.exempt.len() > before
+    }
+
+    /// As [`Self::wait_for`]. To begin again could mean asking `verify` again, so a tool that has
+    /// one first reads whether the rival has changed.
+    async fn wait_for_rival(&self, rival: &Record, waiting: &mut Waiting) -> bool {
+        while self.wait_for(rival, waiting).await {
+            if !self.begin.policy.verify {
+                return true;
+            }
+            match self.ledger.operate(Op::Read { key: rival.key }).await {
+                Ok(Answer::Record(Some(now)))
+                    if (now.version, now.state) == (rival.version, rival.state) => {}
+                _ => return true,
+            }
+        }
+        false
     }
 
     /// Waits until `record` may have changed. False if the call has waited long enough.
