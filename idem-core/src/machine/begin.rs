@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::holds::{self, Rival, Sight};
+use super::holds::{self, Check, Rival, Sight};
 use super::transition::{Change, Finding};
 use super::txn::Txn;
 use crate::audit::Event;
@@ -239,7 +239,14 @@ impl Call<'_> {
             (Some(_), _) => return Ok(Begun::Wait(self.placed(record))),
             // The inquiry has lapsed, or this command was applied before: ask again when it pays.
             (None, Some((_, Finding::DidNot))) => {
-                settles_in = Some(self.believable_at(&record).since(txn.now).unwrap_or_default());
+                let span = self.believable_at(&record).since(txn.now).unwrap_or_default();
+                if let Some(check) = self.check(txn, &record)?
+                    && span.is_zero()
+                    && !check.rivals.is_empty()
+                {
+                    return Ok(Begun::Rivals(check.rivals));
+                }
+                settles_in = Some(span);
             }
             (None, None) if policy.verify => {
                 return Ok(Begun::Verify(
@@ -279,6 +286,13 @@ impl Call<'_> {
         age < window - self.begin.lease.min(window / 100)
     }
 
+    /// The hold check, for a call that can be held.
+    fn check(&self, txn: &mut Txn<'_>, own: &Record) -> Result<Option<Check>, StoreError> {
+        let Begin { sight, policy, .. } = self.begin;
+        let check = |sight| holds::check(txn, sight, &self.blank, own.key, policy.replan);
+        sight.as_ref().map(check).transpose()
+    }
+
     /// Claims the record for a run, unless something holds the call.
     fn claim(
         &self,
@@ -287,8 +301,7 @@ impl Call<'_> {
         resent_under: Option<&'static str>,
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, .. } = self.begin;
-        if let Some(sight) = &self.begin.sight {
-            let check = holds::check(txn, sight, &self.blank, record.key, policy.replan)?;
+        if let Some(check) = self.check(txn, &record)? {
             if !check.rivals.is_empty() {
                 return Ok(Begun::Rivals(check.rivals));
             }
