@@ -55,6 +55,8 @@ mod manual {
 
     pages! {
         readme: "README.md",
+        agent_loop: "docs/agent-loop.md",
+        choosing_a_key: "docs/choosing-a-key.md",
         ledger: "docs/ledger.md",
         macros: "docs/macro.md",
         sqlite: "docs/sqlite.md",
