@@ -57,6 +57,7 @@ impl Ledger {
                 None => records.push(record),
             }
         }
+        records.sort_by_key(|record| record.created_at);
         let in_state = |states: &[State]| {
             records.iter().filter(|r| states.contains(&r.state)).cloned().collect()
         };
