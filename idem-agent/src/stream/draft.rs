@@ -1,0 +1,121 @@
+//! A response under assembly. Every byte that is kept passes the limits here.
+
+use idem_core::limits::{MAX_JSON_BYTES, MAX_NAME_BYTES};
+
+use super::incomplete::{Incomplete, Reason};
+use super::reply::Reply;
+use crate::call::ToolCall;
+
+pub(super) const MAX_CALLS: usize = 1024;
+
+/// For the text and all calls together.
+const MAX_TOTAL_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Draft {
+    text: String,
+    refusal: Option<String>,
+    calls: Vec<ToolCall>,
+    bytes: usize,
+}
+
+impl Draft {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn calls(&self) -> &[ToolCall] {
+        &self.calls
+    }
+
+    pub fn push_text(&mut self, text: &str) -> Result<(), Incomplete> {
+        self.count(text)?;
+        self.text.push_str(text);
+        Ok(())
+    }
+
+    /// Notes a refusal, which OpenAI follows with an ordinary ending.
+    pub fn push_refusal(&mut self, words: &str) -> Result<(), Incomplete> {
+        self.count(words)?;
+        self.refusal.get_or_insert_default().push_str(words);
+        Ok(())
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Starts a call, and returns its position.
+    pub fn open_call(&mut self) -> Result<usize, Incomplete> {
+        within(self.calls.len() + 1, MAX_CALLS, "calls")?;
+        self.calls.push(ToolCall::new("", "", ""));
+        Ok(self.calls.len() - 1)
+    }
+
+    /// Gives a call the id and the name that it lacks.
+    pub fn identify(&mut self, position: usize, id: &str, name: &str) -> Result<(), Incomplete> {
+        within(id.len(), MAX_NAME_BYTES, "bytes in a call's id")?;
+        if self.call(position)?.id.is_empty() {
+            self.count(id)?;
+            self.call(position)?.id.push_str(id);
+        }
+        if self.call(position)?.name.is_empty() {
+            self.push_name(position, name)?;
+        }
+        Ok(())
+    }
+
+    pub fn push_name(&mut self, position: usize, more: &str) -> Result<(), Incomplete> {
+        self.count(more)?;
+        let name = &mut self.call(position)?.name;
+        within(name.len() + more.len(), MAX_NAME_BYTES, "bytes in a tool's name")?;
+        name.push_str(more);
+        Ok(())
+    }
+
+    pub fn push_arguments(&mut self, position: usize, more: &str) -> Result<(), Incomplete> {
+        self.count(more)?;
+        let arguments = &mut self.call(position)?.arguments;
+        within(arguments.len() + more.len(), MAX_JSON_BYTES, "bytes in a call's arguments")?;
+        arguments.push_str(more);
+        Ok(())
+    }
+
+    pub fn replace_arguments(&mut self, position: usize, whole: &str) -> Result<(), Incomplete> {
+        self.bytes -= std::mem::take(&mut self.call(position)?.arguments).len();
+        self.push_arguments(position, whole)
+    }
+
+    /// The one place where calls are released.
+    pub fn conclude(self, ending: Result<(), Incomplete>) -> Result<Reply, Incomplete> {
+        let incomplete = match (ending, self.refusal) {
+            (Err(incomplete), _) => incomplete,
+            (Ok(()), Some(words)) => Incomplete::new(Reason::Refused, words),
+            (Ok(()), None) if self.calls.iter().any(|call| call.name.is_empty()) => {
+                Incomplete::malformed("a call names no function")
+            }
+            (Ok(()), None) => return Ok(Reply::new(self.text, self.calls)),
+        };
+        Err(incomplete.with_text(self.text))
+    }
+
+    fn call(&mut self, position: usize) -> Result<&mut ToolCall, Incomplete> {
+        self.calls.get_mut(position).ok_or_else(never_started)
+    }
+
+    fn count(&mut self, kept: &str) -> Result<(), Incomplete> {
+        self.bytes += kept.len();
+        within(self.bytes, MAX_TOTAL_BYTES, "bytes of text and calls")
+    }
+}
+
+pub(super) fn never_started() -> Incomplete {
+    Incomplete::malformed("arguments arrived for a call that is not open")
+}
+
+pub(super) fn within(amount: usize, limit: usize, what: &str) -> Result<(), Incomplete> {
+    if amount > limit {
+        return Err(Incomplete::new(Reason::TooLarge, format!("more than {limit} {what}")));
+    }
+    Ok(())
+}

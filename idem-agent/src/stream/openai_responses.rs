@@ -1,0 +1,238 @@
+//! OpenAI Responses. `function_call_arguments.done` fires for truncated arguments too, so only the
+//! status of the item and that of the response count.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::draft::{Draft, never_started};
+use super::events::{Event, Grammar, Progress, arguments_text};
+use super::incomplete::{Incomplete, Reason};
+
+#[derive(Deserialize)]
+struct Delta {
+    output_index: Option<i64>,
+    delta: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ItemEvent<'a> {
+    output_index: Option<i64>,
+    #[serde(borrow)]
+    item: Item<'a>,
+}
+
+/// The other members stay raw, since each type of item gives them its own shape.
+#[derive(Deserialize)]
+struct Item<'a> {
+    r#type: String,
+    status: Option<String>,
+    call_id: Option<String>,
+    name: Option<String>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    content: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Part {
+    text: Option<String>,
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct End<'a> {
+    #[serde(borrow)]
+    response: Option<Response<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Response<'a> {
+    status: Option<String>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+    incomplete_details: Option<Details>,
+    output: Option<Vec<Item<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Details {
+    reason: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Responses {
+    started: bool,
+    /// One for each of the draft's calls.
+    slots: Vec<Slot>,
+    /// Whether a call's item ended unfinished. The response's own ending says why.
+    cut_short: bool,
+}
+
+struct Slot {
+    index: Option<i64>,
+    done: bool,
+}
+
+impl Grammar for Responses {
+    fn read(&mut self, event: &Event, draft: &mut Draft) -> Result<Progress, Incomplete> {
+        let kind = event.kind.as_deref().and_then(|kind| kind.strip_prefix("response."));
+        match kind.unwrap_or_default() {
+            "created" if self.started => {
+                return Err(Incomplete::malformed("a second response started"));
+            }
+            "created" => self.started = true,
+            "output_text.delta" => {
+                draft.push_text(&event.parse::<Delta>()?.delta.unwrap_or_default())?
+            }
+            "refusal.delta" => {
+                draft.push_refusal(&event.parse::<Delta>()?.delta.unwrap_or_default())?
+            }
+            "function_call_arguments.delta" => {
+                let Delta { output_index, delta } = event.parse()?;
+                let position = self.find_open(output_index, "", draft).ok_or_else(never_started)?;
+                draft.push_arguments(position, &delta.unwrap_or_default())?;
+            }
+            kind @ ("output_item.added" | "output_item.done") => {
+                let ItemEvent { output_index, item } = event.parse()?;
+                match (item.is_call(), kind) {
+                    (false, _) => {}
+                    (true, "output_item.added") => drop(self.open(output_index, &item, draft)?),
+                    (true, _) => self.close(output_index, &item, draft)?,
+                }
+            }
+            status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
+                let response = event.parse::<End>()?.response.unwrap_or_default();
+                response.check(status)?;
+                return self.complete(&response.output.unwrap_or_default(), draft);
+            }
+            _ => {}
+        }
+        Ok(Progress::More)
+    }
+}
+
+impl Responses {
+    fn open(
+        &mut self,
+        index: Option<i64>,
+        item: &Item,
+        draft: &mut Draft,
+    ) -> Result<usize, Incomplete> {
+        let position = draft.open_call()?;
+        self.slots.push(Slot { index, done: false });
+        draft.identify(position, item.id(), item.name())?;
+        Ok(position)
+    }
+
+    fn find_open(&self, index: Option<i64>, id: &str, draft: &Draft) -> Option<usize> {
+        self.slots.iter().zip(draft.calls()).rposition(|(slot, call)| {
+            let same_id = id.is_empty() || call.id.is_empty() || call.id == id;
+            !slot.done && same_id && (index.is_none() || slot.index == index)
+        })
+    }
+
+    fn close(
+        &mut self,
+        index: Option<i64>,
+        item: &Item,
+        draft: &mut Draft,
+    ) -> Result<(), Incomplete> {
+        // An item that is reported twice is still one call.
+        let repeated = || {
+            let mut calls = self.slots.iter().zip(draft.calls());
+            calls.rposition(|(slot, call)| slot.index == index && call.id == item.id())
+        };
+        let position = match self.find_open(index, item.id(), draft).or_else(repeated) {
+            Some(position) => position,
+            None => self.open(index, item, draft)?,
+        };
+        self.settle(position, item, draft)
+    }
+
+    /// Takes a call's last word from its finished item.
+    fn settle(
+        &mut self,
+        position: usize,
+        item: &Item,
+        draft: &mut Draft,
+    ) -> Result<(), Incomplete> {
+        self.cut_short |= item.status.as_deref().is_some_and(|status| status != "completed");
+        let whole = arguments_text(item.arguments)?;
+        draft.identify(position, item.id(), item.name())?;
+        let (slot, call) = self
+            .slots
+            .get_mut(position)
+            .zip(draft.calls().get(position))
+            .ok_or_else(never_started)?;
+        let was_done = std::mem::replace(&mut slot.done, true);
+
+        let differs =
+            |now: &str, before: &str| !now.is_empty() && !before.is_empty() && now != before;
+        if differs(item.name(), &call.name) || (was_done && differs(&whole, &call.arguments)) {
+            return Err(Incomplete::malformed("two events disagree about a call"));
+        }
+        if whole.is_empty() { Ok(()) } else { draft.replace_arguments(position, &whole) }
+    }
+
+    /// The final `output` repeats the items, unless the server leaves it empty.
+    fn complete(&mut self, output: &[Item], draft: &mut Draft) -> Result<Progress, Incomplete> {
+        for (position, item) in output.iter().filter(|item| item.is_call()).enumerate() {
+            if position == self.slots.len() {
+                self.open(None, item, draft)?;
+            }
+            self.settle(position, item, draft)?;
+        }
+        if self.cut_short || self.slots.iter().any(|slot| !slot.done) {
+            return Err(Incomplete::new(Reason::Truncated, "a call was not completed"));
+        }
+
+        let (text_streamed, refusal_streamed) = (!draft.text().is_empty(), draft.is_refused());
+        let messages =
+            output.iter().filter(|item| item.r#type == "message").filter_map(|item| item.content);
+        for part in messages
+            .flat_map(|parts| serde_json::from_str::<Vec<Part>>(parts.get()).unwrap_or_default())
+        {
+            match (part.refusal, part.text) {
+                (Some(words), _) if !refusal_streamed && !words.is_empty() => {
+                    draft.push_refusal(&words)?
+                }
+                (_, Some(text)) if !text_streamed => draft.push_text(&text)?,
+                _ => {}
+            }
+        }
+        Ok(Progress::Whole)
+    }
+}
+
+impl Item<'_> {
+    fn is_call(&self) -> bool {
+        self.r#type == "function_call"
+    }
+
+    fn id(&self) -> &str {
+        self.call_id.as_deref().unwrap_or_default()
+    }
+
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+}
+
+impl Response<'_> {
+    /// Both the event's name and the response's own status must say `completed`.
+    fn check(&self, event: &str) -> Result<(), Incomplete> {
+        if let Some(error) = self.error {
+            return Err(Incomplete::provider(error.get()));
+        }
+        let status = self.status.as_deref().filter(|_| event == "completed").unwrap_or(event);
+        let why = self.incomplete_details.as_ref().and_then(|details| details.reason.as_deref());
+        let reason = match (status, why) {
+            ("completed", _) => return Ok(()),
+            ("incomplete", Some("content_filter")) => Reason::Refused,
+            ("incomplete", _) => Reason::Truncated,
+            ("failed", _) => Reason::ProviderError,
+            _ => Reason::UnknownEnding,
+        };
+        Err(Incomplete::new(reason, why.unwrap_or(status)))
+    }
+}
