@@ -67,7 +67,7 @@ impl Caller {
                 Err(error) => break error,
             };
             match begun {
-                Begun::Run(placed) => match Grant::confirm(&self, tenure, placed).await {
+                Begun::Run { placed, .. } => match Grant::confirm(&self, tenure, placed).await {
                     Ok(Some(grant)) => return Next::Run(Claim::new(self, grant)),
                     Ok(None) => {}
                     Err(error) => break error.into(),
@@ -131,6 +131,9 @@ impl Caller {
             Ok(Answer::Begun(begun)) => {
                 if let Some((seat, placed)) = self.seat.as_ref().zip(begun.placed()) {
                     seat.found_at(placed.position);
+                    if let Begun::Run { vacant, .. } = &begun {
+                        seat.skip(vacant);
+                    }
                 }
                 return Ok((tenure, begun));
             }
@@ -285,7 +288,7 @@ impl Caller {
 impl Begun {
     fn placed(&self) -> Option<&Placed> {
         match self {
-            Self::Run(placed)
+            Self::Run { placed, .. }
             | Self::Verify(placed)
             | Self::Settled(placed)
             | Self::Wait(placed)

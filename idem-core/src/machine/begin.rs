@@ -46,7 +46,11 @@ pub(crate) struct Placed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Begun {
-    Run(Placed),
+    Run {
+        placed: Placed,
+        /// Positions in the caller's lane that no later check need read.
+        vacant: Vec<u64>,
+    },
     Verify(Placed),
     /// It is done or failed.
     Settled(Placed),
@@ -205,7 +209,9 @@ impl Call<'_> {
                 Begun::Settled(self.placed(txn.apply(record, Change::Adopt { token: *token })?))
             }
             // The reply to this command was lost, and the store has sent it again.
-            State::Pending if record.is_leased_to(*token) => Begun::Run(self.placed(record)),
+            State::Pending if record.is_leased_to(*token) => {
+                Begun::Run { placed: self.placed(record), vacant: Vec::new() }
+            }
             State::Unknown if record.is_leased_to(*token) => Begun::Verify(self.placed(record)),
             _ if self.begin.has_run(&record) => Begun::Wait(self.placed(record)),
             State::NotApplied => self.claim(txn, record, None)?,
@@ -301,6 +307,7 @@ impl Call<'_> {
         resent_under: Option<&'static str>,
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, .. } = self.begin;
+        let mut vacant = Vec::new();
         if let Some(check) = self.check(txn, &record)? {
             if !check.rivals.is_empty() {
                 return Ok(Begun::Rivals(check.rivals));
@@ -309,6 +316,7 @@ impl Call<'_> {
             if self.link.is_none() && resent_under.is_none() && policy.replan != Replan::Run {
                 Arc::make_mut(&mut record).position = Some(check.next_position);
             }
+            vacant = check.vacant;
         }
         if policy.reports_delivery && record.can_be_orphan() {
             Arc::make_mut(&mut record).orphan = true;
@@ -331,7 +339,7 @@ impl Call<'_> {
                 );
             }
         }
-        Ok(Begun::Run(self.placed(record)))
+        Ok(Begun::Run { placed: self.placed(record), vacant })
     }
 
     fn placed(&self, record: Arc<Record>) -> Placed {

@@ -18,6 +18,9 @@ use crate::policy::Replan;
 use crate::record::{Record, State};
 use crate::store::StoreError;
 
+/// The most vacant positions that one reply names. The next names the rest.
+const MAX_VACANT: usize = 1000;
+
 /// What cannot hold a call.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Sight {
@@ -37,9 +40,11 @@ pub(crate) struct Rival {
     pub(crate) placed: Placed,
 }
 
+#[derive(Default)]
 pub(super) struct Check {
     pub(super) rivals: Vec<Rival>,
     pub(super) next_position: u64,
+    pub(super) vacant: Vec<u64>,
     seen_orphans: Vec<Arc<Record>>,
 }
 
@@ -71,11 +76,12 @@ pub(super) fn check(
     own: KeyId,
     replan: Replan,
 ) -> Result<Check, StoreError> {
-    let mut check = Check { rivals: Vec::new(), next_position: 0, seen_orphans: Vec::new() };
+    let mut check = Check::default();
     let mut candidates = Vec::new();
     if replan != Replan::Run {
         let lane = unseen_in_lane(txn, sight, caller)?;
         check.next_position = next_position(sight, &lane);
+        check.vacant = vacant(sight, &lane);
         candidates.extend(lane.iter().map(|record| (record.key, record.position)));
     }
     for other in watched(txn, caller)? {
@@ -167,6 +173,16 @@ fn unseen_in_lane(
         unseen.extend(txn.placed(lane.places(gap), usize::MAX)?);
     }
     Ok(unseen)
+}
+
+/// The positions behind the attempt's last that hold nothing. They stay so, because a record that
+/// was not applied takes a new position when it runs again.
+fn vacant(sight: &Sight, unseen: &[Arc<Record>]) -> Vec<u64> {
+    let taken = unseen.iter().filter(|record| record.state != State::NotApplied);
+    let taken: BTreeSet<_> = taken.filter_map(|record| record.position).collect();
+    let last = sight.positions.last().unwrap_or(0);
+    let behind = sight.positions.gaps(1).flatten().take_while(|position| *position < last);
+    behind.filter(|position| !taken.contains(position)).take(MAX_VACANT).collect()
 }
 
 fn next_position(sight: &Sight, unseen: &[Arc<Record>]) -> u64 {

@@ -196,6 +196,14 @@ impl Seat {
         if let (Some(position), Recipe::Step { .. }, true) =
             (*position, &self.recipe, record.key == self.key)
         {
+            self.skip(&[position]);
+        }
+    }
+
+    /// Keeps positions that are empty for good out of the attempt's later checks.
+    pub(crate) fn skip(&self, vacant: &[u64]) {
+        for &position in vacant {
+            self.with_derived(|derived| derived.positions_and_seen.insert(position));
             self.step.0.turn.0.progress.lock().acknowledge(&self.tool, &Shown::Position(position));
         }
     }

@@ -159,7 +159,7 @@ fn age_alone_never_permits_a_run() {
         |Step { after, now, .. }| {
             for age in [Duration::ZERO, LEASE, Duration::from_hours(100 * 365 * 24)] {
                 for policy in &policies {
-                    let runs = matches!(call(after, policy, now.plus(age)), Begun::Run(_));
+                    let runs = matches!(call(after, policy, now.plus(age)), Begun::Run { .. });
                     assert_eq!(runs, after.state == State::NotApplied, "{policy:?} after {age:?}");
                 }
             }

@@ -50,7 +50,7 @@ impl Handle {
     #[track_caller]
     pub(super) fn claim(&self, call: &Call) -> Arc<Record> {
         match self.begin(call) {
-            Begun::Run(placed) => placed.record,
+            Begun::Run { placed, .. } => placed.record,
             other => panic!("a call that should run got {other:?}"),
         }
     }

@@ -36,7 +36,7 @@ fn race<T: Send>(handles: &[Handle], racer: impl Fn(&Handle, usize) -> T + Sync)
 /// How many of the answers there are of each kind: runs, inquiries, waits and holds.
 fn tally(answers: &[Begun]) -> [usize; 4] {
     let kinds: [fn(&&Begun) -> bool; 4] = [
-        |begun| matches!(begun, Begun::Run(_)),
+        |begun| matches!(begun, Begun::Run { .. }),
         |begun| matches!(begun, Begun::Verify(_)),
         |begun| matches!(begun, Begun::Wait(_)),
         |begun| matches!(begun, Begun::Rivals(_)),
