@@ -7,14 +7,23 @@
 mod support;
 
 mod accounts;
+mod ask_model;
+mod batches;
 mod cancellation;
 mod concurrency;
 mod crashes;
 mod doubt;
 mod failures;
+mod hold_cost;
+mod holds;
 mod identity;
 mod limits;
+mod live_rivals;
 mod operator;
+mod orphans;
 mod outages;
+mod parts;
+mod recap;
 mod scopes;
 mod steps;
+mod streams;

@@ -15,6 +15,8 @@ on_every_store!(
     a_call_that_ran_again_since_it_was_read_cannot_be_resolved,
     a_resolution_needs_a_name_a_reason_and_the_right_namespace,
     a_late_success_overrules_an_operator,
+    a_late_success_is_not_replayed_to_a_corrected_call,
+    erasing_keeps_the_history_of_a_call_in_doubt,
 );
 
 async fn refund_in_doubt(world: &World) -> (Worker, Arc<Record>) {
@@ -134,5 +136,42 @@ async fn a_late_success_overrules_an_operator(world: World) -> Result<()> {
     bank.open();
     assert_eq!((stalled.await??, retry(&world).await?), (1, 1));
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_late_success_is_not_replayed_to_a_corrected_call(world: World) -> Result<()> {
+    let worker = world.worker();
+    let mut bank = world.api.pause_next(Moment::BeforeEffect);
+    let stalled = world.worker().start(async |api| refund(&api, "O7", 400).await);
+    bank.reached().await;
+    world.clock.advance(2 * LEASE);
+    worker.resolve_doubt("refund", Resolution::NotApplied).await?;
+    let corrected = || worker.scope(refund(&world.api, "O7", 4000));
+    world.api.refuse_next(ToolError::TimedOut);
+    assert_matches!(corrected().await, Err(ToolError::TimedOut));
+
+    bank.open();
+    assert_eq!(stalled.await??, 1);
+    assert_matches!(refusal(corrected().await), Error::Conflict(with) if with.fields == ["cents"]);
+    assert_eq!(retry(&world).await?, 1);
+    assert_eq!(world.api.effects(), ["refund O7 400"]);
+    Ok(())
+}
+
+async fn erasing_keeps_the_history_of_a_call_in_doubt(world: World) -> Result<()> {
+    let worker = world.worker();
+    let step = worker.step();
+    step.scope(charge(&world.api, 40)).await?;
+    world.api.lose_next_reply();
+    assert!(step.scope(refund(&world.api, "O7", 400)).await.is_err());
+    let [charged, in_doubt] = [0, 1].map(|call| step.receipts()[call].key);
+
+    assert_eq!(worker.erase("conversation-1").await?.kept, 1);
+    assert!(worker.record(charged).await?.is_none());
+    assert_eq!(events(&worker, in_doubt).await?, [Event::Claimed, Event::Settled]);
+
+    worker.resolve_doubt("refund", Resolution::done(2)?).await?;
+    assert_eq!(worker.erase("conversation-1").await?.kept, 0);
+    assert_eq!(events(&worker, in_doubt).await?, []);
     Ok(())
 }

@@ -5,6 +5,7 @@ pub mod stores;
 
 mod gate;
 mod link;
+mod meter;
 mod process;
 mod service;
 mod world;
@@ -13,7 +14,8 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 pub use anyhow::Result;
-use idem::{Error, Event, KeyId, Ledger, Outcome, Step, idempotent};
+use idem::{Class, Error, Event, KeyId, Ledger, Outcome, Step, Turn, idempotent};
+pub use meter::{Meter, Reads};
 pub use process::{Child, Process};
 pub use service::{Moment, Service, ToolError, ToolResult};
 pub use world::{LEASE, Worker, World, options};
@@ -47,6 +49,42 @@ pub async fn refund(
     cents: u64,
 ) -> ToolResult {
     api.perform(format!("refund {order} {cents}")).await
+}
+
+/// A step-keyed tool whose free text is part of its key, so that a model can reword it.
+#[idempotent(classify = sort_error)]
+pub async fn pay_rent(#[idem(skip)] api: &Service, memo: &str) -> ToolResult {
+    api.perform(memo).await
+}
+
+pub fn sort_error(error: &ToolError) -> Class {
+    match error {
+        ToolError::RateLimited | ToolError::TooEarly => Class::NotApplied,
+        ToolError::Declined => Class::Failed,
+        _ => Class::Unknown,
+    }
+}
+
+/// One whole step: the model makes `call`, and sees what comes of it.
+pub async fn shown<F: Future>(turn: &Turn, call: F) -> F::Output {
+    let step = turn.step();
+    let output = step.scope(call).await;
+    step.acknowledge();
+    output
+}
+
+/// Checks that a call was held by one record for each of `arguments`, and by no other.
+#[track_caller]
+pub fn assert_held_by<T: Debug>(result: ToolResult<T>, arguments: &[&str]) -> idem::Hold {
+    let hold = match refusal(result) {
+        Error::Held(hold) => hold,
+        other => panic!("expected a hold, got {other:?}"),
+    };
+    assert_eq!(hold.records.len(), arguments.len(), "{hold}");
+    for (record, argument) in hold.records.iter().zip(arguments) {
+        assert_mentions(record.arguments().as_str(), &[&format!("{argument:?}")]);
+    }
+    hold
 }
 
 /// Runs a story to its end.

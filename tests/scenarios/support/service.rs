@@ -61,6 +61,7 @@ enum Mishap {
     LoseReply,
     LandLate,
     Pause(Moment, Stop),
+    PauseThenRefuse(Stop, ToolError),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +104,10 @@ impl Service {
         match mishap {
             None => Ok(commit(effect)),
             Some(Mishap::Refuse(error)) => Err(error),
+            Some(Mishap::PauseThenRefuse(stop, error)) => {
+                stop.pass().await;
+                Err(error)
+            }
             Some(Mishap::LoseReply) => {
                 commit(effect);
                 Err(ToolError::LostReply)
@@ -176,6 +181,13 @@ impl Service {
     pub fn pause_next(&self, moment: Moment) -> Gate {
         let (gate, stop) = gate();
         self.plan(Mishap::Pause(moment, stop));
+        gate
+    }
+
+    /// The next request stops at the gate, and then gets `error` with no effect.
+    pub fn pause_then_refuse_next(&self, error: ToolError) -> Gate {
+        let (gate, stop) = gate();
+        self.plan(Mishap::PauseThenRefuse(stop, error));
         gate
     }
 

@@ -4,7 +4,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use idem::store::{MemoryStore, SqliteStore, Store};
+use idem::store::{Command, MemoryStore, Reply, SqliteStore, Store, StoreFuture};
+use idem::{Entry, HistoryQuery, Page, Query, Record};
 use idem_core::testing::TestClock;
 
 /// One set of data, and the ways to reach it.
@@ -30,12 +31,39 @@ pub fn sqlite(folder: &Path, clock: TestClock) -> Backend {
     }
 }
 
+/// A store that loses the first reply to every command, and sends the command again.
+pub fn resending(_folder: &Path, clock: TestClock) -> Backend {
+    let store = Arc::new(Resending(Arc::new(MemoryStore::with_clock(clock))));
+    Backend { connect: Box::new(move || store.clone()), location: None }
+}
+
+struct Resending(Arc<MemoryStore>);
+
+impl Store for Resending {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        let store = Arc::clone(&self.0);
+        Box::pin(async move {
+            store.apply(command.clone()).await?;
+            store.apply(command).await
+        })
+    }
+
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        self.0.records(query)
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.0.history(query)
+    }
+}
+
 /// Makes each story a test on every store.
 macro_rules! on_every_store {
     ($($story:ident),+ $(,)?) => {$(
         mod $story {
             on_store!(memory, $story);
             on_store!(sqlite, $story);
+            on_store!(resending, $story);
         }
     )+};
 }

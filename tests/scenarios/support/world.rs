@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use idem::store::{Store, StoreErrorKind};
 use idem::{
-    KeyId, Ledger, Observer, Options, Outcome, Query, Receipt, Record, Step, Turn, Warning,
+    KeyId, Ledger, Observer, Options, Outcome, Query, Receipt, Record, Resolution, State, Step,
+    Turn, Warning,
 };
 use idem_core::testing::TestClock;
 use serde::Serialize;
@@ -17,7 +18,7 @@ use tokio::task::JoinHandle;
 use super::link::Link;
 use super::process::{Child, Orders};
 use super::stores::Backend;
-use super::{Service, until};
+use super::{Service, ToolResult, until};
 
 /// So long that no renewal happens unless a story asks for a shorter lease.
 pub const LEASE: Duration = Duration::from_mins(10);
@@ -109,6 +110,11 @@ impl Worker {
         self.turn("conversation-1", "message-1").unwrap()
     }
 
+    /// A fresh attempt at another turn of the story's conversation, which begins with turn 1.
+    pub fn attempt_at(&self, turn: usize) -> Turn {
+        self.turn("conversation-1", format!("message-{turn}")).unwrap()
+    }
+
     /// The first step of a fresh attempt.
     pub fn step(&self) -> Step {
         self.attempt().step()
@@ -140,6 +146,15 @@ impl Worker {
         // The first write to land may have read the clock earlier.
         let renewed = version().await + 2;
         until(async || version().await >= renewed).await;
+    }
+
+    /// An operator settles the one call in doubt of `tool`.
+    pub async fn resolve_doubt(&self, tool: &str, resolution: Resolution) -> ToolResult<()> {
+        let mut records = self.all_records().await;
+        records.retain(|record| record.tool() == tool && record.state() == State::Unknown);
+        let [record] = records.try_into().expect("exactly one record in doubt");
+        self.resolve(&record, resolution, "on-call", "asked the provider").await?;
+        Ok(())
     }
 
     pub async fn all_records(&self) -> Vec<Arc<Record>> {
