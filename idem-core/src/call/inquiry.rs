@@ -21,7 +21,7 @@ pub struct Inquiry {
     caller: Box<Caller>,
     first: Run,
     release: Release,
-    waiting: Waiting,
+    waiting: Box<Waiting>,
 }
 
 /// Gives the lease back unless it is taken out first.
@@ -31,7 +31,12 @@ impl Inquiry {
     pub(super) fn new(caller: Box<Caller>, grant: Grant, waiting: Waiting) -> Self {
         let first = Run(Arc::clone(&grant.placed.record));
         let withdraw = caller.command(Op::Withdraw { key: first.0.key, token: grant.tenure.token });
-        Self { caller, first, release: Release(Some((grant, withdraw))), waiting }
+        Self {
+            caller,
+            first,
+            release: Release(Some((grant, withdraw))),
+            waiting: Box::new(waiting),
+        }
     }
 
     /// The run to ask about.
@@ -80,7 +85,7 @@ impl<T: DeserializeOwned> Answering<T> {
     pub async fn next(self) -> Next<T> {
         let Self { inquiry: Inquiry { mut caller, mut release, waiting, .. }, value, finding } =
             self;
-        let Some((grant, _)) = &release.0 else { return caller.ask(waiting).await };
+        let Some((grant, _)) = &release.0 else { return caller.ask(*waiting).await };
         let (placed, token) = (grant.placed.clone(), grant.tenure.token);
         let (Some(value), Some((grant, _))) =
             (value, release.0.take_if(|_| !is_negative(&finding)))
