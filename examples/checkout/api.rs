@@ -19,7 +19,11 @@ pub struct Api {
 
 impl Api {
     pub fn on_loopback(port: u16) -> Result<Self> {
-        let http = Client::builder().no_proxy().timeout(Duration::from_secs(30)).build()?;
+        let http = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(Duration::from_secs(30))
+            .build()?;
         Ok(Self { http, port })
     }
 
