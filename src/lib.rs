@@ -60,5 +60,6 @@ mod manual {
         ledger: "docs/ledger.md",
         macros: "docs/macro.md",
         sqlite: "docs/sqlite.md",
+        streams: "docs/streams.md",
     }
 }

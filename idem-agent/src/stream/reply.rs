@@ -15,7 +15,7 @@ pub struct Reply {
     pub malformed: Vec<MalformedCall>,
 }
 
-/// A call that arrived whole, with arguments that are not strict JSON.
+/// A call that arrived whole, with arguments that are not a strict JSON object.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MalformedCall {
