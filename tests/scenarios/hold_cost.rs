@@ -7,8 +7,8 @@ use idem::{Key, Ledger, Once, Turn};
 use crate::support::*;
 
 const SHORT: usize = 10;
-/// With the refusals and holds among them, 2,800 calls.
-const LONG: usize = 2000;
+/// With the refusals and holds among them, 5,600 calls.
+const LONG: usize = 4000;
 
 /// How a tool's calls are keyed.
 type Keying = Option<Once>;
