@@ -213,6 +213,14 @@ fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
         Status::Unknown if last.result.is_none() => {
             ToolResult { error: last.error.or(earlier.error), ..last }
         }
+        // The hold has to be shown, since acknowledging the step counts it as seen.
+        Status::Held => {
+            let cause = earlier.error.unwrap_or_default();
+            let error = format!(
+                "{cause}. This may or may not have taken effect; the notice is about its retry"
+            );
+            ToolResult { status: Status::Unknown, error: Some(error), ..last }
+        }
         Status::Unavailable => earlier,
         _ => last,
     }
