@@ -22,6 +22,7 @@ on_every_store!(
     identical_nested_calls_each_run_and_each_replay,
     a_reworded_nested_call_is_held_within_its_parent_only,
     a_nested_business_key_ignores_its_parent,
+    a_declined_nested_call_does_not_hold_its_correction,
 );
 
 across_processes!(a_checkout_killed_before_its_email_resumes with cashier);
@@ -266,5 +267,25 @@ async fn a_nested_business_key_ignores_its_parent(world: World) -> Result<()> {
     }
     assert_eq!(worker.scope(refund(&world.api, "O7", 400)).await?, 1);
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_declined_nested_call_does_not_hold_its_correction(world: World) -> Result<()> {
+    let worker = world.worker();
+    let order = async |card: &'static str| {
+        let charge = async || match card {
+            "expired" => Err(anyhow::anyhow!("declined")),
+            _ => Ok(world.api.perform(card).await?),
+        };
+        let body = async || {
+            let nested = idem::call(Key::step("charge", card)?).classify(|_| idem::Class::Failed);
+            anyhow::Ok(nested.run(charge).await?.value)
+        };
+        let parent = idem::call(Key::business("order", "O7")?.with_args(card)?);
+        worker.scope(parent.classify(|_| idem::Class::NotApplied).run(body)).await
+    };
+    assert_eq!(order("expired").await.unwrap_err().to_string(), "declined");
+    order("valid").await?;
+    assert_eq!(world.api.effects(), ["valid"]);
     Ok(())
 }

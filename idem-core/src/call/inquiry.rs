@@ -25,7 +25,7 @@ pub struct Inquiry {
 }
 
 /// Gives the lease back unless it is taken out first.
-struct Release(Option<(Grant, Command)>);
+struct Release(Option<Box<(Grant, Command)>>);
 
 impl Inquiry {
     pub(super) fn new(caller: Box<Caller>, grant: Grant, waiting: Waiting) -> Self {
@@ -34,7 +34,7 @@ impl Inquiry {
         Self {
             caller,
             first,
-            release: Release(Some((grant, withdraw))),
+            release: Release(Some(Box::new((grant, withdraw)))),
             waiting: Box::new(waiting),
         }
     }
@@ -85,10 +85,10 @@ impl<T: DeserializeOwned> Answering<T> {
     pub async fn next(self) -> Next<T> {
         let Self { inquiry: Inquiry { mut caller, mut release, waiting, .. }, value, finding } =
             self;
-        let Some((grant, _)) = &release.0 else { return caller.ask(*waiting).await };
+        let Some((grant, _)) = release.0.as_deref() else { return caller.ask(*waiting).await };
         let (placed, token) = (grant.placed.clone(), grant.tenure.token);
         let (Some(value), Some((grant, _))) =
-            (value, release.0.take_if(|_| !is_negative(&finding)))
+            (value, release.0.take_if(|_| !is_negative(&finding)).map(|held| *held))
         else {
             let next = caller.ask(waiting.with_answer(token, finding)).await;
             // Any answer from the store has ended the inquiry.
@@ -114,7 +114,7 @@ fn is_negative(finding: &Finding) -> bool {
 
 impl Drop for Release {
     fn drop(&mut self) {
-        if let Some((grant, withdraw)) = self.0.take() {
+        if let Some((grant, withdraw)) = self.0.take().map(|held| *held) {
             grant.tenure.finish_later(grant.placed.record.key, None, vec![withdraw]);
         }
     }

@@ -112,7 +112,7 @@ impl FromStr for KeyId {
 }
 
 /// A random name for one claim on a record. Writes that carry another are fenced off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Token(uuid::Uuid);
 

@@ -107,6 +107,10 @@ pub(super) fn check(
         else {
             continue;
         };
+        // Nothing can acknowledge a nested hold, so a call that had no effect would hold for ever.
+        if caller.parent.is_some() && !record.may_have_effect() {
+            continue;
+        }
         let is_in = |keys: &BTreeSet<KeyId>| keys.contains(&key) || keys.contains(&record.key);
         if is_in(&sight.seen) {
             check.seen_orphans.extend(Some(record).filter(|record| record.orphan));
