@@ -26,11 +26,12 @@ mod open;
 #[doc(inline)]
 pub use idem_agent as agent;
 pub use idem_core::{
-    Args, Arguments, Call, Checkpoint, Class, Conflict, Current, Doubt, Entry, Error, Event,
-    Failure, HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer, Obstacle, OnUnknown,
-    Once, Options, Origin, Outcome, Page, Query, Recap, Receipt, Record, Removed, Replan,
-    Resolution, Returned, Role, Run, Scoped, State, Step, Timestamp, Turn, Unavailable,
-    Unresolvable, Verdict, Warning, again, blocking, call, current, init, limits, part, run,
+    Args, Arguments, Call, Checkpoint, Class, Conflict, Counts, Current, Doubt, Entry, Error,
+    Event, Failure, HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer, Obstacle,
+    OnUnknown, Once, Options, Origin, Outcome, Page, Parts, Query, Recap, Receipt, Record, Removed,
+    Replan, Resolution, Returned, Role, Run, Scoped, State, Stats, StatsQuery, Step, Timestamp,
+    ToolStats, Turn, Unavailable, Unresolvable, Verdict, Warning, again, blocking, call, current,
+    init, limits, part, run,
 };
 pub use idem_macros::*;
 pub use open::{open, open_with};
@@ -39,6 +40,8 @@ pub mod store {
     //! The stores, for settings that [`open`](crate::open) does not take, and the trait behind them.
 
     pub use idem_core::store::*;
+    #[cfg(feature = "postgres")]
+    pub use idem_postgres::{Builder as PostgresBuilder, PostgresStore};
     #[cfg(feature = "sqlite")]
     pub use idem_sqlite::{Builder as SqliteBuilder, SqliteStore};
 }
@@ -59,6 +62,8 @@ mod manual {
         choosing_a_key: "docs/choosing-a-key.md",
         ledger: "docs/ledger.md",
         macros: "docs/macro.md",
+        observability: "docs/observability.md",
+        retention: "docs/retention.md",
         sqlite: "docs/sqlite.md",
         streams: "docs/streams.md",
     }

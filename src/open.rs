@@ -10,6 +10,7 @@ use idem_core::{Error, Ledger, Options};
 /// | `location` | Store |
 /// |---|---|
 /// | a path | a SQLite file, created if there is none |
+/// | `postgres://…` | a schema in a Postgres database, with the `postgres` feature |
 /// | `memory:` | a new one in memory, for tests |
 ///
 /// ```
@@ -31,9 +32,17 @@ pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Ledger,
         ("memory:", _) => Ledger::new(MemoryStore::new(), options),
         ("", _) => Err(refuse("the ledger's location is blank; pass a path such as `ledger.db`")),
         (":memory:", _) => Err(refuse("for a ledger in memory, write `memory:`")),
+        #[cfg(feature = "postgres")]
+        (_, Some(("postgres" | "postgresql", _))) => {
+            Ledger::new(idem_postgres::PostgresStore::open(text)?, options)
+        }
+        #[cfg(not(feature = "postgres"))]
+        (_, Some(("postgres" | "postgresql", _))) => {
+            Err(refuse("a Postgres ledger needs the `postgres` feature of idem-rs; turn it on"))
+        }
         // The rest of a URL may hold a password.
         (_, Some((scheme, _))) => Err(refuse(format!(
-            "there is no store for {scheme:?} URLs; pass the path of a SQLite file, or `memory:`"
+            "there is no store for {scheme:?} URLs; pass a path, a `postgres://` URL or `memory:`"
         ))),
         #[cfg(feature = "sqlite")]
         _ => Ledger::new(idem_sqlite::SqliteStore::open(path)?, options),

@@ -1,0 +1,40 @@
+//! Runs idem, its peer and the bare database on the same work, and prints the ratios.
+//!
+//! With no arguments it runs every section; otherwise those that are named. `docs/performance.md`
+//! has the method.
+
+mod keys;
+mod measure;
+mod postgres;
+mod scale;
+mod sqlite;
+mod wake;
+mod work;
+
+use anyhow::{Result, bail};
+
+const SECTIONS: [&str; 5] = ["sqlite", "postgres", "keys", "wake", "scale"];
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let mut sections: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, ledger] = sections.as_slice()
+        && flag == scale::CHILD_FLAG
+    {
+        return scale::measure_in_this_process(ledger).await;
+    }
+    if sections.is_empty() {
+        sections = SECTIONS.map(str::to_owned).into();
+    }
+    for section in &sections {
+        match section.as_str() {
+            "sqlite" => sqlite::run().await?,
+            "postgres" => postgres::run().await?,
+            "keys" => keys::run()?,
+            "wake" => wake::run().await?,
+            "scale" => scale::run().await?,
+            other => bail!("there is no section `{other}`; name any of {SECTIONS:?}"),
+        }
+    }
+    Ok(())
+}

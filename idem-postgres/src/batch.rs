@@ -1,0 +1,187 @@
+//! Gathers concurrent commands into batches, and tries each batch until its guess is right.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use idem_core::store::{Authority, Command, Reply, StoreError};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use crate::commit::{Verdict, commit};
+use crate::guess::{Guess, Plan, Snapshot};
+use crate::server::Server;
+use crate::table::Table;
+
+/// At four locks a command, this stays well inside the server's default lock table.
+const MAX_BATCH: usize = 64;
+/// After this many wrong guesses a batch is split, so that one contended key holds up no other.
+const ROUNDS_TOGETHER: u32 = 3;
+/// How far a decision's time may be behind the database's. It doubles if the link is slower.
+const LAG_ALLOWED: Duration = Duration::from_secs(1);
+/// Leases that others have settled are never removed one by one.
+const MAX_LEASED: usize = 50_000;
+
+type Outcome = Result<Reply, StoreError>;
+
+pub(crate) struct Job {
+    command: Command,
+    reply: oneshot::Sender<Outcome>,
+    queued_at: Instant,
+    /// An earlier try lost its connection while it could have been committing.
+    is_in_doubt: bool,
+}
+
+impl Job {
+    pub(crate) fn new(command: Command) -> (Self, oneshot::Receiver<Outcome>) {
+        let (reply, outcome) = oneshot::channel();
+        (Self { command, reply, queued_at: Instant::now(), is_in_doubt: false }, outcome)
+    }
+
+    fn answer(self, outcome: Outcome) {
+        let _ =
+            self.reply.send(outcome.map_err(|error| {
+                if self.is_in_doubt { error.after_commit_began() } else { error }
+            }));
+    }
+}
+
+pub(crate) async fn serve(server: Arc<Server>, mut queue: mpsc::UnboundedReceiver<Job>) {
+    // One connection is left for queries.
+    let lanes = u32::try_from(server.connections - 1).unwrap_or(u32::MAX).min(1024);
+    let free = Arc::new(Semaphore::new(lanes as usize));
+    while let Ok(lane) = Arc::clone(&free).acquire_owned().await {
+        let mut jobs = Vec::new();
+        if queue.recv_many(&mut jobs, MAX_BATCH).await == 0 {
+            break;
+        }
+        let server = Arc::clone(&server);
+        tokio::spawn(async move {
+            // A queue behind a silent server must not make each caller wait for all those before.
+            for job in jobs.extract_if(.., |job| job.queued_at.elapsed() > server.timeout) {
+                job.answer(Err(server.too_slow()));
+            }
+            let mut alone: Vec<_> =
+                jobs.extract_if(.., |job| job.command.authority() != Authority::Agent).collect();
+            alone.extend(run(&server, jobs).await);
+            for job in alone {
+                run(&server, vec![job]).await;
+            }
+            drop(lane);
+        });
+    }
+    let _ = free.acquire_many(lanes).await;
+}
+
+/// Answers `jobs`. Returns those that should be tried alone, which is never the only one.
+async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
+    let (mut snapshot, mut lag_allowed, started) = (Snapshot::new(), LAG_ALLOWED, Instant::now());
+    let mut has_reconnected = false;
+    for round in 0.. {
+        if jobs.is_empty() || (round >= ROUNDS_TOGETHER && jobs.len() > 1) {
+            break;
+        }
+        if round > ROUNDS_TOGETHER {
+            if started.elapsed() > server.timeout {
+                return fail(jobs, &server.too_slow());
+            }
+            tokio::time::sleep(Duration::from_micros(fastrand::u64(
+                ..500 * u64::from(round.min(20)),
+            )))
+            .await;
+        }
+        let (plan, outcomes) = decide(server, &snapshot, &jobs);
+        snapshot = match commit(server, &plan, lag_allowed).await {
+            Ok(Verdict::Committed) => {
+                remember_leases(server, &plan);
+                jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome));
+                return Vec::new();
+            }
+            Ok(Verdict::Stale(snapshot)) => snapshot,
+            Ok(Verdict::Late(snapshot)) => {
+                lag_allowed = server.timeout.min(lag_allowed * 2).max(LAG_ALLOWED);
+                snapshot
+            }
+            // Every command is safe to apply twice: if it did commit, it now finds its own token.
+            Err(error) if error.may_have_committed() => {
+                jobs.iter_mut().for_each(|job| job.is_in_doubt = true);
+                if std::mem::replace(&mut has_reconnected, true)
+                    || started.elapsed() > server.timeout
+                {
+                    return fail(jobs, &error);
+                }
+                Snapshot::new()
+            }
+            Err(error)
+                if jobs.len() > 1 && error.kind() == idem_core::store::StoreErrorKind::Corrupt =>
+            {
+                break;
+            }
+            Err(error) => return fail(jobs, &error),
+        };
+        forget_changed_leases(server, &plan, &snapshot);
+        jobs = answer_readers(server, &snapshot, jobs);
+    }
+    jobs
+}
+
+fn fail(jobs: Vec<Job>, error: &StoreError) -> Vec<Job> {
+    jobs.into_iter().for_each(|job| job.answer(Err(error.clone())));
+    Vec::new()
+}
+
+/// Even a refusal rests on the guess, so no outcome counts until the plan is confirmed.
+fn decide(server: &Server, snapshot: &Snapshot, jobs: &[Job]) -> (Plan, Vec<Outcome>) {
+    let leased = server.leased.lock();
+    let mut guess = Guess::new(snapshot, &leased, server.now());
+    let decide = |job: &Job| {
+        let decision = job.command.decide(&mut guess)?;
+        guess.write(decision.writes);
+        Ok(decision.reply)
+    };
+    let outcomes = jobs.iter().map(decide).collect();
+    (guess.plan, outcomes)
+}
+
+/// Answers the jobs that, on what the database has just said, write nothing. Returns the others.
+fn answer_readers(server: &Server, snapshot: &Snapshot, jobs: Vec<Job>) -> Vec<Job> {
+    let (nothing, now) = (Table::default(), server.now());
+    let still_open = |job: Job| {
+        // What a sweep finds depends on the time at which it looked.
+        if job.command.authority() == Authority::Owner {
+            return Some(job);
+        }
+        let mut guess = Guess::new(snapshot, &nothing, now);
+        let decision = job.command.decide(&mut guess);
+        if !guess.is_certain || decision.as_ref().is_ok_and(|decision| !decision.writes.is_empty())
+        {
+            return Some(job);
+        }
+        job.answer(decision.map(|decision| decision.reply));
+        None
+    };
+    jobs.into_iter().filter_map(still_open).collect()
+}
+
+fn remember_leases(server: &Server, plan: &Plan) {
+    let mut leased = server.leased.lock();
+    if leased.len() > MAX_LEASED {
+        *leased = Table::default();
+    }
+    for (row, index) in plan.put_order.iter().filter_map(|key| plan.puts.get(*key)) {
+        match row.record.state() {
+            idem_core::State::Pending => leased.insert(row.clone(), index.clone()),
+            _ => leased.remove(row.record.key()),
+        }
+    }
+}
+
+fn forget_changed_leases(server: &Server, plan: &Plan, snapshot: &Snapshot) {
+    let mut leased = server.leased.lock();
+    for (read, found) in snapshot.iter().filter(|(read, _)| plan.assumed.contains_key(read)) {
+        let stamps: std::collections::BTreeSet<_> = found.iter().map(|row| row.stamp).collect();
+        for guessed in
+            leased.find(read).into_iter().filter(|guessed| !stamps.contains(&guessed.stamp))
+        {
+            leased.remove(guessed.record.key());
+        }
+    }
+}
