@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use idem_core::store::{Command, Reply, StoreError, StoreFuture, Write};
+use idem_core::store::{Authority, Command, Reply, StoreError, StoreFuture, Write};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
@@ -14,6 +15,9 @@ use crate::rows::{Rows, run};
 
 /// Bounds how long the write lock is kept from other processes.
 const MAX_BATCH: usize = 256;
+
+/// About what it costs to put a thread to sleep and wake it.
+const LINGER: Duration = Duration::from_micros(100);
 
 type Outcome = Result<Reply, StoreError>;
 
@@ -31,7 +35,7 @@ impl Writer {
     ) -> Result<Self, StoreError> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let work = move || {
-            while let Ok(first) = queue.recv() {
+            while let Some(first) = next_job(&queue) {
                 let batch = [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH);
                 serve(&connection, &database, batch.collect());
             }
@@ -60,6 +64,18 @@ impl Drop for Writer {
             }
         }
     }
+}
+
+/// A caller that has just been answered often writes again at once, so look before sleeping.
+fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
+    let started = Instant::now();
+    while started.elapsed() < LINGER {
+        if let Ok(job) = queue.try_recv() {
+            return Some(job);
+        }
+        thread::yield_now();
+    }
+    queue.recv().ok()
 }
 
 fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
@@ -100,8 +116,11 @@ fn commit(
         if let (Err(error), true) = (&decision, connection.is_autocommit()) {
             return Err(error.clone().into());
         }
+        // What an operator removes is erased. A sweep, which is the owner's, is in no hurry.
+        let is_operators = job.command.authority() == Authority::Operator;
         for write in decision.iter().flat_map(|decision| &decision.writes) {
-            has_erased |= matches!(write, Write::ClearVisits(_));
+            has_erased |=
+                is_operators && matches!(write, Write::ClearHistory(_) | Write::ClearVisits(_));
             rows.write(write)?;
         }
         outcomes.push(decision.map(|decision| decision.reply));
