@@ -52,9 +52,14 @@ impl Tenure {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
             }
+            let mut is_duplicate = false;
             for command in commands {
                 let mut pause = FIRST_PAUSE;
-                while let Err(error) = self.engine.change(command.clone()).await {
+                let record = loop {
+                    let error = match self.engine.change(command.clone()).await {
+                        Ok(record) => break record,
+                        Err(error) => error,
+                    };
                     let is_final = is_final(&error);
                     if untried.take().is_some() || is_final {
                         self.engine.warn(&Warning::NotRecorded { key, error });
@@ -64,7 +69,12 @@ impl Tenure {
                     }
                     tokio::time::sleep(pause).await;
                     pause = LONGEST_PAUSE.min(pause * 2);
-                }
+                };
+                is_duplicate |=
+                    record.is_some_and(|record| record.duplicated_by == Some(self.token));
+            }
+            if is_duplicate {
+                self.engine.warn(&Warning::Duplicate { key });
             }
             drop(self);
         });
