@@ -70,8 +70,7 @@ impl Toolbox {
     pub async fn handle_on(&self, ledger: &Ledger, request: &Request) -> Response {
         let answer =
             host::as_request(ledger, &request.request_id, self.answer(ledger, request)).await;
-        let answer =
-            answer.unwrap_or_else(|problem| ToolResult::with_error(Status::Invalid, problem));
+        let answer = answer.unwrap_or_else(|problem| self.invalid(&request.operation, problem));
         Response {
             request_id: request.request_id.clone(),
             status: answer.status,

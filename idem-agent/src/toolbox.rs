@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use futures_util::future::join_all;
-use idem_core::host::excerpt;
+use idem_core::host::{count_refusal, excerpt};
 use idem_core::{Error, Invalid, Key, Ledger, Step};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -102,7 +102,7 @@ impl Toolbox {
             step.call(&call.id, async move {
                 let answer = match checked {
                     Ok(execution) => execution.finish().await,
-                    Err(problem) => ToolResult::with_error(Status::Invalid, problem),
+                    Err(problem) => self.invalid(&call.name, problem),
                 };
                 ToolResult { call_id: call.id.clone(), tool: call.name.clone(), ..answer }
             })
@@ -121,6 +121,12 @@ impl Toolbox {
         let arguments = tool.code.arguments(&tool.contract.roles, json)?;
         let key = (tool.contract.kind == Kind::Write).then(|| tool.key(arguments)).transpose()?;
         Ok(Execution::new(ledger, tool, json, key))
+    }
+
+    /// The answer to a call that got no further than its name or its arguments.
+    pub(crate) fn invalid(&self, name: &str, problem: impl Display) -> ToolResult {
+        count_refusal(self.tools.contains_key(name).then_some(name));
+        ToolResult::with_error(Status::Invalid, problem)
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Registered, String> {

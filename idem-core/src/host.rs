@@ -16,6 +16,7 @@ use crate::ledger::Ledger;
 pub use crate::policy::Policy;
 use crate::receipt::Receipt;
 use crate::scope::{Collector, Entry, Scoped};
+use crate::telemetry::ToolLabel;
 
 /// The key of a call of an `#[idempotent]` function.
 pub fn key(
@@ -31,6 +32,12 @@ pub fn key(
         Some(scope) => key.once(scope),
         None => Ok(key),
     }
+}
+
+/// Counts a call that the host refused before it could [`begin`]. `tool` is a name that the host
+/// knows, and never one that a model made up.
+pub fn count_refusal(tool: Option<&str>) {
+    tool.map_or(ToolLabel::UNKNOWN, ToolLabel::of).count_refusal();
 }
 
 /// Runs `future` on `ledger`, with `request_id` as the call id in the history.

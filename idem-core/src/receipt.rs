@@ -146,7 +146,7 @@ pub enum Warning {
         /// The call.
         key: KeyId,
     },
-    /// Renewing a lease, writing history or sweeping failed.
+    /// Renewing a lease, writing history, sweeping or counting the calls in doubt failed.
     #[error("{task} failed: {error}")]
     #[non_exhaustive]
     Background {

@@ -18,6 +18,7 @@ use crate::policy::Policy;
 use crate::receipt::{Outcome, Receipt};
 use crate::record::{Origin, Record, Stored};
 use crate::scope::{Collector, Scope};
+use crate::telemetry::ToolLabel;
 use crate::turn::{Seat, Step};
 
 pub(super) struct Caller {
@@ -32,13 +33,19 @@ pub(super) struct Caller {
     collector: Option<Collector>,
     pub(super) secrets: Secrets,
     pub(super) span: tracing::Span,
+    pub(super) label: ToolLabel,
     started: Instant,
     has_receipt: bool,
 }
 
 impl Caller {
     /// Fits `key` into the ambient scope. `ledger` overrides the scope's.
-    pub(super) fn new(ledger: Option<Ledger>, key: Key, policy: Policy) -> Result<Self, Error> {
+    pub(super) fn new(
+        ledger: Option<Ledger>,
+        key: Key,
+        policy: Policy,
+        label: ToolLabel,
+    ) -> Result<Self, Error> {
         let scope = Scope::ambient();
         let ledger = ledger.or_else(|| scope.ledger.clone()).or_else(Ledger::global);
         let is_ours = |other: &Ledger| ledger.as_ref().is_some_and(|ledger| ledger.is(other));
@@ -119,6 +126,7 @@ impl Caller {
             parent,
             secrets,
             span,
+            label,
             started,
             collector: scope.collector.clone(),
             has_receipt: false,
@@ -190,6 +198,7 @@ impl Caller {
             can_recover: self.begin.policy.can_recover(),
             elapsed: self.engine().now() - self.started,
         };
+        self.label.count(outcome, receipt.elapsed);
         self.span.record("outcome", outcome.as_str());
         if outcome.is_suppressed() {
             let (tool, key, outcome) = (&receipt.tool, display(self.key), outcome.as_str());

@@ -102,6 +102,7 @@ impl Claim {
             origin: Arc::clone(&caller.origin),
             step: caller.step.clone(),
             secrets: caller.secrets.clone(),
+            label: caller.label,
             ignored: caller.begin.arguments.ignored.clone(),
             body: OnceLock::new(),
             finished_parts: Default::default(),

@@ -15,6 +15,7 @@ use crate::key::{KeyId, Secrets};
 use crate::ledger::Ledger;
 use crate::record::{Origin, Record};
 use crate::scope::{Entry, Scope, Scoped};
+use crate::telemetry::ToolLabel;
 use crate::turn::{Step, Turn};
 
 /// The call whose body is running. Fails outside a guarded tool, and in a task that one spawned.
@@ -39,6 +40,7 @@ pub(super) struct Running {
     pub(super) origin: Arc<Origin>,
     pub(super) step: Option<Step>,
     pub(super) secrets: Secrets,
+    pub(super) label: ToolLabel,
     /// This call's `ignore` arguments, which the first run may not all have had.
     pub(super) ignored: Vec<String>,
     pub(super) body: OnceLock<Step>,

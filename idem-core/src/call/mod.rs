@@ -15,9 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
-use crate::key::Key;
+use crate::key::{Form, Key};
 use crate::ledger::Ledger;
 use crate::policy::Policy;
+use crate::scope::Scope;
+use crate::telemetry::ToolLabel;
 pub use ask::Next;
 use ask::Waiting;
 pub use builder::{ByFrom, Call, MapErr, Returned};
@@ -79,8 +81,21 @@ pub async fn begin<T: DeserializeOwned>(
     key: Result<Key, Error>,
     policy: Policy,
 ) -> Next<T> {
-    match key.and_then(|key| Caller::new(ledger, key, policy).map(Box::new)) {
+    let label = key.as_ref().map_or(ToolLabel::UNKNOWN, label_of);
+    match key.and_then(|key| Caller::new(ledger, key, policy, label).map(Box::new)) {
         Ok(caller) => Box::pin(caller.ask(Waiting::new())).await,
-        Err(error) => Next::Refuse(error, None),
+        Err(error) => {
+            label.count_refusal();
+            Next::Refuse(error, None)
+        }
+    }
+}
+
+fn label_of(key: &Key) -> ToolLabel {
+    match key.form {
+        Form::Part => {
+            Scope::ambient().parent().map_or(ToolLabel::UNKNOWN, |parent| parent.0.label.parts())
+        }
+        _ => ToolLabel::of(&key.tool),
     }
 }

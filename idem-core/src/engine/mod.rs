@@ -20,7 +20,7 @@ use crate::machine::{Answer, Command};
 use crate::receipt::Warning;
 use crate::record::{Origin, Record};
 use crate::store::{Reply, Store, StoreError, StoreErrorKind};
-use crate::{blocking, key::Token};
+use crate::{blocking, key::Token, telemetry};
 pub(crate) use leases::Tenure;
 
 /// How long the last handle's drop waits for background writes.
@@ -61,7 +61,7 @@ impl Engine {
         let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
         let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
         let worker = Some(options.worker.clone().unwrap_or_else(by_process));
-        Ok(Arc::new(Self {
+        let engine = Arc::new(Self {
             store,
             options,
             origin: Arc::new(Origin { worker, ..Origin::default() }),
@@ -71,16 +71,22 @@ impl Engine {
             backlog: Mutex::default(),
             notes: Mutex::default(),
             writing_notes: tokio::sync::Mutex::default(),
-        }))
+        });
+        telemetry::describe();
+        let weak = || Arc::downgrade(&engine);
+        if let Some(period) = engine.options.sweep_every {
+            engine.runtime.spawn(sweeper::sweep_while_open(weak(), period));
+        }
+        if let Some(period) = engine.options.gauges_every {
+            engine.runtime.spawn(telemetry::refresh_gauges_while_open(weak(), period));
+        }
+        Ok(engine)
     }
 
-    /// Starts the periodic work. A ledger that is only read never does.
+    /// Starts to renew leases. A ledger that is only read never does.
     pub(crate) fn start(self: &Arc<Self>) {
         self.started.call_once(|| {
             self.runtime.spawn(leases::renew_while_open(Arc::downgrade(self), self.options.lease));
-            if let Some(period) = self.options.sweep_every {
-                self.runtime.spawn(sweeper::sweep_while_open(Arc::downgrade(self), period));
-            }
         });
     }
 
@@ -103,6 +109,7 @@ impl Engine {
 
     pub(crate) fn warn(&self, warning: &Warning) {
         tracing::warn!(target: "idem", "{warning}");
+        telemetry::count_warning(warning);
         if let Some(observer) = &self.options.observer {
             observer.warning(warning);
         }

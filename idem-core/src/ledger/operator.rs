@@ -119,7 +119,7 @@ impl Ledger {
     }
 
     /// Sweeps every namespace's expired records now, and calls `progress` with the running total
-    /// after each batch. A ledger that makes calls does this by itself.
+    /// after each batch. An open ledger does this by itself.
     pub async fn purge(&self, progress: impl FnMut(Removed)) -> Result<Removed, Error> {
         self.remove(|_| Op::Sweep, progress).await
     }

@@ -29,6 +29,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) retention: Duration,
     pub(crate) sweep_every: Option<Duration>,
+    pub(crate) gauges_every: Option<Duration>,
     pub(crate) worker: Option<String>,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) runtime: Option<tokio::runtime::Handle>,
@@ -44,6 +45,7 @@ impl Options {
             timeout: Duration::from_hours(1),
             retention: Duration::from_hours(30 * 24),
             sweep_every: Some(Duration::from_secs(60)),
+            gauges_every: Some(Duration::from_secs(15)),
             worker: None,
             observer: None,
             runtime: None,
@@ -80,10 +82,16 @@ impl Options {
         Self { retention, ..self }
     }
 
-    /// How often expired records are swept, once the ledger has made a call: every minute unless
+    /// How often expired records are swept, from when the ledger is opened: every minute unless
     /// set, and never with `None`.
     pub fn sweep_every(self, period: Option<Duration>) -> Self {
         Self { sweep_every: period, ..self }
+    }
+
+    /// How often the gauges of calls in doubt are refreshed, starting within a second of opening:
+    /// every 15 seconds unless set, and never with `None`.
+    pub fn gauges_every(self, period: Option<Duration>) -> Self {
+        Self { gauges_every: period, ..self }
     }
 
     /// This process's name in the history. The default is its process id and a random suffix.
@@ -104,10 +112,11 @@ impl Options {
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        if self.lease < MIN_LEASE || self.sweep_every.is_some_and(|period| period < MIN_LEASE) {
+        let periods = [Some(self.lease), self.sweep_every, self.gauges_every];
+        if periods.into_iter().flatten().any(|period| period < MIN_LEASE) {
             let least = format_duration(MIN_LEASE);
             return Err(Invalid::new(format!(
-                "`lease` and `sweep_every` must be at least {least}"
+                "`lease`, `sweep_every` and `gauges_every` must be at least {least}"
             )));
         }
         self.worker.as_deref().map(|name| check_name("worker's name", name)).transpose()?;

@@ -25,7 +25,7 @@ pub const LEASE: Duration = Duration::from_mins(10);
 
 /// The options of a worker that does nothing in the background.
 pub fn options() -> Options {
-    Options::new().lease(LEASE).sweep_every(None)
+    Options::new().lease(LEASE).sweep_every(None).gauges_every(None)
 }
 
 pub struct World {
