@@ -18,7 +18,7 @@ const BATCH: usize = 100;
 /// Deeper than calls nest in practice. It only keeps a damaged ledger from looping.
 const MAX_ANCESTORS: usize = 1000;
 
-/// What a purge or an erasure did.
+/// What a purge or an erasure did. A batch whose reply was lost is left out of the counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Removed {
