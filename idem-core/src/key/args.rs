@@ -257,12 +257,20 @@ impl Secrets {
         self.0.extend_from_slice(&more.0);
     }
 
-    /// Blanks out each secret that `message` quotes, bare or escaped as in JSON.
+    /// Blanks out each secret that `message` quotes, bare or escaped as by JSON or `Debug`.
     pub(crate) fn scrub(&self, message: &str) -> String {
         let mut spellings = Vec::new();
         for canonical in &self.0 {
             spellings.push(canonical.trim_matches('"').to_owned());
-            spellings.extend(serde_json::from_str(canonical).iter().flat_map(leaves));
+            for leaf in serde_json::from_str(canonical).iter().flat_map(leaves) {
+                if leaf.trim().is_empty() {
+                    continue;
+                }
+                let quoted = [Value::from(leaf.as_str()).to_string(), format!("{leaf:?}")];
+                let escaped = quoted.iter().filter_map(|text| text.get(1..text.len() - 1));
+                spellings.extend(escaped.filter(|text| *text != leaf).map(str::to_owned));
+                spellings.push(leaf);
+            }
         }
         spellings.retain(|text| !matches!(text.trim(), "" | "null" | "true" | "false"));
         // Longest first, or a secret that contains another would be left partly readable.
