@@ -39,6 +39,7 @@ mod receipt;
 mod record;
 mod scope;
 pub mod store;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
@@ -49,7 +50,9 @@ pub use call::{Call, Current, Returned, Run, call, current, part, run};
 pub use error::{Conflict, Doubt, Error, Hold, Invalid, Obstacle, Unavailable, Unresolvable};
 pub use json::Json;
 pub use key::{Args, Arguments, Key, KeyId, Once, Role};
-pub use ledger::{Ledger, Options, Recap, Resolution, init};
+pub use ledger::{
+    Counts, Ledger, Options, Parts, Recap, Resolution, Stats, StatsQuery, ToolStats, init,
+};
 pub use machine::Removed;
 pub use policy::{Class, OnUnknown, Replan, Verdict};
 pub use receipt::{Observer, Outcome, Receipt, Warning};

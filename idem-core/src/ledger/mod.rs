@@ -1,8 +1,11 @@
 //! The handle that users hold.
 
+mod dry_run;
 mod operator;
 mod options;
+mod parts;
 mod recap;
+mod stats;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +22,9 @@ use crate::turn::{Checkpoint, Turn};
 use crate::{Call, blocking};
 pub use operator::Resolution;
 pub use options::Options;
+pub use parts::Parts;
 pub use recap::Recap;
+pub use stats::{Counts, Stats, StatsQuery, ToolStats};
 
 const DEFAULT_NAMESPACE: &str = "default";
 

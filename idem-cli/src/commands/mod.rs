@@ -1,0 +1,57 @@
+//! The subcommands, one to a file.
+
+mod audit;
+mod backup;
+mod completions;
+mod erase;
+mod list;
+mod purge;
+mod resolve;
+mod show;
+mod stats;
+mod trace;
+
+use crate::exit::Result;
+use crate::location::Location;
+use crate::output::Output;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List calls, newest first
+    List(list::List),
+    /// Show one call and its timeline
+    Show(show::Show),
+    /// Show a conversation's turns, attempts and calls as a tree
+    Trace(trace::Trace),
+    /// Say how a call in doubt ended
+    Resolve(resolve::Resolve),
+    /// Count duplicates and doubt by tool, and check thresholds
+    Stats(stats::Stats),
+    /// Export the history as JSON Lines, oldest first
+    Audit(audit::Audit),
+    /// Remove the expired records of every namespace
+    Purge(purge::Purge),
+    /// Erase one conversation for good; a redelivered turn of it would run again
+    Erase(erase::Erase),
+    /// Copy the whole ledger while it is in use
+    Backup(backup::Backup),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        match self {
+            Self::List(list) => list.run(location, out).await,
+            Self::Show(show) => show.run(location, out).await,
+            Self::Trace(trace) => trace.run(location, out).await,
+            Self::Resolve(resolve) => resolve.run(location, out).await,
+            Self::Stats(stats) => stats.run(location, out).await,
+            Self::Audit(audit) => audit.run(location, out).await,
+            Self::Purge(purge) => purge.run(location, out).await,
+            Self::Erase(erase) => erase.run(location, out).await,
+            Self::Backup(backup) => backup.run(location, out),
+            Self::Completions(completions) => completions.run(out),
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! `idem trace`
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use idem::{Entry, Event, HistoryQuery, KeyId, Ledger, Origin, Record, State};
+use serde::Serialize;
+
+use crate::exit::Result;
+use crate::find;
+use crate::location::{Access, Location};
+use crate::output::{Cell, Output, json, words};
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// The conversation's id
+    conversation: String,
+}
+
+/// The entries that one attempt left on one record.
+struct Call<'a> {
+    record: &'a Record,
+    entries: Vec<&'a Entry>,
+}
+
+struct Attempt<'a> {
+    first: &'a Entry,
+    calls: Vec<Call<'a>>,
+}
+
+struct Turn<'a> {
+    id: Option<&'a str>,
+    attempts: Vec<Attempt<'a>>,
+}
+
+type Records = HashMap<KeyId, Arc<Record>>;
+
+impl Trace {
+    pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        let ledger = location.open(Access::Read)?;
+        let (entries, records) = self.read(&ledger).await?;
+        if entries.is_empty() {
+            let scope = find::scope(location, false);
+            return Err(find::no_conversation(&ledger, &scope, &self.conversation).await);
+        }
+        let (own, outside): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| self.is_of(&entry.origin));
+        let turns = tree(own, &records);
+        if out.wants_json() {
+            return out.json(&Traced {
+                namespace: location.namespace(),
+                conversation: &self.conversation,
+                turns: turns.iter().map(TracedTurn::of).collect(),
+                outside: outside.into_iter().map(json::Entry::of).collect(),
+            });
+        }
+        out.line(Cell::heading(&self.conversation))?;
+        out.table(&self.rows(&turns))?;
+        if !outside.is_empty() {
+            out.section("From outside the conversation")?;
+            out.table(&outside.into_iter().map(outside_row).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    fn is_of(&self, origin: &Origin) -> bool {
+        origin.conversation.as_ref() == Some(&self.conversation)
+    }
+
+    async fn read(&self, ledger: &Ledger) -> Result<(Vec<Entry>, Records)> {
+        let mut query = HistoryQuery::default();
+        query.conversation = Some(self.conversation.clone());
+        query.limit = Some(usize::MAX);
+        let (mut entries, mut records) = (Vec::new(), Records::new());
+        loop {
+            let page = ledger.entries(query.clone()).await?;
+            for entry in page.items {
+                if !records.contains_key(&entry.key) {
+                    // It may have been swept since the page was read.
+                    let Some(record) = ledger.record(entry.key).await? else { continue };
+                    records.insert(entry.key, record);
+                }
+                entries.push(entry);
+            }
+            if !page.more {
+                return Ok((entries, records));
+            }
+            query.cursor = page.cursor;
+        }
+    }
+
+    fn rows(&self, turns: &[Turn<'_>]) -> Vec<Vec<Cell>> {
+        let mut rows = Vec::new();
+        for (turn, branch, trunk) in branches(turns) {
+            rows.push(vec![format!("{branch}turn {}", turn.id.unwrap_or("-")).into()]);
+            for (Attempt { first, calls }, branch, limb) in branches(&turn.attempts) {
+                let Origin { attempt, worker, .. } = &first.origin;
+                let who = words::labelled(&[("attempt", attempt), ("worker", worker)]);
+                rows.push(vec![format!("{trunk}{branch}{who}, {}", words::time(first.at)).into()]);
+                for (call, branch, _) in branches(calls) {
+                    rows.push(self.call_row(&format!("{trunk}{limb}{branch}"), call));
+                }
+            }
+        }
+        rows
+    }
+
+    fn call_row(&self, branch: &str, Call { record, entries }: &Call<'_>) -> Vec<Cell> {
+        let mut story = story(record, entries);
+        if !self.is_of(record.origin()) {
+            let home = record.origin().conversation.as_deref();
+            story += &home.map_or(" (first run outside any conversation)".to_owned(), |home| {
+                format!(" (first run in {home})")
+            });
+        }
+        // A hold is noted on the record that caused it, with the arguments of the call that it held.
+        let held = entries.iter().find(|entry| entry.event == Event::Held);
+        let arguments = held.and_then(|held| held.detail.as_deref()).map(Cell::from);
+        let indent = if record.parent().is_some() { "  " } else { "" };
+        vec![
+            format!("{branch}{indent}{}", record.tool()).into(),
+            words::short_key(record).into(),
+            story.into(),
+            arguments.unwrap_or_else(|| words::arguments(record)),
+        ]
+    }
+}
+
+fn tree<'a>(entries: Vec<&'a Entry>, records: &'a Records) -> Vec<Turn<'a>> {
+    let call =
+        |entries: Vec<&'a Entry>| Some(Call { record: records.get(&entries[0].key)?, entries });
+    let attempt = |entries: Vec<&'a Entry>| {
+        let first = entries[0];
+        let calls = group(entries, |entry| {
+            let held = entry.detail.as_ref().filter(|_| entry.event == Event::Held);
+            (entry.key, &entry.origin.call_id, held)
+        });
+        Attempt { first, calls: calls.into_iter().filter_map(call).collect() }
+    };
+    let turn = |entries: Vec<&'a Entry>| Turn {
+        id: entries[0].origin.turn.as_deref(),
+        attempts: group(entries, |entry| &entry.origin.attempt).into_iter().map(attempt).collect(),
+    };
+    group(entries, |entry| &entry.origin.turn).into_iter().map(turn).collect()
+}
+
+/// Groups in the order of their first entries. None is empty.
+fn group<'a, K: Eq + std::hash::Hash>(
+    entries: Vec<&'a Entry>,
+    by: impl Fn(&'a Entry) -> K,
+) -> Vec<Vec<&'a Entry>> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::new());
+    for entry in entries {
+        let place = *places.entry(by(entry)).or_insert(groups.len());
+        groups.resize_with(places.len(), Vec::new);
+        groups[place].push(entry);
+    }
+    groups
+}
+
+/// Each item with the branch that leads to it, and the line that continues beneath it.
+fn branches<T>(items: &[T]) -> impl Iterator<Item = (&T, &'static str, &'static str)> {
+    items.iter().enumerate().map(|(at, item)| {
+        if at + 1 == items.len() { (item, "└─ ", "   ") } else { (item, "├─ ", "│  ") }
+    })
+}
+
+fn story(record: &Record, entries: &[&Entry]) -> String {
+    let is_repeat =
+        |a: &&Entry, b: &&Entry| (a.event, a.state, &a.detail) == (b.event, b.state, &b.detail);
+    let mut steps = Vec::new();
+    for repeats in entries.chunk_by(is_repeat) {
+        let mut entry = repeats[0].clone();
+        entry.count = repeats.iter().map(|entry| entry.count).fold(0, u64::saturating_add);
+        let detail =
+            entry.detail.as_ref().filter(|_| !matches!(entry.event, Event::Settled | Event::Held));
+        steps.push(
+            words::event(&entry) + &detail.map_or(String::new(), |detail| format!(" ({detail})")),
+        );
+    }
+    let unfinished =
+        entries.last().filter(|last| matches!(last.event, Event::Claimed | Event::Resent));
+    if let Some(last) = unfinished {
+        let is_running = record.state() == State::Pending && record.runs() == last.runs;
+        steps.push(if is_running { "still running" } else { "never reported" }.to_owned());
+    }
+    steps.join(" → ")
+}
+
+fn outside_row(entry: &Entry) -> Vec<Cell> {
+    vec![
+        words::time(entry.at).into(),
+        entry.tool.as_str().into(),
+        format!("{:.12}", entry.key).into(),
+        words::event(entry).into(),
+        words::cause(entry, &Origin::default()).into(),
+    ]
+}
+
+#[derive(Serialize)]
+struct Traced<'a> {
+    namespace: &'a str,
+    conversation: &'a str,
+    turns: Vec<TracedTurn<'a>>,
+    outside: Vec<json::Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct TracedTurn<'a> {
+    turn: Option<&'a str>,
+    attempts: Vec<TracedAttempt<'a>>,
+}
+
+#[derive(Serialize)]
+struct TracedAttempt<'a> {
+    attempt: Option<&'a str>,
+    calls: Vec<TracedCall<'a>>,
+}
+
+#[derive(Serialize)]
+struct TracedCall<'a> {
+    record: json::Record<'a>,
+    history: Vec<json::Entry<'a>>,
+}
+
+impl<'a> TracedTurn<'a> {
+    fn of(turn: &Turn<'a>) -> Self {
+        let call = |call: &Call<'a>| TracedCall {
+            record: json::Record::of(call.record),
+            history: call.entries.iter().copied().map(json::Entry::of).collect(),
+        };
+        let attempt = |attempt: &Attempt<'a>| TracedAttempt {
+            attempt: attempt.first.origin.attempt.as_deref(),
+            calls: attempt.calls.iter().map(call).collect(),
+        };
+        Self { turn: turn.id, attempts: turn.attempts.iter().map(attempt).collect() }
+    }
+}

@@ -1,0 +1,71 @@
+//! The `idem` command: look into a ledger, and clear calls in doubt.
+
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod commands;
+mod exit;
+mod find;
+mod location;
+mod output;
+mod parse;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::Command;
+use exit::{Exit, Stop};
+use location::Location;
+use output::Output;
+
+const AFTER_HELP: &str = "\
+Start with:
+  idem list --state unknown     the calls in doubt
+  idem list --text order-1002   the calls that mention an order
+  idem show KEY                 one call, and what to do about it
+
+Exit codes: 0 success, 1 a threshold of `stats` is exceeded, 2 bad usage, 3 not found or
+ambiguous, 4 refused, 5 the ledger or the output failed";
+
+/// Look into an idem ledger, and clear calls in doubt
+#[derive(Parser)]
+#[command(name = "idem", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(flatten)]
+    location: Location,
+
+    /// Print JSON, for scripts
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => return misused(&error),
+        Err(help) => help.exit(),
+    };
+    let mut out = Output::new(cli.json);
+    let outcome = cli.command.run(&cli.location, &mut out).await;
+    let flushed = out.flush();
+    outcome.and(flushed).map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+}
+
+/// clap quotes the argument that it refuses, which may be a misplaced URL or pasted model output.
+fn misused(error: &clap::Error) -> ExitCode {
+    let mut message = error.render().to_string();
+    for argument in std::env::args_os().skip(1) {
+        let argument = argument.to_string_lossy();
+        let flag_and_value = argument.split_once('=').filter(|_| argument.starts_with('-'));
+        let value = flag_and_value.map_or(&*argument, |(_, value)| value);
+        if location::may_hold_password(value) {
+            message = message.replace(value, "…");
+        }
+    }
+    output::tell(&message);
+    Exit::Usage.into()
+}
