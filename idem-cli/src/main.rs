@@ -12,6 +12,7 @@ mod parse;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
 
 use commands::Command;
 use exit::{Exit, Stop};
@@ -46,7 +47,7 @@ struct Cli {
 async fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() => return misused(&error),
+        Err(error) if error.use_stderr() => return misused(error),
         Err(help) => help.exit(),
     };
     let mut out = Output::new(cli.json);
@@ -56,16 +57,14 @@ async fn main() -> ExitCode {
 }
 
 /// clap quotes the argument that it refuses, which may be a misplaced URL or pasted model output.
-fn misused(error: &clap::Error) -> ExitCode {
-    let mut message = error.render().to_string();
-    for argument in std::env::args_os().skip(1) {
-        let argument = argument.to_string_lossy();
-        let flag_and_value = argument.split_once('=').filter(|_| argument.starts_with('-'));
-        let value = flag_and_value.map_or(&*argument, |(_, value)| value);
-        if location::may_hold_password(value) {
-            message = message.replace(value, "…");
+fn misused(mut error: clap::Error) -> ExitCode {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
+    {
+        if let Some(ContextValue::String(quoted)) = error.get(kind) {
+            let shown = if location::may_hold_password(quoted) { "…" } else { quoted };
+            error.insert(kind, ContextValue::String(output::escape(shown)));
         }
     }
-    output::tell(&message);
+    output::tell(&error.render().to_string());
     Exit::Usage.into()
 }

@@ -1,6 +1,6 @@
 //! `idem trace`
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 use std::sync::Arc;
 
 use idem::{Entry, Event, HistoryQuery, KeyId, Ledger, Origin, Record, State};
@@ -75,10 +75,10 @@ impl Trace {
         loop {
             let page = ledger.entries(query.clone()).await?;
             for entry in page.items {
-                if !records.contains_key(&entry.key) {
+                if let hash_map::Entry::Vacant(unread) = records.entry(entry.key) {
                     // It may have been swept since the page was read.
                     let Some(record) = ledger.record(entry.key).await? else { continue };
-                    records.insert(entry.key, record);
+                    unread.insert(record);
                 }
                 entries.push(entry);
             }

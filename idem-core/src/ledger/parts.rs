@@ -25,10 +25,10 @@ pub struct Parts {
 type Found = BTreeMap<KeyId, Arc<Record>>;
 
 impl Ledger {
-    /// The parts and nested step-keyed calls of `parent`.
+    /// The parts and nested calls of `parent`.
     ///
-    /// In a conversation this finds them all. Outside one no index leads to them, so it finds those
-    /// that are unresolved or were claimed soon after their parent, and counts the rest.
+    /// No index leads to them, so this finds those that are unresolved and those of the parent's
+    /// turn, or, outside a conversation, those claimed soon after it. It counts the rest.
     pub async fn parts(&self, parent: &Record) -> Result<Parts, Error> {
         let ledger = self.namespace(&parent.namespace)?;
         let missing = |found: &Found| {
@@ -48,11 +48,10 @@ impl Ledger {
             // With no filter, every page is full and so ends promptly.
             let nearby = Query { cursor, all_namespaces: true, ..Query::default() };
             ledger.gather(parent, nearby, row, &mut found).await?;
-            if missing(&found) > 0 {
-                let open =
-                    Query { states: vec![State::Pending, State::Unknown], ..Query::default() };
-                ledger.gather(parent, open, 0, &mut found).await?;
-            }
+        }
+        if missing(&found) > 0 {
+            let open = Query { states: vec![State::Pending, State::Unknown], ..Query::default() };
+            ledger.gather(parent, open, 0, &mut found).await?;
         }
         let missing = if parent.tombstone { 0 } else { missing(&found) };
         let mut records: Vec<_> = found.into_values().collect();

@@ -1,0 +1,12 @@
+//! Runs the real `idem` program on ledgers that the library wrote.
+
+mod audit;
+mod looking;
+mod output;
+mod removing;
+mod resolve;
+#[cfg(unix)]
+mod runbook;
+mod stats;
+mod support;
+mod usage;
