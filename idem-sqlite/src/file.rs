@@ -112,7 +112,10 @@ fn configure(connection: &Connection) -> Result<(), Failure> {
             return Err(Failure::Setting(name));
         }
     }
-    Ok(connection.pragma_update(None, "journal_size_limit", 64 << 20)?)
+    // A commit dirties about six pages, so the default log of 1,000 would be folded in every 80 calls.
+    Ok(connection.execute_batch(
+        "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -8192",
+    )?)
 }
 
 fn migrate(connection: &Connection) -> Result<(), Failure> {
