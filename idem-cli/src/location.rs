@@ -52,7 +52,7 @@ impl Location {
 
     /// Opens the ledger for an operator, whose look at a record must not sweep it away.
     pub fn open(&self, access: Access) -> Result<Ledger> {
-        self.open_with(access, Options::new().sweep_every(None))
+        self.open_with(access, Options::new().sweep_every(None).gauges_every(None))
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {

@@ -54,7 +54,6 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 SET lock_timeout = '4s' AS $$
 DECLARE
     verdict text;
-    actual bigint;
 BEGIN
     -- Under any other level, the snapshot is older than the locks.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -66,26 +65,28 @@ BEGIN
     IF idem.millis(clock_timestamp()) - assumed_now NOT BETWEEN -50 AND lag_allowed AND lag_allowed IS NOT NULL THEN
         verdict := 'clock';
     END IF;
-    FOR i IN 1..cardinality(read_kinds) LOOP
-        EXIT WHEN verdict IS NOT NULL;
-        CASE read_kinds[i]
-        WHEN 'k' THEN
-            SELECT stamp INTO actual FROM idem.records WHERE key = read_lows[i];
-        WHEN 'w' THEN
-            SELECT bit_xor(stamp) INTO actual FROM idem.records WHERE watch = read_lows[i];
-        WHEN 'p' THEN
-            SELECT bit_xor(stamp) INTO actual FROM (
-                SELECT stamp FROM idem.records WHERE place BETWEEN read_lows[i] AND read_highs[i]
-                ORDER BY place LIMIT read_limits[i]) AS placed;
-        WHEN 'd' THEN
-            SELECT bit_xor(stamp) INTO actual FROM (
-                SELECT stamp FROM idem.records WHERE expires_at <= assumed_now
-                ORDER BY expires_at, id LIMIT read_limits[i]) AS due;
-        END CASE;
-        IF coalesce(actual, 0) <> read_stamps[i] THEN
-            verdict := 'stale';
-        END IF;
-    END LOOP;
+    -- One statement for each kind of read: starting one costs more than a look-up in it.
+    IF verdict IS NULL AND 'k' = ANY (read_kinds) THEN
+        PERFORM FROM unnest(read_kinds, read_lows, read_stamps) AS read (kind, low, stamps)
+        WHERE kind = 'k' AND stamps <> coalesce((SELECT stamp FROM idem.records WHERE key = low), 0);
+        verdict := CASE WHEN FOUND THEN 'stale' END;
+    END IF;
+    IF verdict IS NULL AND read_kinds && '{w,p}' THEN
+        PERFORM FROM unnest(read_kinds, read_lows, read_highs, read_limits, read_stamps)
+            AS read (kind, low, high, most, stamps)
+        WHERE stamps <> CASE kind
+            WHEN 'w' THEN (SELECT coalesce(bit_xor(stamp), 0) FROM idem.records WHERE watch = low)
+            WHEN 'p' THEN (SELECT coalesce(bit_xor(stamp), 0) FROM (
+                SELECT stamp FROM idem.records WHERE place BETWEEN low AND high ORDER BY place LIMIT most) AS placed)
+        END;
+        verdict := CASE WHEN FOUND THEN 'stale' END;
+    END IF;
+    IF verdict IS NULL AND 'd' = ANY (read_kinds) THEN
+        PERFORM FROM unnest(read_kinds, read_limits, read_stamps) AS read (kind, most, stamps)
+        WHERE kind = 'd' AND stamps <> (SELECT coalesce(bit_xor(stamp), 0) FROM (
+            SELECT stamp FROM idem.records WHERE expires_at <= assumed_now ORDER BY expires_at, id LIMIT most) AS due);
+        verdict := CASE WHEN FOUND THEN 'stale' END;
+    END IF;
 
     IF verdict IS NOT NULL THEN
         FOR i IN 1..cardinality(read_kinds) LOOP

@@ -85,5 +85,11 @@ pub(crate) fn history(
         let entry = Entry::decode(row.get_ref(1)?.as_str().map_err(rusqlite::Error::from)?)?;
         query.offer(&mut page, row.get::<_, i64>(0)?.unsigned_abs(), entry);
     }
+    if !page.more && query.since.is_some() {
+        // A follower need not pass over the older entries again.
+        let last: Option<i64> =
+            snapshot.query_row("SELECT max(id) FROM history", [], |row| row.get(0))?;
+        page.cursor = page.cursor.max(last.map(i64::unsigned_abs));
+    }
     Ok(page)
 }

@@ -241,10 +241,10 @@ fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
         }
     };
     if let Recipe::Numbered { conversation, .. } = recipe
-        && origin.conversation.as_ref() != Some(conversation)
+        && origin.conversation.as_deref() != Some(conversation)
     {
         let origin = Arc::make_mut(&mut origin);
-        (origin.conversation, origin.turn) = (Some(conversation.clone()), None);
+        (origin.conversation, origin.turn) = (Some(conversation.to_string()), None);
     }
     origin
 }

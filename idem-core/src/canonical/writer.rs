@@ -8,11 +8,16 @@ use super::Fault;
 use crate::json::excerpt;
 use crate::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 
+/// Room for typical arguments twice over, as sorting them needs.
+const FIRST_CAPACITY: usize = 512;
+
 pub(crate) struct Writer {
     text: String,
     depth: usize,
     /// The items so far of every open object and set, innermost last.
     items: Vec<Item>,
+    /// How many strings so far had escapes.
+    escaped_strings: usize,
     /// The Rust type being serialised, by which a hash set is known.
     pub(super) type_name: &'static str,
 }
@@ -23,6 +28,7 @@ struct Item {
     start: usize,
     name_end: usize,
     end: usize,
+    has_escapes: bool,
 }
 
 /// An open list or object.
@@ -34,7 +40,13 @@ pub(crate) struct Open {
 
 impl Writer {
     pub(crate) fn at_depth(depth: usize) -> Self {
-        Self { text: String::with_capacity(256), depth, items: Vec::new(), type_name: "" }
+        Self {
+            text: String::with_capacity(FIRST_CAPACITY),
+            depth,
+            escaped_strings: 0,
+            items: Vec::new(),
+            type_name: "",
+        }
     }
 
     pub(crate) fn finish(self) -> String {
@@ -56,6 +68,7 @@ impl Writer {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn string(&mut self, text: &str) -> Result<(), Fault> {
         if text.len() > MAX_JSON_BYTES {
             return Err(Fault::TooLarge);
@@ -65,6 +78,7 @@ impl Writer {
         let mut written = 0;
         // A fold with no early exit compiles to vector instructions.
         if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
+            self.escaped_strings += 1;
             for (at, byte) in text.bytes().enumerate().filter(|&(_, byte)| is_special(byte)) {
                 self.raw(&text[written..at])?;
                 self.raw(&escape(byte))?;
@@ -124,9 +138,15 @@ impl Writer {
     ) -> Result<(), Fault> {
         self.end_item(open);
         self.separate(open)?;
-        let start = self.text.len();
+        let (start, escaped_before) = (self.text.len(), self.escaped_strings);
         write(self)?;
-        self.items.push(Item { start, name_end: self.text.len(), end: self.text.len() });
+        let has_escapes = self.escaped_strings > escaped_before;
+        self.items.push(Item {
+            start,
+            name_end: self.text.len(),
+            end: self.text.len(),
+            has_escapes,
+        });
         Ok(())
     }
 
@@ -164,14 +184,13 @@ impl Writer {
     }
 
     fn rewrite(&mut self, open: Open) {
-        let mut sorted = String::with_capacity(self.text.len() - open.start + 1);
+        let unsorted = open.start..self.text.len();
         for item in &self.items[open.first_item..] {
-            sorted.push_str(&self.text[item.start..item.end]);
-            sorted.push(',');
+            self.text.extend_from_within(item.start..item.end);
+            self.text.push(',');
         }
-        sorted.pop();
-        self.text.truncate(open.start);
-        self.text.push_str(&sorted);
+        self.text.pop();
+        self.text.drain(unsorted);
     }
 
     fn close(&mut self, open: Open, bracket: &str) -> Result<(), Fault> {
@@ -183,9 +202,10 @@ impl Writer {
 
 impl Item {
     /// The member's name with its escapes undone, since members sort by the name itself.
+    #[inline]
     fn name<'a>(&self, text: &'a str) -> Cow<'a, [u8]> {
         let quoted = &text.as_bytes()[self.start..self.name_end];
-        if quoted.contains(&b'\\') {
+        if self.has_escapes {
             return serde_json::from_slice::<String>(quoted)
                 .unwrap_or_default()
                 .into_bytes()

@@ -21,12 +21,12 @@ impl Digest {
 
     /// Hashes length-prefixed fields, so that no two lists of them run together alike.
     pub(crate) fn of_fields(kind: &str, fields: &[&[u8]]) -> Self {
-        let mut hasher = Sha256::new();
+        let mut input = Vec::with_capacity(256);
         for field in [KEY_FORMAT.as_bytes(), kind.as_bytes()].iter().chain(fields) {
-            hasher.update(u32::try_from(field.len()).unwrap_or(u32::MAX).to_be_bytes());
-            hasher.update(field);
+            input.extend_from_slice(&u32::try_from(field.len()).unwrap_or(u32::MAX).to_be_bytes());
+            input.extend_from_slice(field);
         }
-        Self(hasher.finalize().into())
+        Self(Sha256::digest(input).into())
     }
 
     pub(crate) fn prefix<const N: usize>(&self) -> [u8; N] {

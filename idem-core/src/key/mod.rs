@@ -6,6 +6,7 @@ mod recipe;
 mod roles;
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -54,7 +55,7 @@ pub struct Key {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Form {
     Business,
-    Numbered { conversation: String, step: u64 },
+    Numbered { conversation: Arc<str>, step: u64 },
     Step,
     Once(Once),
     Part,
@@ -95,7 +96,7 @@ impl Key {
         tool: impl AsRef<str>,
         arguments: impl Serialize,
     ) -> Result<Self, Error> {
-        let conversation = check_name("conversation id", conversation.as_ref())?.to_owned();
+        let conversation = check_name("conversation id", conversation.as_ref())?.into();
         Self::new(tool.as_ref(), Form::Numbered { conversation, step }, Payload::plain(&arguments)?)
     }
 
@@ -152,7 +153,7 @@ impl Key {
         match self.form {
             Form::Business => Some(Recipe::Business { value: self.identity }),
             Form::Numbered { ref conversation, step } => Some(Recipe::Numbered {
-                conversation: conversation.clone(),
+                conversation: Arc::clone(conversation),
                 step,
                 arguments: self.identity,
             }),

@@ -1,5 +1,7 @@
 //! What goes into each kind of key. `docs/keys.md` specifies it, and it can never change.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Digest, KeyId};
@@ -12,7 +14,7 @@ use crate::record::Kind;
 pub(crate) enum Recipe {
     Business { value: Digest },
     Step { conversation: String, turn: String, occurrence: u64, arguments: Digest },
-    Numbered { conversation: String, step: u64, arguments: Digest },
+    Numbered { conversation: Arc<str>, step: u64, arguments: Digest },
     OnceInTurn { conversation: String, turn: String, arguments: Digest },
     OnceInConversation { conversation: String, arguments: Digest },
     Nested { parent: KeyId, occurrence: u64, arguments: Digest },
