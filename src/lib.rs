@@ -63,6 +63,7 @@ mod manual {
         ledger: "docs/ledger.md",
         macros: "docs/macro.md",
         observability: "docs/observability.md",
+        postgres: "docs/postgres.md",
         retention: "docs/retention.md",
         sqlite: "docs/sqlite.md",
         streams: "docs/streams.md",

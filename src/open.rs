@@ -40,6 +40,10 @@ pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Ledger,
         (_, Some(("postgres" | "postgresql", _))) => {
             Err(refuse("a Postgres ledger needs the `postgres` feature of idem-rs; turn it on"))
         }
+        _ if is_connection_string(text) => Err(refuse(
+            "the ledger's location looks like a connection string, so it is not shown; write it as \
+             `postgres://user:password@host/database`, or start a file's path with `./`",
+        )),
         // The rest of a URL may hold a password.
         (_, Some((scheme, _))) => Err(refuse(format!(
             "there is no store for {scheme:?} URLs; pass a path, a `postgres://` URL or `memory:`"
@@ -49,6 +53,27 @@ pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Ledger,
         #[cfg(not(feature = "sqlite"))]
         _ => Err(refuse("a ledger in a file needs the `sqlite` feature of idem-rs; turn it on")),
     }
+}
+
+/// Whether `text` is `host=… password=…` or a mistyped URL. As a path it would put a password in a
+/// file's name, and give each machine a ledger of its own.
+fn is_connection_string(text: &str) -> bool {
+    const KEYWORDS: [&str; 8] =
+        ["host", "hostaddr", "port", "dbname", "user", "service", "sslmode", "server"];
+    let text = text.to_ascii_lowercase().replace(char::is_whitespace, "");
+    let head = text.split(['/', '\\']).next().unwrap_or_default();
+    let is_mistyped_url = text.split_once(':').is_some_and(|(first, rest)| {
+        let is_drive = first.len() == 1 && rest.starts_with(['/', '\\']);
+        let is_url = rest.starts_with("//") && !first.contains(['=', '@']);
+        head.contains(':')
+            && !is_drive
+            && !is_url
+            && (first.starts_with("postgres") || rest.contains('@'))
+    });
+    let has_keywords = head.split_once('=').is_some_and(|(first, _)| {
+        KEYWORDS.contains(&first) || (text.contains("password=") && !first.contains(':'))
+    });
+    is_mistyped_url || has_keywords
 }
 
 fn refuse(message: impl Into<String>) -> Error {

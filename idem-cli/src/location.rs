@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use idem::store::SqliteStore;
+use idem::store::{PostgresBuilder, PostgresStore, SqliteStore};
 use idem::{Ledger, Options};
 
 use crate::exit::{Exit, Result};
@@ -13,7 +13,7 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options", about = None, long_about = None)]
 pub struct Location {
-    /// The ledger: the path of a SQLite file
+    /// The ledger: the path of a SQLite file, or a postgres:// URL
     #[arg(long, global = true, env = "IDEM_LEDGER", hide_env_values = true)]
     #[arg(value_name = "LOCATION", value_hint = clap::ValueHint::FilePath)]
     ledger: Option<OsString>,
@@ -56,7 +56,20 @@ impl Location {
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {
-        Ok(Ledger::new(self.sqlite(access)?, options)?.namespace(self.namespace())?)
+        let ledger = match (self.postgres(), access) {
+            (Some(store), Access::Read) => Ledger::new(store.read_only().open()?, options),
+            (Some(store), Access::Write) => Ledger::new(store.existing().open()?, options),
+            (Some(store), Access::Create) => Ledger::new(store.open()?, options),
+            (None, _) => Ledger::new(self.sqlite(access)?, options),
+        };
+        Ok(ledger?.namespace(self.namespace())?)
+    }
+
+    /// The store, not yet opened, if the location is a Postgres URL.
+    pub fn postgres(&self) -> Option<PostgresBuilder> {
+        let url = self.ledger.as_deref()?.to_str()?.trim();
+        matches!(url.split_once("://")?.0, "postgres" | "postgresql")
+            .then(|| PostgresStore::builder(url))
     }
 
     pub fn sqlite(&self, access: Access) -> Result<SqliteStore> {
@@ -68,7 +81,7 @@ impl Location {
                 Some("a ledger in memory cannot be reached from outside its process; pass a file")
             }
             url if url.contains("://") => {
-                Some("there is no store for this kind of URL; pass the path of a SQLite file")
+                Some("there is no store for this kind of URL; pass a path or a `postgres://` URL")
             }
             _ => None,
         };
@@ -76,11 +89,12 @@ impl Location {
             return Err(Exit::Usage.because(refusal));
         }
         // The store's errors quote the path.
-        if may_hold_password(&text) && access != Access::Create && !path.exists() {
-            return Err(Exit::Broken.because(
-                "the ledger file does not exist; check its path, \
-                 which is not shown because it may hold a password",
-            ));
+        if may_hold_password(&text) && !path.exists() {
+            let fix = if access == Access::Create { "create it empty" } else { "check its path" };
+            return Err(Exit::Broken.because(format!(
+                "the ledger file does not exist, and its path is not shown because it may hold \
+                 a password; {fix}, or pass a `postgres://` URL"
+            )));
         }
         let builder = SqliteStore::builder(path);
         let builder = match access {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use idem_core::store::{Authority, Command, Reply, StoreError};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::commit::{Verdict, commit};
+use crate::commit::{Verdict, commit, look_up};
 use crate::guess::{Guess, Plan, Snapshot};
 use crate::server::Server;
 use crate::table::Table;
@@ -19,6 +19,8 @@ const ROUNDS_TOGETHER: u32 = 3;
 const LAG_ALLOWED: Duration = Duration::from_secs(1);
 /// Leases that others have settled are never removed one by one.
 const MAX_LEASED: usize = 50_000;
+/// How long a call waits for a lane before it is looked up, in case it is a replay.
+const PATIENCE: Duration = Duration::from_millis(50);
 
 type Outcome = Result<Reply, StoreError>;
 
@@ -26,49 +28,93 @@ pub(crate) struct Job {
     command: Command,
     reply: oneshot::Sender<Outcome>,
     queued_at: Instant,
-    /// An earlier try lost its connection while it could have been committing.
-    is_in_doubt: bool,
+    may_be_replay: bool,
+    /// Set once a try has lost its connection: until when that request could still be accepted.
+    in_doubt_until: Option<Instant>,
 }
 
 impl Job {
     pub(crate) fn new(command: Command) -> (Self, oneshot::Receiver<Outcome>) {
         let (reply, outcome) = oneshot::channel();
-        (Self { command, reply, queued_at: Instant::now(), is_in_doubt: false }, outcome)
+        let (queued_at, may_be_replay) = (Instant::now(), command.may_only_read());
+        (Self { command, reply, queued_at, may_be_replay, in_doubt_until: None }, outcome)
     }
 
     fn answer(self, outcome: Outcome) {
-        let _ =
-            self.reply.send(outcome.map_err(|error| {
-                if self.is_in_doubt { error.after_commit_began() } else { error }
-            }));
+        match (outcome, self.in_doubt_until) {
+            // The caller will give its claim back, and that must not overtake the claim itself.
+            (Err(error), Some(until)) => drop(tokio::spawn(async move {
+                tokio::time::sleep_until(until.into()).await;
+                let _ = self.reply.send(Err(error.after_commit_began()));
+            })),
+            (outcome, _) => drop(self.reply.send(outcome)),
+        }
     }
 }
 
-pub(crate) async fn serve(server: Arc<Server>, mut queue: mpsc::UnboundedReceiver<Job>) {
-    // One connection is left for queries.
+/// Serves `queue` until it closes. `requeue` leads back into it.
+pub(crate) async fn serve(
+    server: Arc<Server>,
+    mut queue: mpsc::UnboundedReceiver<Job>,
+    requeue: mpsc::WeakUnboundedSender<Job>,
+) {
+    // One connection is left for queries and look-ups.
     let lanes = u32::try_from(server.connections - 1).unwrap_or(u32::MAX).min(1024);
     let free = Arc::new(Semaphore::new(lanes as usize));
-    while let Ok(lane) = Arc::clone(&free).acquire_owned().await {
-        let mut jobs = Vec::new();
-        if queue.recv_many(&mut jobs, MAX_BATCH).await == 0 {
-            break;
+    let mut waiting = Vec::new();
+    while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+        let lane = tokio::time::timeout(PATIENCE, Arc::clone(&free).acquire_owned()).await;
+        waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        // A queue behind a silent server must not make each caller wait for all those before.
+        let now = Instant::now();
+        for job in waiting.extract_if(.., |job| now - job.queued_at > server.timeout) {
+            job.answer(Err(server.too_slow()));
         }
         let server = Arc::clone(&server);
-        tokio::spawn(async move {
-            // A queue behind a silent server must not make each caller wait for all those before.
-            for job in jobs.extract_if(.., |job| job.queued_at.elapsed() > server.timeout) {
-                job.answer(Err(server.too_slow()));
-            }
-            let mut alone: Vec<_> =
-                jobs.extract_if(.., |job| job.command.authority() != Authority::Agent).collect();
-            alone.extend(run(&server, jobs).await);
-            for job in alone {
-                run(&server, vec![job]).await;
-            }
-            drop(lane);
-        });
+        if let Ok(lane) = lane {
+            let jobs = waiting.drain(..waiting.len().min(MAX_BATCH)).collect();
+            tokio::spawn(async move {
+                run_all(&server, jobs).await;
+                drop(lane);
+            });
+        } else if let Some(requeue) = requeue.upgrade() {
+            let jobs = waiting.extract_if(.., |job| job.may_be_replay).take(MAX_BATCH).collect();
+            tokio::spawn(async move {
+                for job in answer_replays(&server, jobs).await {
+                    let _ = requeue.send(Job { may_be_replay: false, ..job });
+                }
+            });
+        }
     }
     let _ = free.acquire_many(lanes).await;
+}
+
+/// Answers the jobs that their own records settle, without a lane or a lock. Returns the others.
+async fn answer_replays(server: &Server, jobs: Vec<Job>) -> Vec<Job> {
+    if jobs.is_empty() {
+        return jobs;
+    }
+    let (plan, _) = decide(server, &Snapshot::new(), &jobs);
+    match look_up(server, &plan).await {
+        Ok(snapshot) => answer_readers(server, &snapshot, jobs),
+        Err(_) => jobs,
+    }
+}
+
+async fn run_all(server: &Server, mut jobs: Vec<Job>) {
+    let mut alone: Vec<_> =
+        jobs.extract_if(.., |job| job.command.authority() != Authority::Agent).collect();
+    let mut last_start = Instant::now();
+    alone.extend(run(server, jobs).await);
+    for job in alone {
+        // If the server has fallen silent, each would sit out a timeout of its own.
+        if last_start.elapsed() > server.timeout {
+            job.answer(Err(server.too_slow()));
+        } else {
+            last_start = Instant::now();
+            run(server, vec![job]).await;
+        }
+    }
 }
 
 /// Answers `jobs`. Returns those that should be tried alone, which is never the only one.
@@ -89,7 +135,8 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
             .await;
         }
         let (plan, outcomes) = decide(server, &snapshot, &jobs);
-        snapshot = match commit(server, &plan, lag_allowed).await {
+        let mut accepted_until = Instant::now();
+        snapshot = match commit(server, &plan, lag_allowed, &mut accepted_until).await {
             Ok(Verdict::Committed) => {
                 remember_leases(server, &plan);
                 jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome));
@@ -102,7 +149,9 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
             }
             // Every command is safe to apply twice: if it did commit, it now finds its own token.
             Err(error) if error.may_have_committed() => {
-                jobs.iter_mut().for_each(|job| job.is_in_doubt = true);
+                jobs.iter_mut().for_each(|job| {
+                    job.in_doubt_until = job.in_doubt_until.max(Some(accepted_until))
+                });
                 if std::mem::replace(&mut has_reconnected, true)
                     || started.elapsed() > server.timeout
                 {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use idem_core::store::{StoreError, StoreErrorKind};
 use idem_core::{KeyId, Record, Timestamp};
@@ -20,6 +20,9 @@ const COMMIT: &str = "SELECT * FROM idem.commit($1, $2, $3, $4, $5, $6, $7, $8, 
 /// The slowest link on which a large record still arrives in time, in bytes a second.
 const SLOWEST_LINK: usize = 1 << 20;
 
+/// How far `idem.commit` lets a decision's time be ahead of the database's.
+const LEAD_ALLOWED: Duration = Duration::from_millis(50);
+
 pub(crate) enum Verdict {
     Committed,
     Stale(Snapshot),
@@ -27,10 +30,12 @@ pub(crate) enum Verdict {
     Late(Snapshot),
 }
 
+/// Sets `accepted_until` to when the database will turn this request away as late.
 pub(crate) async fn commit(
     server: &Server,
     plan: &Plan,
     lag_allowed: Duration,
+    accepted_until: &mut Instant,
 ) -> Result<Verdict, StoreError> {
     if server.access == Access::ReadOnly && !plan.writes_nothing() {
         return Err(server.error(StoreErrorKind::Misconfigured, "was opened for reading only"));
@@ -61,11 +66,12 @@ pub(crate) async fn commit(
 
     let transfer =
         Duration::from_secs((bodies.iter().map(String::len).sum::<usize>() / SLOWEST_LINK) as u64);
+    *accepted_until = Instant::now() + lag_allowed + transfer + LEAD_ALLOWED;
     let lag_allowed = i64::try_from((lag_allowed + transfer).as_millis())
         .ok()
         .filter(|_| server.test_clock.is_none());
     let params: [Param<'_>; _] = [
-        (&locks(plan), Type::INT8_ARRAY),
+        (&locks(server, plan), Type::INT8_ARRAY),
         (&plan.now.millis(), Type::INT8),
         (&lag_allowed, Type::INT8),
         (&kinds, Type::CHAR_ARRAY),
@@ -91,15 +97,43 @@ pub(crate) async fn commit(
     verdict(server, plan, &server.run(&server.qualify(COMMIT), &params, transfer).await?)
 }
 
+/// What the plan's reads by key find. One statement sees one moment, so it needs no lock.
+pub(crate) async fn look_up(server: &Server, plan: &Plan) -> Result<Snapshot, StoreError> {
+    let reads = plan.assumed.keys().filter(|read| matches!(read, Read::Key(_)));
+    let keys: Vec<_> = reads.clone().map(|read| read.bounds().0).collect();
+    let sql =
+        "SELECT stamp, body, idem.millis(clock_timestamp()) FROM idem.records WHERE key = ANY ($1)";
+    let rows =
+        server.run(&server.qualify(sql), &[(&keys, Type::BYTEA_ARRAY)], Duration::ZERO).await?;
+    if let Some(last) = rows.last() {
+        server.heard_time(Server::column(last, 2)?);
+    }
+    // A key with no record is left out: its call has more to do than a look-up can tell.
+    let mut snapshot = Snapshot::new();
+    for row in &rows {
+        let record = Arc::new(Record::decode(Server::column(row, 1)?)?);
+        snapshot.insert(
+            Read::Key(record.key()),
+            vec![Stamped { record, stamp: Server::column(row, 0)? }],
+        );
+    }
+    Ok(snapshot)
+}
+
 fn slices(keys: &[KeyId]) -> Vec<&[u8]> {
     keys.iter().map(|key| &key.as_bytes()[..]).collect()
 }
 
 /// A lock for all that is read or written, in one order so that no two batches deadlock.
-fn locks(plan: &Plan) -> Vec<i64> {
+fn locks(server: &Server, plan: &Plan) -> Vec<i64> {
+    // Advisory locks span the database, which has other ledgers and its application's own locks.
+    let salt = server.schema().bytes().fold(i64::from_be_bytes(*b"idemlock"), |salt, byte| {
+        salt.wrapping_mul(131).wrapping_add(byte.into())
+    });
     let written = [&plan.put_order, &plan.cleared_keys, &plan.deleted_keys].into_iter().flatten();
     let written = written.map(|key| Read::Key(*key).lock());
-    let all: BTreeSet<_> = plan.assumed.keys().map(Read::lock).chain(written).collect();
+    let all: BTreeSet<_> =
+        plan.assumed.keys().map(Read::lock).chain(written).map(|lock| lock ^ salt).collect();
     all.into_iter().collect()
 }
 

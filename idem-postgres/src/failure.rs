@@ -3,6 +3,11 @@
 use std::error::Error as _;
 
 use idem_core::store::{StoreError, StoreErrorKind as Kind};
+use tokio_postgres::error::Severity;
+
+pub(crate) const RELAX_ISOLATION: &str =
+    "run `ALTER ROLE … SET default_transaction_isolation = 'read committed'` for idem's role";
+pub(crate) const USE_ANOTHER_SCHEMA: &str = "give the ledger a schema of its own with `?schema=`";
 
 pub(crate) fn misconfigured(message: impl Into<String>) -> StoreError {
     StoreError::new(Kind::Misconfigured, message)
@@ -20,9 +25,12 @@ pub(crate) fn about(ledger: &str, kind: Kind, problem: impl std::fmt::Display) -
 
 /// Whether the session is over, so that a statement in it may or may not have committed.
 pub(crate) fn ended_session(error: &tokio_postgres::Error) -> bool {
-    error
-        .code()
-        .is_none_or(|state| state.code().starts_with("08") || state.code().starts_with("57P"))
+    error.as_db_error().is_none_or(|reported| {
+        // A pooler reports a lost server in class 08, and not always as fatal.
+        reported.code().code().starts_with("08")
+            || matches!(reported.parsed_severity(), Some(Severity::Fatal | Severity::Panic))
+            || reported.severity() == "FATAL"
+    })
 }
 
 pub(crate) fn explain(ledger: &str, error: tokio_postgres::Error) -> StoreError {
@@ -45,19 +53,18 @@ pub(crate) fn explain(ledger: &str, error: tokio_postgres::Error) -> StoreError 
         ("53100", _) => (Kind::Full, "free some space on the server"),
         (_, "28") => (Kind::Misconfigured, "check the user, the password and pg_hba.conf"),
         (_, "3D") => (Kind::Misconfigured, "create the database, or correct its name"),
-        ("42501", _) => {
-            (Kind::Misconfigured, "grant this role the use of the schema and its tables")
-        }
+        ("42501", _) => (
+            Kind::Misconfigured,
+            "make this role the owner of the schema, or grant it the use of the schema and its tables",
+        ),
         // After a failover, the old primary answers so for a while.
         ("25006", _) => (Kind::Unavailable, "connect to the primary"),
-        ("ID001", _) => (
-            Kind::Misconfigured,
-            "run `ALTER ROLE … SET default_transaction_isolation = 'read committed'`",
-        ),
-        ("42P07" | "42723", _) => {
-            (Kind::Incompatible, "give the ledger a schema of its own with `?schema=`")
+        ("ID001", _) => (Kind::Misconfigured, RELAX_ISOLATION),
+        ("42P07" | "42723", _) => (Kind::Incompatible, USE_ANOTHER_SCHEMA),
+        // Not XX000, which passing faults use too: idem gives up on a result when the ledger is corrupt.
+        ("XX001" | "XX002", _) | (_, "42" | "3F" | "23") => {
+            (Kind::Corrupt, "restore the schema from a backup")
         }
-        (_, "XX" | "42" | "3F" | "23") => (Kind::Corrupt, "restore the schema from a backup"),
         _ => (Kind::Unavailable, "try again, and see the server's log"),
     };
     about(ledger, kind, format_args!("refused ({}); {fix}", reported.message())).with_source(error)

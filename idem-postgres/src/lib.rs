@@ -29,6 +29,7 @@ use idem_core::{Entry, Record};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
+use address::Address;
 use batch::Job;
 use failure::no_thread;
 use server::Server;
@@ -117,18 +118,24 @@ impl Builder {
         Self { clock: Some(Box::new(clock)), ..self }
     }
 
+    /// The arguments with which `pg_dump` copies this ledger. They leave out the password.
+    pub fn pg_dump_arguments(&self) -> Result<Vec<String>, StoreError> {
+        let Address { schema, public_url, .. } = Address::parse(&self.url)?;
+        Ok(vec![format!("--dbname={public_url}"), format!("--schema={schema}")])
+    }
+
     /// Opens the store. It blocks until the database has answered, or the timeout has passed.
     pub fn open(self) -> Result<PostgresStore, StoreError> {
         let server = Arc::new(Server::new(self)?);
         let (jobs, queue) = mpsc::unbounded_channel();
         let (opened, opening) = oneshot::channel();
-        let shared = Arc::clone(&server);
+        let (shared, requeue) = (Arc::clone(&server), jobs.downgrade());
         let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
         {
             Err(error) => drop(opened.send(Err(no_thread(error)))),
             Ok(runtime) => runtime.block_on(async {
                 let _ = opened.send(schema::prepare(&shared).await.map(|()| Handle::current()));
-                batch::serve(shared, queue).await;
+                batch::serve(shared, queue, requeue).await;
             }),
         };
         std::thread::Builder::new()

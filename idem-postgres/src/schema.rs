@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Error, GenericClient, IsolationLevel};
 
 use crate::Access;
-use crate::failure::explain;
+use crate::failure::{RELAX_ISOLATION, USE_ANOTHER_SCHEMA, explain};
 use crate::server::Server;
 
 /// Each takes the schema to the next version. A released one never changes.
@@ -24,22 +24,29 @@ pub(crate) async fn prepare(server: &Server) -> Result<(), StoreError> {
     let client: &mut tokio_postgres::Client = &mut connection;
     let facts =
         "SELECT current_setting('server_version_num')::integer, current_setting('server_encoding'),
-                        floor(date_part('epoch', clock_timestamp()) * 1000)::bigint";
+                        floor(date_part('epoch', clock_timestamp()) * 1000)::bigint,
+                        current_setting('transaction_isolation')";
     let inspect = async {
         let facts = client.query_typed_one(facts, &[]).await?;
         server.heard_time(facts.try_get(2)?);
         Ok((
             facts.try_get::<_, i32>(0)?,
             facts.try_get::<_, String>(1)?,
+            facts.try_get::<_, String>(3)?,
             version(server, client).await?,
         ))
     };
-    let (release, encoding, mut found) = within(server, server.timeout, inspect).await?;
+    let (release, encoding, isolation, mut found) = within(server, server.timeout, inspect).await?;
     if release < OLDEST_SERVER || !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
         return Err(server.error(
             Kind::Incompatible,
             "needs Postgres 14 or later, and a database encoded in UTF8",
         ));
+    }
+    if isolation != "read committed" {
+        let problem =
+            format_args!("cannot work under the isolation level {isolation}; {RELAX_ISOLATION}");
+        return Err(server.error(Kind::Misconfigured, problem));
     }
     if found == 0 && server.access != Access::Create {
         return Err(
@@ -47,7 +54,12 @@ pub(crate) async fn prepare(server: &Server) -> Result<(), StoreError> {
         );
     }
     if found < MIGRATIONS.len() && server.access != Access::ReadOnly {
-        found = within(server, MIGRATION_TIME, migrate(server, client)).await?;
+        found =
+            within(server, MIGRATION_TIME, migrate(server, client)).await?.ok_or_else(|| {
+                let problem =
+                    format_args!("would share its schema with other tables; {USE_ANOTHER_SCHEMA}");
+                server.error(Kind::Incompatible, problem)
+            })?;
     }
     if found > MIGRATIONS.len() {
         let known = MIGRATIONS.len();
@@ -81,7 +93,11 @@ async fn version(server: &Server, client: &impl GenericClient) -> Result<usize, 
     Ok(usize::try_from(row.try_get::<_, i32>(0)?).unwrap_or(usize::MAX))
 }
 
-async fn migrate(server: &Server, client: &mut tokio_postgres::Client) -> Result<usize, Error> {
+/// The version afterwards, or `None` if the schema is another program's.
+async fn migrate(
+    server: &Server,
+    client: &mut tokio_postgres::Client,
+) -> Result<Option<usize>, Error> {
     let transaction =
         client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await?;
     let schema = server.schema();
@@ -98,10 +114,15 @@ async fn migrate(server: &Server, client: &mut tokio_postgres::Client) -> Result
         transaction.batch_execute(&format!("CREATE SCHEMA \"{schema}\"")).await?;
     }
     let found = version(server, &transaction).await?;
+    let tables = "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+                  WHERE nspname = $1 LIMIT 1";
+    if found == 0 && !transaction.query_typed(tables, &named).await?.is_empty() {
+        return Ok(None);
+    }
     for (migration, version) in MIGRATIONS.iter().zip(1..).skip(found) {
         let sql = format!("{migration}; UPDATE idem.ledger SET version = {version}");
         transaction.batch_execute(&server.qualify(&sql)).await?;
     }
     transaction.commit().await?;
-    Ok(found.max(MIGRATIONS.len()))
+    Ok(Some(found.max(MIGRATIONS.len())))
 }

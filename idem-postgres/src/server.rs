@@ -33,7 +33,12 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(builder: Builder) -> Result<Self, StoreError> {
         let Builder { url, access, connections, timeout, clock } = builder;
-        let address = Address::parse(&url)?;
+        let mut address = Address::parse(&url)?;
+        // Otherwise a first host that has vanished would use up the time for all the others.
+        if address.config.get_connect_timeout().is_none() {
+            let hosts = u32::try_from(address.config.get_hosts().len()).unwrap_or(u32::MAX);
+            address.config.connect_timeout(timeout / hosts.max(1));
+        }
         let name = address.name();
         let pool = Pool::builder(Manager::new(address.config, address.tls.connector()?))
             .max_size(connections)

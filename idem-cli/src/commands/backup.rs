@@ -21,6 +21,15 @@ impl Backup {
         if path.contains("://") {
             return Err(Exit::Usage.because("a backup is a local file; pass a path, not a URL"));
         }
+        if let Some(store) = location.postgres() {
+            let mut words = vec!["pg_dump".to_owned(), "--format=custom".to_owned()];
+            words.extend(store.pg_dump_arguments()?);
+            words.push(format!("--file={path}"));
+            let command = shlex::try_join(words.iter().map(String::as_str)).ok();
+            let advice =
+                "a Postgres ledger is copied with pg_dump, which asks for the password; run:";
+            return Err(Exit::Usage.because(advice).with(command));
+        }
         location.sqlite(Access::Read)?.backup(&self.to)?;
         if out.wants_json() {
             return out.json(&json!({ "path": path }));

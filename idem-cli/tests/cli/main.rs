@@ -3,6 +3,8 @@
 mod audit;
 mod looking;
 mod output;
+#[cfg(unix)]
+mod postgres;
 mod removing;
 mod resolve;
 #[cfg(unix)]

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use idem::store::{Command, MemoryStore, Reply, SqliteStore, Store, StoreFuture};
+use idem::store::{Command, MemoryStore, PostgresStore, Reply, SqliteStore, Store, StoreFuture};
 use idem::{Entry, HistoryQuery, Page, Query, Record};
 use idem_core::testing::TestClock;
 
@@ -27,6 +27,18 @@ pub fn sqlite(folder: &Path, clock: TestClock) -> Backend {
         location: path.to_str().map(str::to_owned),
         connect: Box::new(move || {
             Arc::new(SqliteStore::builder(&path).clock(clock.clone()).open().unwrap())
+        }),
+    }
+}
+
+/// A schema of its own on the server that `scripts/with-postgres` starts.
+pub fn postgres(_folder: &Path, clock: TestClock) -> Backend {
+    let server = std::env::var("IDEM_TEST_POSTGRES").expect("run under scripts/with-postgres");
+    let url = format!("{server}?schema=story_{}", fastrand::u64(..));
+    Backend {
+        location: Some(url.clone()),
+        connect: Box::new(move || {
+            Arc::new(PostgresStore::builder(&url).clock(clock.clone()).open().unwrap())
         }),
     }
 }
@@ -64,6 +76,7 @@ macro_rules! on_every_store {
             on_store!(memory, $story);
             on_store!(sqlite, $story);
             on_store!(resending, $story);
+            on_store!(#[ignore = "needs scripts/with-postgres"] postgres, $story);
         }
     )+};
 }
@@ -73,6 +86,7 @@ macro_rules! across_processes {
     ($($story:ident with $child:ident),+ $(,)?) => {$(
         mod $story {
             on_store!(sqlite, $story with $child);
+            on_store!(#[ignore = "needs scripts/with-postgres"] postgres, $story with $child);
         }
     )+};
 }
