@@ -273,12 +273,28 @@ impl Secrets {
             }
         }
         spellings.retain(|text| !matches!(text.trim(), "" | "null" | "true" | "false"));
-        // Longest first, or a secret that contains another would be left partly readable.
-        spellings.sort_unstable_by_key(|text| std::cmp::Reverse(text.len()));
-        // A NUL marks the places, so that a later secret cannot match inside an earlier mark.
-        let marked = spellings.iter().fold(message.replace('\0', "\\0"), |text, secret| {
-            text.replace(&secret.replace('\0', "\\0"), "\0")
-        });
-        marked.replace('\0', REDACTED)
+        // Found before any is replaced, since secrets can overlap or contain one another.
+        let found = spellings.iter().flat_map(|secret| message.match_indices(secret.as_str()));
+        let mut places: Vec<_> = found.map(|(at, secret)| (at, at + secret.len())).collect();
+        places.sort_unstable();
+        let (mut scrubbed, mut copied) = (String::new(), 0);
+        for (start, end) in places {
+            if start >= copied {
+                scrubbed.extend([&message[copied..start], REDACTED]);
+            }
+            copied = copied.max(end);
+        }
+        scrubbed + &message[copied..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Secrets;
+
+    #[test]
+    fn overlapping_secrets_are_blanked_whole_and_other_text_is_untouched() {
+        let secrets = Secrets(["\"abcd\"", "\"cdef\"", "\"secret\""].map(str::to_owned).into());
+        assert_eq!(secrets.scrub("x abcdef \0 abcd"), "x [secret] \0 [secret]");
     }
 }

@@ -112,4 +112,5 @@ fn text_with_nul_comes_back_unchanged() {
     call.run_blocking(|| Err::<(), _>(TEXT.to_owned())).unwrap_err();
     let Err(Error::Failed(record)) = bank.pay(&second, "declined") else { panic!("not failed") };
     assert_eq!(record.failure().unwrap().code.as_deref(), Some(TEXT));
+    assert_eq!(record.failure().unwrap().message, TEXT);
 }
