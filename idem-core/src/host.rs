@@ -7,7 +7,9 @@ use std::time::Duration;
 pub use serde;
 use tokio::time::Instant;
 
-pub use crate::call::{Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, begin};
+pub use crate::call::{
+    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, as_sole_guard, begin,
+};
 use crate::error::Error;
 pub use crate::json::{excerpt, quote};
 use crate::key::{Arguments, Key, Once};
@@ -15,8 +17,9 @@ pub use crate::key::{Roles, check_json};
 use crate::ledger::Ledger;
 pub use crate::policy::Policy;
 use crate::receipt::Receipt;
-use crate::scope::{Collector, Entry, Scoped};
+use crate::scope::{Collector, Entry, Scope, Scoped};
 use crate::telemetry::ToolLabel;
+pub use crate::turn::{Exchange, Exchanges};
 
 /// The key of a call of an `#[idempotent]` function.
 pub fn key(
@@ -27,6 +30,7 @@ pub fn key(
     once: Option<Once>,
 ) -> Result<Key, Error> {
     site.take_name(tool, receiver)?;
+    crate::call::check_sole_guard(tool)?;
     let key = Key::from_arguments(tool, arguments)?;
     match once {
         Some(scope) => key.once(scope),
@@ -53,11 +57,31 @@ pub async fn with_receipts<F: Future>(future: F) -> (F::Output, Vec<Receipt>) {
     (output, std::mem::take(&mut collector.lock()))
 }
 
+/// The scope of a caller, for a host that serves its call from some other caller's task.
+pub struct Ambient(Arc<Scope>);
+
+impl Ambient {
+    /// The scope that this is called in.
+    pub fn capture() -> Self {
+        Self(Scope::ambient())
+    }
+
+    /// Runs `future` in it, and takes nothing from the scope that polls it.
+    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+        Scoped::new(Entry::Captured(Arc::clone(&self.0)), future)
+    }
+}
+
 /// Refuses a policy, or retries that go on for `retrying`, that outlast the ledger's retention.
 pub fn check_spans(ledger: &Ledger, policy: &Policy, retrying: Duration) -> Result<(), Error> {
     let options = &ledger.engine().options;
     options.check_policy(policy)?;
     Ok(options.check_span("the retry budget", retrying)?)
+}
+
+/// How long a run under `policy` keeps its claim.
+pub fn timeout_of(ledger: &Ledger, policy: &Policy) -> Duration {
+    policy.timeout.unwrap_or(ledger.engine().options.timeout)
 }
 
 /// A stopwatch with timers, on a ledger's own thread, for code that cannot count on a runtime.

@@ -28,6 +28,15 @@ impl Numbers {
         }
     }
 
+    pub(crate) fn remove(&mut self, number: u64) {
+        let at = self.0.partition_point(|&(_, last)| last < number);
+        if let Some(&(first, last)) = self.0.get(at).filter(|&&(first, _)| first <= number) {
+            let below = (first < number).then(|| (first, number - 1));
+            let above = (number < last).then(|| (number + 1, last));
+            self.0.splice(at..=at, below.into_iter().chain(above));
+        }
+    }
+
     /// The runs that are not in the set, from `start` up. The last has no end.
     pub(crate) fn gaps(&self, start: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
         let starts = self.0.iter().map(|&(_, last)| last.checked_add(1));
@@ -56,14 +65,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn gaps_are_exactly_the_numbers_never_inserted() {
+    fn gaps_are_exactly_the_numbers_not_in_the_set() {
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut runs, mut plain) = (Numbers::default(), BTreeSet::new());
             for _ in 0..random.usize(0..30) {
                 let number = random.u64(0..20);
-                runs.insert(number);
-                plain.insert(number);
+                if random.u8(0..4) == 0 {
+                    runs.remove(number);
+                    plain.remove(&number);
+                } else {
+                    runs.insert(number);
+                    plain.insert(number);
+                }
             }
             let start = random.u64(0..3);
             let missing: Vec<_> = (start..).filter(|n| !plain.contains(n)).take(25).collect();

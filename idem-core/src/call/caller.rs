@@ -43,7 +43,7 @@ impl Caller {
     pub(super) fn new(
         ledger: Option<Ledger>,
         key: Key,
-        policy: Policy,
+        mut policy: Policy,
         label: ToolLabel,
     ) -> Result<Self, Error> {
         let scope = Scope::ambient();
@@ -51,6 +51,8 @@ impl Caller {
         let is_ours = |other: &Ledger| ledger.as_ref().is_some_and(|ledger| ledger.is(other));
         let step = scope.step.clone();
         let parent = scope.parent().filter(|parent| is_ours(&parent.0.ledger)).cloned();
+        policy.reports_delivery |=
+            parent.is_none() && step.as_ref().is_some_and(Step::reports_delivery);
         let call_id = scope.call_id.as_deref().map(|id| check_name("call id", id)).transpose()?;
         let again =
             scope.again.as_deref().filter(|_| matches!(key.form, Form::Business | Form::Once(_)));

@@ -1,6 +1,7 @@
 //! Writes that must land although no caller waits for them.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -29,11 +30,18 @@ impl Backlog {
 impl Engine {
     /// Waits until the writes that are in the backlog now have each been tried, so that a retry
     /// finds the ledger as its cancelled predecessor left it.
-    pub(crate) async fn catch_up(&self) {
+    pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + use<> {
         let untried = self.backlog.lock().prune().clone();
-        for mut tried in untried {
-            let _ = tried.changed().await;
+        async move {
+            for mut tried in untried {
+                let _ = tried.changed().await;
+            }
         }
+    }
+
+    /// Applies `command` in the background, behind what is in the backlog now.
+    pub(crate) fn apply_later(self: &Arc<Self>, key: KeyId, command: Command) {
+        self.tenure().finish_after(key, self.catch_up(), vec![command]);
     }
 }
 
@@ -45,13 +53,25 @@ impl Tenure {
         earlier: Option<StoreFuture<Reply>>,
         commands: Vec<Command>,
     ) {
+        let earlier = async {
+            if let Some(earlier) = earlier {
+                let _ = earlier.await;
+            }
+        };
+        self.finish_after(key, earlier, commands);
+    }
+
+    fn finish_after(
+        self,
+        key: KeyId,
+        earlier: impl Future<Output = ()> + Send + 'static,
+        commands: Vec<Command>,
+    ) {
         let (untried, tried) = watch::channel(());
         self.engine.backlog.lock().prune().push(tried);
         self.engine.runtime.clone().spawn(async move {
             let mut untried = Some(untried);
-            if let Some(earlier) = earlier {
-                let _ = earlier.await;
-            }
+            earlier.await;
             let mut is_duplicate = false;
             for command in commands {
                 let mut pause = FIRST_PAUSE;

@@ -1,6 +1,7 @@
 //! Turns and steps: the counter that follows what the model has seen.
 
 mod checkpoint;
+mod exchange;
 mod progress;
 mod seat;
 mod step;
@@ -15,6 +16,7 @@ use crate::key::{KeyId, Token};
 use crate::ledger::Ledger;
 use crate::limits::check_name;
 pub use checkpoint::Checkpoint;
+pub use exchange::{Exchange, Exchanges};
 use progress::Progress;
 pub(crate) use seat::Seat;
 pub(crate) use step::Expected;

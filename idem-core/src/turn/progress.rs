@@ -99,6 +99,25 @@ impl Progress {
         }
     }
 
+    /// Undoes [`Self::acknowledge`], for the steps that are made from now on.
+    pub(super) fn retract(&mut self, tool: &str, shown: &Shown) {
+        self.epoch += 1;
+        match *shown {
+            Shown::Occurrence { arguments, number } => {
+                let all = self.occurrences.get_mut(tool);
+                if let Some(versions) = all.and_then(|all| all.get_mut(&arguments))
+                    && let Some((_, mut numbers)) = versions.last().cloned()
+                {
+                    numbers.remove(number);
+                    versions.push((self.epoch, numbers));
+                }
+            }
+            Shown::Position(position) => self.seen_of(tool).positions.remove(position),
+            Shown::Key(key) => drop(self.seen_of(tool).keys.remove(&key)),
+            Shown::Doubt { key, .. } => drop(self.seen_of(tool).doubts.remove(&key)),
+        }
+    }
+
     fn seen_of(&mut self, tool: &str) -> &mut Seen {
         Arc::make_mut(&mut self.seen).entry(tool.to_owned()).or_default()
     }

@@ -80,6 +80,9 @@ impl Seat {
         let first = recipe.id(&attempt.ledger.namespace, &key.tool);
         let id = again.map_or(first, |label| first.again(label));
         derived.unplaced.extend([first, id].into_iter().filter(|id| derived.keys.insert(*id)));
+        if let Some(company) = step.0.company.get() {
+            company.derived(&key.tool, id, key.identity);
+        }
         Some(Self {
             step: step.clone(),
             tool: key.tool.clone(),
@@ -129,7 +132,7 @@ impl Seat {
             derived.keys.contains(&rival.key)
                 || derived.keys.contains(&record.key)
                 || (will_attach && derived.call_ids.contains_key(&record.arguments.fingerprint))
-        })
+        }) || self.step.0.company.get().is_some_and(|company| company.exempts(rival))
     }
 
     /// Notes where this call's record stands, so that the step's other calls need not read it.

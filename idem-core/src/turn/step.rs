@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::checkpoint::Seen;
+use super::exchange::Company;
 use super::progress::{Epoch, Shown};
 use super::seat::{Derived, Seat};
 use super::{Subject, Turn};
@@ -31,6 +32,8 @@ pub(super) struct Inner {
     expected: AtomicUsize,
     /// Locked before the attempt's progress.
     pub(super) calls: Mutex<Calls>,
+    /// Set if the step is an exchange's.
+    pub(super) company: OnceLock<Company>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,7 @@ impl Step {
             seen,
             expected: AtomicUsize::new(0),
             calls: Mutex::default(),
+            company: OnceLock::new(),
         }))
     }
 
@@ -144,6 +148,11 @@ impl Step {
 
     pub(crate) fn ledger(&self) -> &Ledger {
         self.0.turn.ledger()
+    }
+
+    /// Whether the host will say if the results of this step reached its client.
+    pub(crate) fn reports_delivery(&self) -> bool {
+        self.0.company.get().is_some()
     }
 
     pub(crate) fn keep(&self, receipt: Receipt) {

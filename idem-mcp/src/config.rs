@@ -1,0 +1,176 @@
+//! idem.toml, and the contract that it gives each tool.
+
+mod contract;
+mod entry;
+mod listed;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, fs, io};
+
+use idem_core::host::{excerpt, quote};
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use contract::Contract;
+use entry::Entry;
+pub use listed::{ListedTool, starter};
+
+/// The contents of an idem.toml. The default has no entries, so each tool follows its hints.
+///
+/// ```
+/// let config: idem_mcp::Config = r#"
+///     [tools.refund]
+///     key = "order"
+///     ignore = ["reason"]
+/// "#.parse()?;
+/// assert!(config.has_entry("refund"));
+/// # Ok::<(), idem_mcp::ConfigError>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    source: Source,
+    server: Option<String>,
+    tools: BTreeMap<Spanned<String>, Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    server: Option<Spanned<String>>,
+    #[serde(default)]
+    tools: BTreeMap<Spanned<String>, Entry>,
+}
+
+impl Config {
+    /// Reads the file at `path`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let text = fs::read_to_string(path)
+            .map_err(|source| ConfigError::Unreadable { path: path.to_owned(), source })?;
+        Self::parse(path.display().to_string(), &text)
+    }
+
+    fn parse(name: String, text: &str) -> Result<Self, ConfigError> {
+        let source = Source { name, text: text.trim_start_matches('\u{feff}').to_owned() };
+        let File { server, tools } = toml::from_str(&source.text).map_err(|error| {
+            source.mistake(error.span().map_or(0, |span| span.start), error.message())
+        })?;
+        if let Some(server) = server.as_ref().filter(|name| !is_server_name(name.get_ref())) {
+            let fix = "`server` takes up to 64 letters, digits, dots, dashes and underscores";
+            return Err(source.mistake(server.span().start, fix));
+        }
+        for (name, entry) in &tools {
+            entry.check().map_err(|fix| source.mistake(name.span().start, fix))?;
+        }
+        Ok(Self { source, server: server.map(Spanned::into_inner), tools })
+    }
+
+    /// The name that `server = "…"` pins.
+    pub fn server(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+
+    /// The tools that have an entry, in order of name.
+    pub fn tools(&self) -> impl Iterator<Item = &str> {
+        self.tools.keys().map(|name| name.get_ref().as_str())
+    }
+
+    /// Whether there is a `[tools.NAME]` for `tool`.
+    pub fn has_entry(&self, tool: &str) -> bool {
+        self.tools.contains_key(tool)
+    }
+
+    /// The contract of a tool that the server lists. Fails if its entry gives a role to a field
+    /// that its `inputSchema` lacks.
+    pub fn contract(&self, tool: &ListedTool) -> Result<Contract, ConfigError> {
+        let entry = self.tools.get(tool.name());
+        if let Some((entry, known)) = entry.zip(tool.fields()) {
+            for fields in entry.fields() {
+                if let Some(stray) = fields.get_ref().0.iter().find(|name| !known.contains(*name)) {
+                    let known: Vec<_> = known.iter().map(|name| quote(name, 80)).collect();
+                    let fix = format!(
+                        "the tool {} has no field {}; its fields are [{}]",
+                        quote(tool.name(), 80),
+                        quote(stray, 80),
+                        known.join(", "),
+                    );
+                    return Err(self.source.mistake(fields.span().start, fix));
+                }
+            }
+        }
+        Ok(Contract::new(tool.name(), tool.harmless_hint(), entry))
+    }
+
+    /// The contract of a tool that the server does not list: a write, unless its entry says not.
+    pub fn unlisted(&self, tool: &str) -> Contract {
+        Contract::new(tool, None, self.tools.get(tool))
+    }
+
+    /// An error at the head of `tool`'s entry.
+    pub(crate) fn mistake_in(&self, tool: &str, problem: impl fmt::Display) -> ConfigError {
+        let offset = self.tools.get_key_value(tool).map_or(0, |(name, _)| name.span().start);
+        self.source.mistake(offset, problem)
+    }
+}
+
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        Self::parse("idem.toml".to_owned(), text)
+    }
+}
+
+pub(crate) fn is_server_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+}
+
+/// Kept so that a mistake which only the server's tools reveal can name its line too.
+#[derive(Clone, Debug, Default)]
+struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    fn mistake(&self, offset: usize, problem: impl fmt::Display) -> ConfigError {
+        let above = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        ConfigError::Mistake {
+            file: self.name.clone(),
+            line: above + 1,
+            text: excerpt(self.text.lines().nth(above).unwrap_or_default().trim(), 160),
+            problem: problem.to_string().replace(char::is_control, " "),
+        }
+    }
+}
+
+/// Why an idem.toml cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The file is missing, closed to this user, or not UTF-8.
+    #[error("{} cannot be read; check the path, and that the file is UTF-8 text", path.display())]
+    #[non_exhaustive]
+    Unreadable {
+        /// The path as it was given.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// Something in the file is wrong.
+    #[error("{file}, line {line} ({text}): {problem}")]
+    #[non_exhaustive]
+    Mistake {
+        /// The file's name.
+        file: String,
+        /// Counted from 1.
+        line: usize,
+        /// The start of that line.
+        text: String,
+        /// What is wrong, and what would be right.
+        problem: String,
+    },
+}

@@ -1,0 +1,141 @@
+//! One `[tools.NAME]` table, as it is written.
+
+use std::fmt;
+use std::time::Duration;
+
+use idem_core::host::Roles;
+use idem_core::{OnUnknown, Once, Replan};
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, de::value::SeqAccessDeserializer};
+use toml::Spanned;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of options, under [tools.NAME]")]
+pub(super) struct Entry {
+    pub(super) kind: Option<Kind>,
+    key: Option<Spanned<Fields>>,
+    ignore: Option<Spanned<Fields>>,
+    secret: Option<Spanned<Fields>>,
+    pub(super) once: Option<OnceIn>,
+    pub(super) replan: Option<Replan>,
+    pub(super) provider_dedupes: Option<Span>,
+    pub(super) safe_to_repeat: Option<bool>,
+    pub(super) on_unknown: Option<OnUnknown>,
+    pub(super) errors: Option<Errors>,
+    pub(super) cancel: Option<Cancel>,
+    pub(super) timeout: Option<Span>,
+    pub(super) wait: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum OnceIn {
+    Turn,
+    Conversation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Errors {
+    Outcome,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Cancel {
+    Withhold,
+    Forward,
+}
+
+impl From<OnceIn> for Once {
+    fn from(scope: OnceIn) -> Self {
+        match scope {
+            OnceIn::Turn => Self::Turn,
+            OnceIn::Conversation => Self::Conversation,
+        }
+    }
+}
+
+impl Entry {
+    /// Whether it sets anything but `kind`. Every other option is about writes.
+    pub(super) fn has_options(&self) -> bool {
+        *self != Self { kind: self.kind, ..Self::default() }
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = &Spanned<Fields>> {
+        [&self.key, &self.ignore, &self.secret].into_iter().flatten()
+    }
+
+    pub(super) fn roles(&self) -> Roles {
+        let [key, ignore, secret] = [&self.key, &self.ignore, &self.secret]
+            .map(|fields| fields.clone().map(|fields| fields.into_inner().0).unwrap_or_default());
+        Roles { key, ignore, secret }
+    }
+
+    /// Refuses options that contradict each other.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let roles = self.roles();
+        roles.check().map_err(|refusal| refusal.to_string())?;
+        let fix = if self.kind == Some(Kind::Read) && self.has_options() {
+            "a read takes no other option; remove them, or set `kind = \"write\"`"
+        } else if self.once.is_some() && !roles.key.is_empty() {
+            "`key` already makes the call run once; keep `key` or `once`"
+        } else if self.replan.is_some() && !roles.key.is_empty() {
+            "a call with a `key` is never held; keep `key` or `replan`"
+        } else if self.timeout == Some(Span(Duration::ZERO)) {
+            "a `timeout` of zero would leave every call in doubt; give the tool time to answer"
+        } else {
+            return Ok(());
+        };
+        Err(fix.to_owned())
+    }
+}
+
+/// A list of field names, or a lone one.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Fields(pub(super) Vec<String>);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+
+        impl<'de> de::Visitor<'de> for OneOrMany {
+            type Value = Vec<String>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a field's name, or a list of them")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<Self::Value, E> {
+                Ok(vec![name.to_owned()])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, names: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(names))
+            }
+        }
+
+        from.deserialize_any(OneOrMany).map(Self)
+    }
+}
+
+/// A duration with its unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span(pub(super) Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let span = String::deserialize(from).ok();
+        span.and_then(|text| humantime::parse_duration(&text).ok()).map(Self).ok_or_else(|| {
+            de::Error::custom("expected a duration in quotes, such as \"30s\", \"5m\" or \"24h\"")
+        })
+    }
+}

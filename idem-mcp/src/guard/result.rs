@@ -1,0 +1,101 @@
+//! Writing results. A member that idem does not add to stays as the server wrote it.
+
+use std::collections::BTreeMap;
+
+use idem_agent::Notice;
+use idem_core::{Error, Outcome, Receipt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::Response;
+
+/// A JSON object whose members are kept as text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Object(BTreeMap<String, Box<RawValue>>);
+
+impl Object {
+    pub(crate) fn parse(json: &RawValue) -> Option<Self> {
+        serde_json::from_str(json.get()).ok().map(Self)
+    }
+
+    /// The member `name`, unless it is missing or null.
+    pub(super) fn get(&self, name: &str) -> Option<&RawValue> {
+        self.0.get(name).map(AsRef::as_ref).filter(|json| json.get() != "null")
+    }
+
+    pub(super) fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_str(self.get(name)?.get()).ok()
+    }
+
+    pub(super) fn with(mut self, name: &str, value: impl Serialize) -> Self {
+        self.0.insert(name.to_owned(), raw(&value));
+        self
+    }
+
+    pub(super) fn finish(&self) -> Box<RawValue> {
+        raw(&self.0)
+    }
+
+    /// A result of idem's own, which says `message` if there is one.
+    pub(super) fn failure(message: Option<&str>) -> Self {
+        message.into_iter().fold(Self::default().with("isError", true), Self::saying)
+    }
+
+    fn saying(self, text: &str) -> Self {
+        let mut content: Vec<Box<RawValue>> = self.read("content").unwrap_or_default();
+        content.push(raw(&json!({"type": "text", "text": text})));
+        self.with("content", content)
+    }
+
+    /// Tells the model by a text block, and the client by `_meta`, that this is no plain result.
+    pub(super) fn labelled(self, notice: Option<Notice>, receipt: Option<&Receipt>) -> Response {
+        let outcome = match receipt.map_or(Outcome::Refused, |receipt| receipt.outcome) {
+            Outcome::Errored if receipt.is_some_and(is_in_doubt) => Outcome::Unknown,
+            outcome => outcome,
+        };
+        let meta = self.get("_meta").and_then(Self::parse).unwrap_or_default();
+        let mut meta = meta.with("idem/outcome", outcome);
+        if let Some(record) = receipt.and_then(|receipt| receipt.record.as_ref()) {
+            meta = meta.with("idem/record", record.key().to_string());
+        }
+        let result = notice.iter().map(Notice::as_str).fold(self, Self::saying);
+        // Required from 2026-07-28 on, and harmless before.
+        Response::Result(result.with("_meta", meta.0).with("resultType", "complete").finish())
+    }
+}
+
+/// Whether a run that gave no outcome may have taken effect, itself or by an earlier run.
+pub(super) fn is_in_doubt(receipt: &Receipt) -> bool {
+    receipt.record.as_ref().is_none_or(|record| record.state().is_unresolved())
+}
+
+pub(crate) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
+    // An operator may have resolved the record with any JSON.
+    let is_a_result = |result: &Object| {
+        ["content", "structuredContent"].iter().any(|member| result.get(member).is_some())
+    };
+    let result = Object::parse(result)
+        .filter(|it| it.0.is_empty() || is_a_result(it))
+        .unwrap_or_else(|| Object::default().saying(result.get()));
+    result.labelled(Notice::of(receipt), Some(receipt))
+}
+
+pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
+    let notice = Notice::for_error(error);
+    let message = match error {
+        Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
+        Error::Store(cause) => {
+            tracing::error!(target: "idem", "a call did not run: {cause}");
+            None
+        }
+        _ => notice.is_none().then(|| format!("This call did not run: {error}")),
+    };
+    Object::failure(message.as_deref()).labelled(notice, receipt)
+}
+
+/// Everything that is written here is made of strings and of JSON, so it always serialises.
+fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).unwrap_or_default()
+}
