@@ -29,4 +29,6 @@ pub use toolbox::Toolbox;
 #[doc(hidden)]
 pub mod host {
     pub use crate::arguments::as_first_sent;
+    pub use crate::tool::{classify_first, is_resumable};
+    pub use crate::toolbox::announce;
 }

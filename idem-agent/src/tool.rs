@@ -244,6 +244,21 @@ impl<T, E> Tool<Write, Value, T, E> {
     }
 }
 
+/// Puts an adapter's own knowledge of an error ahead of the tool's `classify`.
+pub fn classify_first<A, T, E: 'static>(
+    mut tool: Tool<Write, A, T, E>,
+    first: fn(&E) -> Option<Class>,
+) -> Tool<Write, A, T, E> {
+    let declared = tool.code.classify;
+    tool.code.classify = Box::new(move |error| first(error).unwrap_or_else(|| declared(error)));
+    tool
+}
+
+/// Whether the tool declares that its effects are in parts.
+pub fn is_resumable<A, T, E>(tool: &Tool<Write, A, T, E>) -> bool {
+    tool.contract.policy.resumable
+}
+
 impl<K, A, T, E> fmt::Debug for Tool<K, A, T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tool").field(&self.contract.name).field(&self.contract.kind).finish()

@@ -141,6 +141,15 @@ impl Toolbox {
     }
 }
 
+/// Announces a whole response, for a host that then dispatches its calls one by one.
+pub fn announce(toolbox: &Toolbox, step: &Step, calls: &[ToolCall]) {
+    for call in calls {
+        if let Ok(Execution { key: Some(key), .. }) = toolbox.prepare(step.turn().ledger(), call) {
+            step.announce([(call.id.as_str(), &key)]);
+        }
+    }
+}
+
 impl fmt::Debug for Toolbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map()

@@ -49,6 +49,7 @@ pub(crate) enum Entry {
     Collect(Collector),
     Again(String),
     Tool(Current),
+    Captured(Arc<Scope>),
 }
 
 impl Entry {
@@ -72,6 +73,7 @@ impl Entry {
             }
             Self::Again(label) => Scope { again: Some(label.clone()), ..(*outer).clone() },
             Self::Tool(current) => current.inner_scope(),
+            Self::Captured(scope) => (**scope).clone(),
         })
     }
 

@@ -8,6 +8,7 @@ mod conflict;
 mod current;
 mod inquiry;
 mod names;
+mod sole;
 
 use std::fmt::Display;
 
@@ -28,6 +29,8 @@ pub use claim::Claim;
 pub use current::{Current, Run, current};
 pub use inquiry::{Answering, Inquiry};
 pub use names::Site;
+pub use sole::as_sole_guard;
+pub(crate) use sole::check_sole_guard;
 
 /// Runs `tool` once for `key`, and gives every retry that run's result.
 ///

@@ -1,0 +1,157 @@
+//! Following rig's loop: a run is an attempt, and a model response is a step.
+
+use std::sync::Arc;
+
+use idem_agent::{ToolCall, host};
+use idem_core::{Checkpoint, Error, Step, Turn};
+use parking_lot::Mutex;
+use rig_agent::agent::{
+    CompletionCallAction, CompletionCallEvent, DispatchAction, DispatchEvent, ModelTurnAction,
+    ModelTurnFinished, StepEventKind,
+};
+use rig_agent::core::message::{self, AssistantContent, Message, UserContent};
+use rig_agent::{AgentHook, HookContext};
+
+use crate::guard::Guard;
+use crate::handler::Call;
+
+/// Ties a run to a turn: pass it to `add_hook`.
+///
+/// Each run that it is added to is a fresh attempt, so a clone of it, or of its runner, is a retry.
+#[derive(Clone, Debug)]
+#[must_use = "pass it to the run's `add_hook`"]
+pub struct TurnHook {
+    guard: Guard,
+    start: Checkpoint,
+    /// The calls that a resumed run makes before it asks the model anything.
+    unanswered: Vec<ToolCall>,
+}
+
+/// The state of one run, kept in its scratchpad.
+struct Attempt {
+    turn: Turn,
+    step: Step,
+    /// The writes of `step`.
+    calls: Vec<Arc<Call>>,
+}
+
+type Shared = Arc<Mutex<Attempt>>;
+
+impl TurnHook {
+    pub(crate) fn new(guard: Guard, start: Checkpoint, unanswered: Vec<ToolCall>) -> Self {
+        Self { guard, start, unanswered }
+    }
+
+    /// Made on first use, since rig tells no hook of the start of a resumed run.
+    fn attempt(&self, context: &HookContext) -> Result<Shared, Error> {
+        if let Some(attempt) = context.scratchpad().get() {
+            return Ok(attempt);
+        }
+        let turn = self.guard.ledger.resume(self.start.clone())?;
+        let step = turn.step();
+        host::announce(&self.guard.dispatcher.toolbox, &step, &self.unanswered);
+        let attempt = Arc::new(Mutex::new(Attempt { turn, step, calls: Vec::new() }));
+        context.scratchpad().insert(Arc::clone(&attempt));
+        Ok(attempt)
+    }
+
+    fn admit(&self, context: &HookContext, event: &DispatchEvent<'_>) -> Result<(), Error> {
+        let Some(name) = event.tool_name() else { return Ok(()) };
+        let attempt = self.attempt(context)?;
+        if self.guard.is_write(context, name)? {
+            let mut attempt = attempt.lock();
+            let id = event.call_id.map(ToString::to_string).unwrap_or_default();
+            let call = self.guard.dispatcher.expect(event.id, attempt.step.clone(), id);
+            attempt.calls.push(call);
+        }
+        Ok(())
+    }
+}
+
+impl Attempt {
+    /// Ends the step, as far as the `prompt` of the next request shows its results.
+    fn advance(&mut self, prompt: &Message) {
+        let results: Vec<_> = match prompt {
+            Message::User { content } => content.iter().filter_map(as_result).collect(),
+            _ => Vec::new(),
+        };
+        for call in self.calls.drain(..) {
+            if !results.iter().any(|result| call.is_shown_by(result)) {
+                self.step.discard(&call.id);
+            }
+        }
+        self.step.acknowledge();
+        self.step = self.turn.step();
+    }
+}
+
+impl AgentHook for TurnHook {
+    async fn on_completion_call(
+        &self,
+        context: &HookContext,
+        event: CompletionCallEvent<'_>,
+    ) -> CompletionCallAction {
+        match self.attempt(context) {
+            Ok(attempt) => attempt.lock().advance(event.prompt),
+            Err(error) => return CompletionCallAction::stop(error.to_string()),
+        }
+        CompletionCallAction::Continue
+    }
+
+    async fn on_model_turn_finished(
+        &self,
+        context: &HookContext,
+        event: ModelTurnFinished<'_>,
+    ) -> ModelTurnAction {
+        let calls: Vec<_> = event.content.iter().filter_map(as_call).map(to_call).collect();
+        match self.attempt(context) {
+            Ok(attempt) => {
+                host::announce(&self.guard.dispatcher.toolbox, &attempt.lock().step, &calls);
+                ModelTurnAction::Continue
+            }
+            Err(error) => ModelTurnAction::stop(error.to_string()),
+        }
+    }
+
+    async fn on_dispatch(&self, context: &HookContext, event: DispatchEvent<'_>) -> DispatchAction {
+        match self.admit(context, &event) {
+            Ok(()) => DispatchAction::Proceed,
+            Err(error) => DispatchAction::stop(error.to_string()),
+        }
+    }
+
+    fn observes(&self, kind: StepEventKind) -> bool {
+        use StepEventKind::{CompletionCall, ModelTurnFinished, ToolDispatch};
+        matches!(kind, CompletionCall | ModelTurnFinished | ToolDispatch)
+    }
+}
+
+/// What the run has seen once `event` is sent. Call it in `on_completion_call`, from a hook added
+/// after the [`TurnHook`], and store it in the same write as the event's history and prompt.
+///
+/// `None` if no `TurnHook` has heard of the run yet.
+pub fn checkpoint(context: &HookContext, event: &CompletionCallEvent<'_>) -> Option<Checkpoint> {
+    let attempt = context.scratchpad().get::<Shared>()?;
+    let mut attempt = attempt.lock();
+    // The caller may come before the `TurnHook`, and must not get a checkpoint that lags its transcript.
+    attempt.advance(event.prompt);
+    Some(attempt.turn.checkpoint())
+}
+
+pub(crate) fn to_call(call: &message::ToolCall) -> ToolCall {
+    ToolCall::new(call.id.to_string(), call.function.name.as_str(), call.function.arguments_value())
+}
+
+fn as_call(content: &AssistantContent) -> Option<&message::ToolCall> {
+    match content {
+        AssistantContent::ToolCall(call) if call.function.invalid_arguments.is_none() => Some(call),
+        _ => None,
+    }
+}
+
+fn as_result(content: &UserContent) -> Option<&message::ToolResult> {
+    match content {
+        UserContent::ToolResult(result) => Some(result),
+        _ => None,
+    }
+}
