@@ -22,6 +22,8 @@ use crate::config::{Config, ConfigError, Contract};
 pub use answer::{Answer, Outgoing, Response};
 pub use call::{Call, Reply, Task};
 use result::Object;
+#[cfg(feature = "rmcp")]
+pub(crate) use result::relabel;
 pub use server::Server;
 
 const BUSINESS_KEY: &str = "idem/key";
@@ -129,6 +131,13 @@ impl Guard {
         })
     }
 
+    /// Opens a call of a tool that has `#[idempotent]`, to be made in the delivery's step.
+    #[cfg(feature = "rmcp")]
+    pub(crate) fn open_for_idempotent(&self, request: Request<'_>) -> Result<Delivery, Response> {
+        let meta = request.meta.and_then(Object::parse).unwrap_or_default();
+        self.exchange(&meta).map_err(|error| result::refusal(&error, None))
+    }
+
     fn key(&self, contract: &Contract, json: &RawValue, meta: &Object) -> Result<Key, Error> {
         let roles = contract.roles();
         // Configured fields win, or a client's fresh key would get a second refund for one order.
@@ -142,7 +151,7 @@ impl Guard {
         once.into_iter().try_fold(key, Key::once)
     }
 
-    pub(crate) fn exchange(&self, meta: &Object) -> Result<Delivery, Error> {
+    fn exchange(&self, meta: &Object) -> Result<Delivery, Error> {
         let from_meta = |name| {
             let number = || meta.read::<serde_json::Number>(name).map(|id| id.to_string());
             meta.read::<String>(name).or_else(number).filter(|id| !id.trim().is_empty())

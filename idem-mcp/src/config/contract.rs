@@ -39,7 +39,19 @@ impl Contract {
 
     /// Whether the server is told when the client cancels a call.
     pub fn forwards_cancellation(&self) -> bool {
-        !self.is_write() || self.entry.cancel == Some(Cancel::Forward)
+        !self.is_write() || self.asks_for_cancellation()
+    }
+
+    pub(crate) fn asks_for_cancellation(&self) -> bool {
+        self.entry.cancel == Some(Cancel::Forward)
+    }
+
+    /// Whether its entry says what `#[idempotent]` would.
+    #[cfg(feature = "rmcp")]
+    pub(crate) fn sets_key_or_recovery(&self) -> bool {
+        let mut entry = self.entry.clone();
+        entry.cancel = None;
+        entry.has_options()
     }
 
     pub(crate) fn doubts_errors(&self) -> bool {

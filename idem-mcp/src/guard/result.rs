@@ -13,10 +13,10 @@ use super::Response;
 
 /// A JSON object whose members are kept as text.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Object(BTreeMap<String, Box<RawValue>>);
+pub(super) struct Object(BTreeMap<String, Box<RawValue>>);
 
 impl Object {
-    pub(crate) fn parse(json: &RawValue) -> Option<Self> {
+    pub(super) fn parse(json: &RawValue) -> Option<Self> {
         serde_json::from_str(json.get()).ok().map(Self)
     }
 
@@ -71,7 +71,7 @@ pub(super) fn is_in_doubt(receipt: &Receipt) -> bool {
     receipt.record.as_ref().is_none_or(|record| record.state().is_unresolved())
 }
 
-pub(crate) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
+pub(super) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
     // An operator may have resolved the record with any JSON.
     let is_a_result = |result: &Object| {
         ["content", "structuredContent"].iter().any(|member| result.get(member).is_some())
@@ -82,7 +82,7 @@ pub(crate) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
     result.labelled(Notice::of(receipt), Some(receipt))
 }
 
-pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
+pub(super) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
     let notice = Notice::for_error(error);
     let message = match error {
         Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
@@ -93,6 +93,21 @@ pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
         _ => notice.is_none().then(|| format!("This call did not run: {error}")),
     };
     Object::failure(message.as_deref()).labelled(notice, receipt)
+}
+
+/// What the client gets in place of the `response` of an `#[idempotent]` tool, if it needs a notice.
+#[cfg(feature = "rmcp")]
+pub(crate) fn relabel(response: &Response, receipt: &Receipt) -> Option<Response> {
+    if let Some(error) = &receipt.error {
+        return Some(refusal(error, Some(receipt)));
+    }
+    let result = match response {
+        Response::Result(result) if receipt.outcome == Outcome::Replayed => Object::parse(result)?,
+        _ if !is_in_doubt(receipt) => return None,
+        Response::Result(result) => Object::parse(result)?.with("isError", true),
+        Response::Error(error) => Object::failure(Some(&super::answer::read_error(error).1)),
+    };
+    Some(result.labelled(Notice::of(receipt), Some(receipt)))
 }
 
 /// Everything that is written here is made of strings and of JSON, so it always serialises.

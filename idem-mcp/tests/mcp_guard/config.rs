@@ -1,0 +1,96 @@
+use idem_mcp::Config;
+use idem_mcp::config::{ListedTool, starter};
+use idem_mcp::guard::{Guard, Scope, Server};
+use serde_json::{Value, json};
+
+fn tool(name: &str, annotations: Value) -> ListedTool {
+    let schema = json!({
+        "properties": {"order": {}},
+        "anyOf": [{"$ref": "#/$defs/more"}, {"$ref": "#"}],
+        "$defs": {"more": {"properties": {"reason": {}}}},
+    });
+    serde_json::from_value(json!({"name": name, "inputSchema": schema, "annotations": annotations}))
+        .unwrap()
+}
+
+fn contract(config: &str, annotations: Value) -> Result<String, String> {
+    let contract = config.parse().and_then(|it: Config| it.contract(&tool("refund", annotations)));
+    contract.map(|contract| contract.to_string()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn hints_decide_unless_the_entry_does() {
+    let (read, idempotent) = (json!({"readOnlyHint": true}), json!({"idempotentHint": true}));
+    for (config, annotations, expected) in [
+        ("", read.clone(), "passes through: hinted read-only"),
+        ("[tools.refund]", idempotent.clone(), "passes through: hinted idempotent"),
+        ("", json!({"readOnlyHint": "true"}), "write"),
+        ("", json!(null), "write"),
+        ("tools.refund.kind = 'write'", read, "write"),
+        ("tools.refund.key = 'order'", idempotent, "write; key \"order\""),
+        ("tools.refund.kind = 'read'", json!({}), "passes through: configured as a read"),
+    ] {
+        assert_eq!(contract(config, annotations).unwrap(), expected, "{config}");
+    }
+    assert!(Config::default().unlisted("refund").is_write());
+}
+
+#[test]
+fn a_file_from_windows_loads() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("idem.toml");
+    assert!(Config::load(&path).unwrap_err().to_string().contains("idem.toml cannot be read"));
+    let text =
+        "\u{feff}[tools.refund]\r\nignore = 'reason'\r\ncancel = 'forward'\r\nwait = '90s'\r\n";
+    std::fs::write(&path, text).unwrap();
+    assert_eq!(
+        Config::load(&path).unwrap().contract(&tool("refund", json!({}))).unwrap().to_string(),
+        "write; ignore \"reason\"; cancellation is forwarded; wait 1m 30s"
+    );
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    for (config, line, named) in [
+        ("\n[tool.refund]", 2, "`tool`"),
+        ("[tools.refund]\n\nkeys = 'order'", 3, "`keys`"),
+        ("\u{feff}[tools.refund]\r\nkind = 'wirte'", 2, "`wirte`"),
+        ("[tools.refund]\nreplan = 'halt'", 2, "`halt`"),
+        ("[tools.refund]\ntimeout = 30", 2, "a duration in quotes"),
+        ("[tools.refund]\nwait = 'soon'", 2, "soon"),
+        ("[tools.refund]\nkey = 7", 2, "a field's name"),
+        ("[tools]\nrefund = 'write'", 2, "a table of options"),
+        ("[tools.refund]\nkey = 'order'\nignore = ['raeson']", 3, "no field \"raeson\""),
+        ("[tools.refund]\nkey = 'order'\nignore = 'order'", 1, "both a key and ignored"),
+        ("[tools.refund]\nkey = 'order'\nonce = 'turn'", 1, "keep `key` or `once`"),
+        ("[tools.refund]\nkind = 'read'\nkey = 'order'", 1, "a read takes no other option"),
+        ("[tools.refund]\n[tools.refund]", 2, "duplicate"),
+        ("server = 'a/b'", 1, "`server` takes"),
+    ] {
+        let error = contract(config, json!({})).unwrap_err();
+        assert!(error.contains(&format!("line {line} ")) && error.contains(named), "{error}");
+    }
+}
+
+#[test]
+fn an_entry_that_could_never_work_stops_the_guard() {
+    let start = |config: &str| {
+        let scope = Scope { server: Server::from_command(&["x"]), conversation: None, turn: None };
+        Guard::new(idem::open("memory:").unwrap(), config.parse().unwrap(), scope)
+    };
+    for (option, named) in [("once = 'turn'", "needs a turn"), ("timeout = '90d'", "retention")] {
+        let error = start(&format!("\n[tools.refund]\n{option}")).err().unwrap().to_string();
+        assert!(error.contains("line 2 ") && error.contains(named), "{error}");
+    }
+    assert_eq!(start("server = 'bank'").unwrap().server().as_str(), "bank");
+}
+
+#[test]
+fn the_starter_has_an_entry_for_each_write_whatever_its_name() {
+    let odd = "a.b\"]\nkind = 'read' \u{7f}";
+    let read = tool("search\n[tools.x]", json!({"readOnlyHint": true}));
+    let text = starter(&[tool("refund", json!({})), tool(odd, json!({})), read]);
+    let config: Config = text.parse().unwrap();
+    assert_eq!(config.tools().collect::<Vec<_>>(), [odd, "refund"]);
+    assert!(text.contains("[tools.refund]\nkind = \"write\"\n# fields: \"order\", \"reason\"\n"));
+}

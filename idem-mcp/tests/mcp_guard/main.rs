@@ -1,0 +1,6 @@
+//! idem.toml, the rules of a guarded call, and the guard around a real rmcp server.
+
+mod config;
+mod router;
+mod rules;
+mod support;

@@ -1,0 +1,215 @@
+//! A real rmcp client and server, over a pipe in memory.
+
+use std::sync::Arc;
+
+use idem::{Ledger, Verdict, idempotent};
+use idem_mcp::RouterGuard;
+use rmcp::handler::server::{tool::ToolRouter, wrapper::Parameters};
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest};
+use rmcp::service::{PeerRequestOptions, RequestContext, RequestHandle, RunningService};
+use rmcp::{RoleClient, RoleServer, ServerHandler, ServiceExt, schemars};
+use rmcp::{tool, tool_handler, tool_router};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, watch};
+
+#[derive(serde::Deserialize, schemars::JsonSchema, idem::Args)]
+struct Payment {
+    order: String,
+}
+
+#[derive(Clone)]
+struct Bank {
+    router: ToolRouter<Self>,
+    effects: watch::Sender<usize>,
+    /// What a payment for the order "slow" waits for.
+    gate: Arc<Semaphore>,
+    ledger: Ledger,
+}
+
+async fn find_payment(bank: &Bank, _: &idem::Run) -> Result<Verdict<String>, String> {
+    Ok(if bank.effects() > 0 { Verdict::Happened("found".to_owned()) } else { Verdict::DidNot })
+}
+
+#[tool_router]
+impl Bank {
+    #[tool]
+    async fn charge(
+        &self,
+        Parameters(payment): Parameters<Payment>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<String, String> {
+        context.ct.run_until_cancelled(self.pay(payment)).await.ok_or("cancelled")?
+    }
+
+    #[tool(annotations(read_only_hint = true))]
+    async fn balance(&self) -> String {
+        "12".to_owned()
+    }
+
+    #[idempotent(verify = find_payment)]
+    #[tool]
+    async fn above(
+        &self,
+        #[idem(flatten)] Parameters(payment): Parameters<Payment>,
+    ) -> Result<String, String> {
+        self.pay(payment).await
+    }
+
+    #[tool]
+    #[idempotent(verify = find_payment)]
+    async fn below(
+        &self,
+        #[idem(flatten)] Parameters(payment): Parameters<Payment>,
+    ) -> Result<String, String> {
+        self.pay(payment).await
+    }
+}
+
+#[tool_handler(router = self.router)]
+impl ServerHandler for Bank {}
+
+fn guard(ledger: Ledger, config: &str) -> RouterGuard {
+    RouterGuard::new(ledger, "bank").config(config.parse().unwrap()).idempotent(["above", "below"])
+}
+
+impl Bank {
+    fn new(config: &str) -> Self {
+        let ledger = idem::open("memory:").unwrap();
+        let router = guard(ledger.clone(), config).guard(Self::tool_router()).unwrap();
+        Self { router, effects: watch::Sender::new(0), gate: Arc::new(Semaphore::new(0)), ledger }
+    }
+
+    async fn pay(&self, payment: Payment) -> Result<String, String> {
+        self.effects.send_modify(|count| *count += 1);
+        match payment.order.as_str() {
+            "slow" => drop(self.gate.acquire().await),
+            "reset" => return Err("connection reset".to_owned()),
+            "panic" => panic!("after the charge"),
+            _ => {}
+        }
+        Ok("paid".to_owned())
+    }
+
+    fn effects(&self) -> usize {
+        *self.effects.borrow()
+    }
+
+    async fn tools_on_record(&self) -> Vec<String> {
+        let records = self.ledger.records(idem::Query::default()).await.unwrap().items;
+        let own = records.iter().filter(|record| record.attached_to().is_none());
+        own.map(|record| record.tool().to_owned()).collect()
+    }
+
+    async fn connect(&self) -> (Client, RunningService<RoleServer, Self>) {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (client, server) = tokio::join!(().serve(near), self.clone().serve(far));
+        (Client(client.unwrap()), server.unwrap())
+    }
+
+    /// Starts a payment that waits at the gate.
+    async fn start(&self, client: &Client, tool: &'static str) -> RequestHandle<RoleClient> {
+        let request = ClientRequest::CallToolRequest(CallToolRequest::new(params(tool, "slow")));
+        let options = PeerRequestOptions::no_options();
+        let handle = client.0.send_cancellable_request(request, options).await.unwrap();
+        self.effects.subscribe().wait_for(|count| *count == 1).await.unwrap();
+        handle
+    }
+}
+
+fn params(tool: &'static str, order: impl Into<Value>) -> CallToolRequestParams {
+    let arguments = serde_json::from_value(json!({"order": order.into()})).unwrap();
+    CallToolRequestParams::new(tool).with_arguments(arguments)
+}
+
+struct Client(RunningService<RoleClient, ()>);
+
+impl Client {
+    /// The result's first text, and its label.
+    async fn call(&self, tool: &'static str, order: impl Into<Value>) -> [String; 2] {
+        let result = json!(self.0.call_tool(params(tool, order)).await.unwrap());
+        [&result["content"][0]["text"], &result["_meta"]["idem/outcome"]]
+            .map(|text| text.as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Returns once the server has read the cancellation.
+    async fn cancel(&self, request: RequestHandle<RoleClient>) {
+        request.cancel(None).await.unwrap();
+        self.call("balance", "").await;
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_write_finishes_and_its_retry_replays() {
+    for (tool, recorded_as) in [("charge", "bank/charge"), ("above", "above"), ("below", "below")] {
+        let bank = Bank::new("");
+        let (client, _server) = bank.connect().await;
+        client.cancel(bank.start(&client, tool).await).await;
+        let (retry, ()) = tokio::join!(biased; client.call(tool, "slow"), async {
+            client.call("balance", "").await;
+            bank.gate.add_permits(1);
+        });
+        assert_eq!(retry, ["paid", "replayed"], "{tool}");
+        assert_eq!((bank.effects(), bank.tools_on_record().await), (1, vec![recorded_as.into()]));
+
+        assert_eq!(client.call(tool, "slow").await, ["paid", ""], "{tool}");
+        assert_eq!(bank.effects(), 2);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_client_hung_up_replays_on_the_next_connection() {
+    let bank = Bank::new("");
+    let (client, server) = bank.connect().await;
+    let _request = bank.start(&client, "charge").await;
+    client.0.cancel().await.unwrap();
+    // rmcp shows the transport as closed only once it has given up on its running handlers.
+    server.waiting().await.unwrap();
+    bank.gate.add_permits(1);
+    let (client, _server) = bank.connect().await;
+    assert_eq!(client.call("charge", "slow").await, ["paid", "replayed"]);
+    assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_cancellation_can_be_forwarded() {
+    let bank = Bank::new("tools.charge.cancel = 'forward'");
+    let (client, _server) = bank.connect().await;
+    client.cancel(bank.start(&client, "charge").await).await;
+    assert_eq!(client.call("charge", "slow").await, ["cancelled", "replayed"]);
+}
+
+#[tokio::test]
+async fn an_idempotent_tool_keeps_its_own_recovery() {
+    for tool in ["above", "below"] {
+        let bank = Bank::new("");
+        let (client, _server) = bank.connect().await;
+        assert_eq!(client.call(tool, "reset").await, ["connection reset", "unknown"]);
+        assert_eq!(client.call(tool, "reset").await, ["found", "replayed"]);
+        assert_eq!((bank.effects(), bank.tools_on_record().await), (1, vec![tool.into()]));
+    }
+}
+
+#[tokio::test]
+async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
+    let bank = Bank::new("");
+    let (client, _server) = bank.connect().await;
+    assert_eq!(client.call("charge", "panic").await, ["the tool panicked", "unknown"]);
+    assert_eq!(client.call("charge", "panic").await[1], "unknown");
+    for _ in 0..2 {
+        let [text, label] = client.call("charge", 7).await;
+        assert!(text.starts_with("failed to deserialize") && label.is_empty(), "{text}");
+    }
+    assert_eq!(bank.effects(), 1);
+}
+
+#[test]
+fn a_name_that_the_router_lacks_is_an_error() {
+    let refusal = |config: &str, idempotent: &str| {
+        let guard = guard(idem::open("memory:").unwrap(), config).idempotent([idempotent]);
+        guard.guard(Bank::tool_router()).unwrap_err().to_string()
+    };
+    assert!(refusal("[tools.chrage]", "above").contains("no tool \"chrage\""));
+    assert!(refusal("tools.charge.key = 'id'", "above").contains("no field \"id\""));
+    assert!(refusal("tools.above.key = 'order'", "above").contains("set these options there"));
+    assert!(refusal("", "abov").contains("no tool \"abov\""));
+}
