@@ -10,7 +10,8 @@ use crate::support::*;
 
 #[test]
 fn a_wrong_declaration_is_named() {
-    let cases: [(fn(Tools) -> Tools, &str); 4] = [
+    type Declare = fn(Tools) -> Tools;
+    let cases: [(Declare, &str); 4] = [
         (|tools| tools, "`charge` is not declared"),
         (|tools| tools.read("charge").read("refund"), "`refund` is declared, but"),
         (|tools| tools.read("charge").idempotent("charge"), "`charge` is declared twice"),

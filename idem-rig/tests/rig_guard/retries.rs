@@ -74,7 +74,8 @@ async fn a_real_second_charge_runs_and_a_retry_replays_both() {
 
 #[tokio::test]
 async fn the_next_turn_charges_again_unless_the_contract_says_once() {
-    let contracts: [(fn(idem_rig::Write) -> idem_rig::Write, usize); 3] = [
+    type Contract = fn(idem_rig::Write) -> idem_rig::Write;
+    let contracts: [(Contract, usize); 3] = [
         (|tool| tool, 2),
         (|tool| tool.once(Once::Conversation), 1),
         (|tool| tool.key("customer"), 1),
