@@ -121,6 +121,11 @@ impl Claim {
         &self.current
     }
 
+    /// Whether the record would answer every later call with its key, and not only retries.
+    pub fn has_business_key(&self) -> bool {
+        self.caller.begin.recipe.kind().is_business()
+    }
+
     /// Runs the tool's body.
     pub fn scope<F: Future>(&self, body: F) -> Scoped<tracing::instrument::Instrumented<F>> {
         self.current.scope(body.instrument(self.caller.span.clone()))
@@ -173,15 +178,7 @@ impl Claim {
     /// Takes note of a failure. Returns the message as it is stored, without secrets.
     pub fn failed(&mut self, class: Class, message: &str) -> String {
         let message = self.caller.message(message);
-        let failure = Failure { message: message.clone(), code: None };
-        self.ending = match class {
-            Class::NotApplied => Ending::NotApplied(failure),
-            Class::Failed => Ending::Failed(failure),
-            Class::FailedWithCode(code) => {
-                Ending::Failed(Failure { code: Some(clip(&code, MAX_NAME_BYTES)), ..failure })
-            }
-            Class::Unknown => Ending::Unknown(failure),
-        };
+        self.ending = Ending::of(class, message.clone());
         message
     }
 
@@ -248,6 +245,21 @@ impl Drop for Claim {
             });
             tenure.lost_its_caller();
             tenure.finish_later(key, None, vec![end]);
+        }
+    }
+}
+
+impl Ending {
+    /// The end of a run whose error `classify` has sorted.
+    pub(super) fn of(class: Class, message: String) -> Self {
+        let failure = Failure { message, code: None };
+        match class {
+            Class::NotApplied => Self::NotApplied(failure),
+            Class::Failed => Self::Failed(failure),
+            Class::FailedWithCode(code) => {
+                Self::Failed(Failure { code: Some(clip(&code, MAX_NAME_BYTES)), ..failure })
+            }
+            Class::Unknown => Self::Unknown(failure),
         }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::value::RawValue;
 
 use super::result::Object;
 
-/// Parse error, invalid request, unknown method and invalid params.
-const NEVER_RAN: [i64; 4] = [-32700, -32600, -32601, -32602];
+/// Parse error, invalid request, unknown method, invalid params, and "visit this URL first".
+const NEVER_RAN: [i64; 5] = [-32700, -32600, -32601, -32602, -32042];
 
 /// What to change in the request before it is sent. `None` leaves a member as it came.
 #[derive(Debug)]

@@ -129,6 +129,10 @@ impl Running {
                         let reason = "the server's answer is not a tool's result";
                         return self.fail(Class::Unknown, reason, None).await;
                     }
+                    // Stored as done, a mistake would bind a business key to its wrong arguments.
+                    Shape::Failure if self.claim.has_business_key() => {
+                        self.claim.failed(Class::NotApplied, result.get());
+                    }
                     Shape::Success | Shape::Failure => self.claim.succeeded(&result),
                     Shape::InputRequired => {
                         self.claim.failed(Class::NotApplied, "the server asked for input");

@@ -179,6 +179,7 @@ async fn each_answer_says_whether_the_next_call_may_run() {
     let mut cases = vec![
         ("", failed(), "untouched", "untouched"),
         ("errors = 'unknown'", failed(), "unknown", "unknown"),
+        ("key = 'order'", failed(), "untouched", "untouched"),
         ("key = 'order'", asks, "untouched", "untouched"),
         ("key = 'order'", Answer::NotSent("refused".to_owned()), "errored", "untouched"),
         ("", error(-32603), "unknown", "unknown"),
@@ -187,7 +188,7 @@ async fn each_answer_says_whether_the_next_call_may_run() {
         ("safe_to_repeat = true", lost(), "unknown", "untouched"),
         ("on_unknown = 'ask_model'", lost(), "unknown", "untouched"),
     ];
-    let never_ran = [-32700, -32600, -32601, -32602];
+    let never_ran = [-32700, -32600, -32601, -32602, -32042];
     cases.extend(never_ran.map(|code| ("key = 'order'", error(code), "error", "untouched")));
     for (options, answer, first, second) in cases {
         let (host, case) = (Host::new(options, None), format!("{options} {answer:?}"));
