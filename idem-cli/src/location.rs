@@ -2,23 +2,24 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use idem::store::{PostgresBuilder, PostgresStore, SqliteStore};
+use idem::store::{PostgresBuilder, PostgresStore, RemoteStore, SqliteStore, Store};
 use idem::{Ledger, Options};
 
 use crate::exit::{Exit, Result};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options", about = None, long_about = None)]
 pub struct Location {
-    /// The ledger: the path of a SQLite file, or a postgres:// URL
+    /// The ledger: the path of a SQLite file, a postgres:// URL, or an https:// URL (with IDEM_TOKEN)
     #[arg(long, global = true, env = "IDEM_LEDGER", hide_env_values = true)]
     #[arg(value_name = "LOCATION", value_hint = clap::ValueHint::FilePath)]
     ledger: Option<OsString>,
 
-    /// The tenant or environment to work in [default: default]
+    /// The tenant or environment to work in [default: default, or the token's]
     #[arg(
         long,
         global = true,
@@ -27,6 +28,10 @@ pub struct Location {
         value_name = "NAME"
     )]
     namespace: Option<String>,
+
+    /// Known once a hosted ledger is open.
+    #[arg(skip)]
+    token_namespace: OnceLock<Option<String>>,
 }
 
 /// What a subcommand may do to the ledger.
@@ -41,13 +46,27 @@ pub enum Access {
 }
 
 impl Location {
-    /// The namespace, if one was named.
+    /// The namespace, if one was named, or else a hosted ledger's token is for one.
     pub fn named_namespace(&self) -> Option<&str> {
-        self.namespace.as_deref()
+        self.namespace.as_deref().or_else(|| self.token_namespace.get()?.as_deref())
     }
 
     pub fn namespace(&self) -> &str {
         self.named_namespace().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    /// With no ledger named, the one in the user's data directory.
+    pub fn or_users_own(&self) -> Result<Self> {
+        if self.ledger.is_some() {
+            return Ok(self.clone());
+        }
+        let unusable = |why| Exit::Broken.because(format!("{why}; pass `--ledger PATH`"));
+        let data = dirs::data_local_dir();
+        let folder =
+            data.ok_or_else(|| unusable("there is no data directory".into()))?.join("idem");
+        std::fs::create_dir_all(&folder)
+            .map_err(|error| unusable(format!("{} cannot be made: {error}", folder.display())))?;
+        Ok(Self { ledger: Some(folder.join("ledger.db").into()), ..self.clone() })
     }
 
     /// Opens the ledger for an operator, whose look at a record must not sweep it away.
@@ -56,6 +75,11 @@ impl Location {
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {
+        if let Some(url) = self.hosted() {
+            let store = RemoteStore::open(url)?;
+            self.token_namespace.get_or_init(|| store.default_namespace().map(str::to_owned));
+            return Ok(Ledger::new(store, options)?.namespace(self.namespace())?);
+        }
         let ledger = match (self.postgres(), access) {
             (Some(store), Access::Read) => Ledger::new(store.read_only().open()?, options),
             (Some(store), Access::Write) => Ledger::new(store.existing().open()?, options),
@@ -63,6 +87,22 @@ impl Location {
             (None, _) => Ledger::new(self.sqlite(access)?, options),
         };
         Ok(ledger?.namespace(self.namespace())?)
+    }
+
+    fn hosted(&self) -> Option<&str> {
+        let url = self.ledger.as_deref()?.to_str()?.trim();
+        matches!(url.split_once("://")?.0, "https" | "http").then_some(url)
+    }
+
+    /// Refuses a hosted ledger for a subcommand that reaches every namespace.
+    pub fn require_own(&self, subcommand: &str) -> Result {
+        if self.hosted().is_none() {
+            return Ok(());
+        }
+        Err(Exit::Usage.because(format!(
+            "`idem {subcommand}` reaches every namespace, which no token does; \
+             run it on the server's own ledger, with the `--ledger` that `idem serve` has"
+        )))
     }
 
     /// The store, not yet opened, if the location is a Postgres URL.
@@ -81,7 +121,7 @@ impl Location {
                 Some("a ledger in memory cannot be reached from outside its process; pass a file")
             }
             url if url.contains("://") => {
-                Some("there is no store for this kind of URL; pass a path or a `postgres://` URL")
+                Some("there is no store for this kind of URL; pass a path, `postgres://…` or `https://…`")
             }
             _ => None,
         };

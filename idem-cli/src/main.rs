@@ -25,8 +25,8 @@ Start with:
   idem list --text order-1002   the calls that mention an order
   idem show KEY                 one call, and what to do about it
 
-Exit codes: 0 success, 1 a threshold of `stats` is exceeded, 2 bad usage, 3 not found or
-ambiguous, 4 refused, 5 the ledger or the output failed";
+Exit codes: 0 success, 1 a threshold of `stats` is exceeded or `check` fails, 2 bad usage,
+3 not found or ambiguous, 4 refused, 5 the ledger, the output or an MCP server failed";
 
 /// Look into an idem ledger, and clear calls in doubt
 #[derive(Parser)]

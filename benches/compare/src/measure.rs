@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 /// Contenders take turns in short rounds, so that a disk's slow spell falls on all of them.
-const ROUNDS: usize = 10;
-const ROUND: Duration = Duration::from_millis(300);
+pub const ROUNDS: usize = 10;
+pub const ROUND: Duration = Duration::from_millis(300);
 
 pub type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 

@@ -93,7 +93,7 @@ fn peer_calls(peer: &Peer, count: usize, order: fn() -> Order) -> Contender {
     Contender("peer", Box::new(work))
 }
 
-fn open_floor(path: &Path) -> Result<Connection> {
+pub fn open_floor(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.execute_batch(
         "PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
@@ -103,7 +103,7 @@ fn open_floor(path: &Path) -> Result<Connection> {
 }
 
 /// One synced insert and one synced update for each call, `batch` calls at a time, on this thread.
-fn floor_calls(connection: &mut Connection, batch: usize, span: Duration) -> Result<Sample> {
+pub fn floor_calls(connection: &mut Connection, batch: usize, span: Duration) -> Result<Sample> {
     let (started, mut latencies) = (Instant::now(), Vec::new());
     let (arguments, result) = (Order::random().json(), result());
     while started.elapsed() < span {

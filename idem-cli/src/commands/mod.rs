@@ -2,14 +2,17 @@
 
 mod audit;
 mod backup;
+mod check;
 mod completions;
 mod erase;
 mod list;
+mod mcp;
 mod purge;
 mod resolve;
 mod show;
 mod stats;
 mod trace;
+mod upstream;
 
 use crate::exit::Result;
 use crate::location::Location;
@@ -35,6 +38,10 @@ pub enum Command {
     Erase(erase::Erase),
     /// Copy the whole ledger while it is in use
     Backup(backup::Backup),
+    /// Run an MCP server behind a proxy that makes its writes safe to retry
+    Mcp(mcp::Mcp),
+    /// Print how an MCP server's tools are guarded, and check idem.toml against them
+    Check(check::Check),
     /// Print a shell's completion script
     Completions(completions::Completions),
 }
@@ -51,6 +58,8 @@ impl Command {
             Self::Purge(purge) => purge.run(location, out).await,
             Self::Erase(erase) => erase.run(location, out).await,
             Self::Backup(backup) => backup.run(location, out),
+            Self::Mcp(mcp) => mcp.run(location).await,
+            Self::Check(check) => check.run(out).await,
             Self::Completions(completions) => completions.run(out),
         }
     }

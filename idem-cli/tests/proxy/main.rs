@@ -1,0 +1,9 @@
+//! Runs the real `idem mcp` and `idem check` between a scripted client and a scripted server.
+
+mod check;
+mod endings;
+mod framing;
+mod http;
+mod relay;
+mod support;
+mod writes;
