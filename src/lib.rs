@@ -42,6 +42,8 @@ pub mod store {
     pub use idem_core::store::*;
     #[cfg(feature = "postgres")]
     pub use idem_postgres::{Builder as PostgresBuilder, PostgresStore};
+    #[cfg(feature = "remote")]
+    pub use idem_remote::{Builder as RemoteBuilder, RemoteStore};
     #[cfg(feature = "sqlite")]
     pub use idem_sqlite::{Builder as SqliteBuilder, SqliteStore};
 }
@@ -64,6 +66,7 @@ mod manual {
         macros: "docs/macro.md",
         observability: "docs/observability.md",
         postgres: "docs/postgres.md",
+        remote: "docs/remote.md",
         retention: "docs/retention.md",
         sqlite: "docs/sqlite.md",
         streams: "docs/streams.md",

@@ -11,6 +11,7 @@ use idem_core::{Error, Ledger, Options};
 /// |---|---|
 /// | a path | a SQLite file, created if there is none |
 /// | `postgres://…` | a schema in a Postgres database, with the `postgres` feature |
+/// | `https://…` | a hosted ledger, with the `remote` feature and a token in `IDEM_TOKEN` |
 /// | `memory:` | a new one in memory, for tests |
 ///
 /// ```
@@ -40,13 +41,22 @@ pub fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Ledger,
         (_, Some(("postgres" | "postgresql", _))) => {
             Err(refuse("a Postgres ledger needs the `postgres` feature of idem-rs; turn it on"))
         }
+        #[cfg(feature = "remote")]
+        (_, Some(("https" | "http", _))) => {
+            Ledger::new(idem_remote::RemoteStore::open(text)?, options)
+        }
+        #[cfg(not(feature = "remote"))]
+        (_, Some(("https" | "http", _))) => {
+            Err(refuse("a hosted ledger needs the `remote` feature of idem-rs; turn it on"))
+        }
         _ if is_connection_string(text) => Err(refuse(
             "the ledger's location looks like a connection string, so it is not shown; write it as \
              `postgres://user:password@host/database`, or start a file's path with `./`",
         )),
         // The rest of a URL may hold a password.
         (_, Some((scheme, _))) => Err(refuse(format!(
-            "there is no store for {scheme:?} URLs; pass a path, a `postgres://` URL or `memory:`"
+            "there is no store for {scheme:?} URLs; \
+             pass a path, a `postgres://` or `https://` URL, or `memory:`"
         ))),
         #[cfg(feature = "sqlite")]
         _ => Ledger::new(idem_sqlite::SqliteStore::open(path)?, options),

@@ -52,13 +52,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// A ledger on any store, in the namespace `default`. Most programs call `idem::open`.
+    /// A ledger on any store, in the namespace `default` unless the store names another. Most
+    /// programs call `idem::open`.
     ///
     /// Fails if a timeout in `options` outlasts its retention.
     pub fn new(store: impl Store, options: Options) -> Result<Self, Error> {
         options.check()?;
+        let namespace = store.default_namespace().unwrap_or(DEFAULT_NAMESPACE);
+        let namespace = check_name("namespace", namespace)?.into();
         let engine = Engine::new(Box::new(store), options)?;
-        Ok(Self { owner: Arc::new(Owner(engine)), namespace: DEFAULT_NAMESPACE.into() })
+        Ok(Self { owner: Arc::new(Owner(engine)), namespace })
     }
 
     /// The same store with separate keys: one namespace for each tenant or environment.

@@ -1,6 +1,7 @@
 //! Every decision that idem makes. Nothing here touches a runtime, a clock or a database.
 
 mod begin;
+mod bounds;
 mod holds;
 mod notes;
 #[cfg(test)]

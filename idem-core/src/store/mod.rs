@@ -8,6 +8,8 @@ mod error;
 pub(crate) mod index;
 mod memory;
 mod query;
+#[doc(hidden)]
+pub mod wire;
 
 use std::ops::RangeInclusive;
 use std::pin::Pin;
@@ -40,6 +42,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// A page of the entries that `query` selects, oldest first.
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>>;
+
+    /// The namespace in which a ledger on this store starts, if that is not `default`.
+    fn default_namespace(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -53,6 +60,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         S::history(self, query)
+    }
+
+    fn default_namespace(&self) -> Option<&str> {
+        S::default_namespace(self)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::index::{Place, Tag, conversation_places, conversation_tag, starting_with, turn_places};
 use crate::audit::Entry;
 use crate::key::KeyId;
-use crate::machine::as_of;
+use crate::machine::{Authority, as_of};
 use crate::record::{Record, State};
 use crate::time::Timestamp;
 
@@ -73,6 +73,14 @@ impl Query {
     /// The namespace of the ledger that asks.
     pub fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    /// Who may ask it within its namespace. An agent may ask what a recap does: for one turn, or
+    /// for the open calls of one conversation.
+    pub fn authority(&self) -> Authority {
+        let is_narrow = self.conversation.is_some() && (self.turn.is_some() || self.only_open);
+        let is_search = self.all_namespaces || self.key.is_some() || self.text.is_some();
+        if is_narrow && !is_search { Authority::Agent } else { Authority::Operator }
     }
 
     /// For a store: where to look.

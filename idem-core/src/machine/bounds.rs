@@ -1,0 +1,114 @@
+//! The limits that a ledger keeps to when it makes a command, checked again for one from elsewhere.
+
+use std::time::Duration;
+
+use super::{Begin, Command, Ending, Finding, Op};
+use crate::json::Json;
+use crate::key::Recipe;
+use crate::limits::{MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
+use crate::record::Origin;
+use crate::store::{StoreError, StoreErrorKind};
+
+/// Not even an operator can resolve a call while its lease lasts.
+const MAX_LEASE: Duration = Duration::from_hours(24);
+
+type Checked = Result<(), StoreError>;
+
+impl Command {
+    /// Refuses, as [`StoreErrorKind::Denied`], a name or value past idem's
+    /// [`limits`](crate::limits), or a lease of over a day. For the receiver of a forwarded command.
+    pub fn check_limits(&self) -> Checked {
+        name("namespace", &self.namespace)?;
+        origin(&self.origin)?;
+        match &self.op {
+            Op::Begin(call) => begin(call),
+            Op::Renew { lease: span, .. } => lease(*span),
+            Op::End { ending: end, .. } => ending(end),
+            Op::Answer { finding: found, .. } => finding(found),
+            Op::Note { notes, .. } => {
+                notes.iter().flat_map(|(_, notes)| notes).try_for_each(|note| {
+                    origin(&note.origin)?;
+                    note.detail.as_deref().map_or(Ok(()), message)
+                })
+            }
+            Op::Resolve { ending: end, by, reason, .. } => {
+                ending(end).and(name("operator's name", by)).and(message(reason))
+            }
+            Op::Erase { conversation, .. } => name("conversation id", conversation),
+            Op::Read { .. } | Op::Withdraw { .. } | Op::Deliver { .. } | Op::Sweep => Ok(()),
+        }
+    }
+}
+
+fn begin(call: &Begin) -> Checked {
+    // A part is named after its parent as well.
+    fits("tool name", &call.tool, 2 * MAX_NAME_BYTES)?;
+    lease(call.lease)?;
+    json(&call.arguments.shown)?;
+    call.arguments.business_value.iter().try_for_each(json)?;
+    call.again.iter().try_for_each(|label| name("label of `again`", label))?;
+    call.answer.iter().try_for_each(|(_, found)| finding(found))?;
+    match &call.recipe {
+        Recipe::Step { conversation, turn, .. } | Recipe::OnceInTurn { conversation, turn, .. } => {
+            name("conversation id", conversation).and(name("turn id", turn))
+        }
+        Recipe::Numbered { conversation, .. } => name("conversation id", conversation),
+        Recipe::OnceInConversation { conversation, .. } => name("conversation id", conversation),
+        Recipe::Part { label, .. } => name("part's label", label),
+        Recipe::Business { .. } | Recipe::Nested { .. } => Ok(()),
+    }
+}
+
+fn origin(origin: &Origin) -> Checked {
+    let Origin { conversation, turn, attempt, call_id, worker } = origin;
+    let mut ids = [conversation, turn, attempt, call_id, worker].into_iter().flatten();
+    ids.try_for_each(|id| name("id of a conversation, turn, call or worker", id))
+}
+
+fn ending(ending: &Ending) -> Checked {
+    match ending {
+        Ending::Done(result) => json(result),
+        Ending::Failed(failure) | Ending::NotApplied(failure) | Ending::Unknown(failure) => {
+            message(&failure.message)?;
+            failure.code.iter().try_for_each(|code| name("error code", code))
+        }
+        Ending::DoneWithoutResult | Ending::NotStarted => Ok(()),
+    }
+}
+
+fn finding(finding: &Finding) -> Checked {
+    match finding {
+        Finding::Happened(result) => json(result),
+        Finding::CannotTell(Some(why)) => message(why),
+        Finding::HappenedWithoutResult | Finding::DidNot | Finding::CannotTell(None) => Ok(()),
+    }
+}
+
+fn lease(span: Duration) -> Checked {
+    if !span.is_zero() && span <= MAX_LEASE {
+        return Ok(());
+    }
+    let fix = "the lease must be above zero and at most a day; change `Options::lease`";
+    Err(StoreError::new(StoreErrorKind::Denied, fix))
+}
+
+fn name(what: &str, text: &str) -> Checked {
+    fits(what, text, MAX_NAME_BYTES)
+}
+
+fn message(text: &str) -> Checked {
+    fits("message", text, MAX_MESSAGE_BYTES)
+}
+
+fn json(value: &Json) -> Checked {
+    fits("JSON of the arguments or the result", value.as_str(), MAX_JSON_BYTES)
+}
+
+fn fits(what: &str, text: &str, most: usize) -> Checked {
+    let bytes = text.len();
+    if bytes <= most {
+        return Ok(());
+    }
+    let fix = format!("the {what} is {bytes} bytes long and the limit is {most}; send less");
+    Err(StoreError::new(StoreErrorKind::Denied, fix))
+}

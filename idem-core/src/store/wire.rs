@@ -1,0 +1,86 @@
+//! What `idem-remote` and `idem-server` say to each other. `docs/remote.md` describes it.
+//!
+//! Released clients must keep working with later servers, so this JSON, and that of the commands,
+//! replies and queries inside it, may gain optional members and change in no other way.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Reply, StoreError, StoreErrorKind};
+use crate::time::Timestamp;
+
+/// The version of the JSON, which every request states.
+pub const FORMAT: u32 = 1;
+
+/// The most commands in one [`Batch`].
+pub const MAX_COMMANDS: usize = 128;
+
+/// Commands that travel together, and succeed or fail one by one.
+#[derive(Serialize, Deserialize)]
+pub struct Batch<Commands> {
+    /// [`FORMAT`].
+    pub format: u32,
+    /// When, on the server's clock, the sender stops waiting. A batch is not applied after that.
+    pub expires_at: Timestamp,
+    /// A list of commands.
+    pub commands: Commands,
+}
+
+/// The answer to a [`Batch`].
+#[derive(Serialize, Deserialize)]
+pub struct Answers {
+    /// The server's clock.
+    pub now: Timestamp,
+    /// One for each command, in order, or none if the batch had expired.
+    pub outcomes: Option<Vec<Outcome<Reply>>>,
+}
+
+/// A query of records or of history, which is answered with the [`Outcome`] of a page.
+#[derive(Serialize, Deserialize)]
+pub struct Question<Q> {
+    /// [`FORMAT`].
+    pub format: u32,
+    /// The query.
+    pub query: Q,
+}
+
+/// What came of one command or query.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome<T> {
+    /// Its answer.
+    Ok(T),
+    /// A [`StoreError`].
+    Error {
+        /// Its kind. A new kind needs a new [`FORMAT`].
+        kind: StoreErrorKind,
+        /// Its message.
+        message: String,
+        /// See [`StoreError::may_have_committed`].
+        may_have_committed: bool,
+    },
+}
+
+impl<T> From<Result<T, StoreError>> for Outcome<T> {
+    fn from(result: Result<T, StoreError>) -> Self {
+        result.map_or_else(
+            |error| Self::Error {
+                kind: error.kind(),
+                message: error.to_string(),
+                may_have_committed: error.may_have_committed(),
+            },
+            Self::Ok,
+        )
+    }
+}
+
+impl<T> From<Outcome<T>> for Result<T, StoreError> {
+    fn from(outcome: Outcome<T>) -> Self {
+        match outcome {
+            Outcome::Ok(answer) => Ok(answer),
+            Outcome::Error { kind, message, may_have_committed } => {
+                let error = StoreError::new(kind, message);
+                Err(if may_have_committed { error.after_commit_began() } else { error })
+            }
+        }
+    }
+}
