@@ -1,1 +1,38 @@
-//! idem-server.
+//! The hosted ledger of idem: an HTTP API and an operator's page over any store.
+//!
+//! Most teams run it as `idem serve`. To run it inside a program:
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use idem_core::store::MemoryStore;
+//! use idem_server::{Config, Role, Server, Tokens};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = Arc::new(MemoryStore::new());
+//! let (token, _grant) = Tokens::new(store.clone())?.create("acme", Role::Agent, None).await?;
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! # let shutdown = async {};
+//! Server::new(store, Config::default())?.serve(listener, shutdown).await;
+//! # Ok(())
+//! # }
+//! ```
+
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod api;
+mod auth;
+mod body;
+mod config;
+mod page;
+mod problem;
+mod server;
+mod state;
+mod tls;
+mod tokens;
+
+pub use config::{Config, Limits};
+pub use server::Server;
+pub use tls::Tls;
+pub use tokens::{Grant, Role, Tokens};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::index::{Place, Tag, conversation_places, conversation_tag, starting_with, turn_places};
 use crate::audit::Entry;
+use crate::host::TOKENS_NAMESPACE;
 use crate::key::KeyId;
 use crate::machine::{Authority, as_of};
 use crate::record::{Record, State};
@@ -126,7 +127,7 @@ impl Query {
     fn selects(&self, record: &Record) -> bool {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
-        (self.all_namespaces || record.namespace == self.namespace)
+        covers(&self.namespace, self.all_namespaces, &record.namespace)
             && (self.states.is_empty() || self.states.contains(&record.state))
             && (!self.only_open || record.orphan || record.state.is_unresolved())
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
@@ -137,6 +138,10 @@ impl Query {
             && self.key.as_ref().is_none_or(|key| has_key(record, &key.to_lowercase()))
             && self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
     }
+}
+
+fn covers(asking: &str, all_namespaces: bool, found: &str) -> bool {
+    found == asking || (all_namespaces && found != TOKENS_NAMESPACE)
 }
 
 fn is_provider_key(text: &str) -> bool {
@@ -220,7 +225,7 @@ impl HistoryQuery {
     /// rises in the order of commits. Start above [`HistoryQuery::cursor`], and stop once the page
     /// says that there is [`more`](Page::more).
     pub fn offer(&self, page: &mut Page<Entry>, row: u64, entry: Entry) {
-        let selected = (self.all_namespaces || entry.namespace == self.namespace)
+        let selected = covers(&self.namespace, self.all_namespaces, &entry.namespace)
             && self.tool.as_ref().is_none_or(|tool| *tool == entry.tool)
             && self.since.is_none_or(|since| entry.at >= since)
             && (self.key.is_none()

@@ -1,0 +1,99 @@
+//! Connections: accepting them, and letting them finish at shutdown.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use idem_core::Error;
+use idem_core::store::Store;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::Config;
+use crate::state::AppState;
+use crate::{api, page, problem};
+
+/// A hosted ledger. It sweeps expired records in the background for as long as it lives.
+pub struct Server {
+    state: AppState,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Server {
+    /// A server for `store`, which also holds its [`Tokens`](crate::Tokens).
+    pub fn new(store: impl Store, config: Config) -> Result<Self, Error> {
+        let state = AppState::new(Arc::new(store), &config)?;
+        Ok(Self { state, tls: config.tls.map(|tls| tls.0.into()) })
+    }
+
+    /// Serves until `shutdown` completes. It then refuses new connections, and gives the requests
+    /// under way [`Limits::shutdown_time`](crate::Limits::shutdown_time) to finish.
+    pub async fn serve(self, mut listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        let Self { state, tls } = self;
+        let router = api::routes(&state)
+            .merge(page::routes())
+            .layer(axum::middleware::map_response(problem::from_plain))
+            .with_state(state.clone());
+        let (close, closing) = watch::channel(());
+        let connection = Connection { router, header_time: state.limits.header_time, closing };
+
+        let (mut open, mut shutdown) = (JoinSet::new(), pin!(shutdown));
+        loop {
+            tokio::select! {
+                // axum's `accept` rides out errors such as too many open files.
+                (stream, _) = Listener::accept(&mut listener) => {
+                    open.spawn(connection.clone().accept(stream, tls.clone()));
+                }
+                Some(_) = open.join_next() => {}
+                () = &mut shutdown => break,
+            }
+        }
+        drop((listener, close));
+        let drained = async { while open.join_next().await.is_some() {} };
+        if timeout(state.limits.shutdown_time, drained).await.is_err() {
+            tracing::warn!(target: "idem", "{} requests were cut off by the shutdown", open.len());
+            open.shutdown().await;
+        }
+        state.ledger.flush().await;
+    }
+}
+
+#[derive(Clone)]
+struct Connection {
+    router: Router,
+    header_time: Duration,
+    /// Its sender is dropped at shutdown.
+    closing: watch::Receiver<()>,
+}
+
+/// A connection's errors are its client's, so none is reported.
+impl Connection {
+    async fn accept(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = tls else { return self.serve(stream).await };
+        if let Ok(Ok(stream)) = timeout(self.header_time, tls.accept(stream)).await {
+            self.serve(stream).await;
+        }
+    }
+
+    async fn serve(mut self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static) {
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(self.header_time);
+        let service = TowerToHyperService::new(self.router);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            _ = &mut connection => return,
+            _ = self.closing.changed() => connection.as_mut().graceful_shutdown(),
+        }
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,3 @@
+//! The hosted ledger, over real connections on loopback.
+
+mod support;
