@@ -21,6 +21,7 @@ pub(crate) struct AppState {
     /// In the default namespace. A request uses its [`Caller`]'s.
     pub(crate) ledger: Ledger,
     pub(crate) limits: Limits,
+    pub(crate) serves_tls: bool,
     tokens: Arc<Gate>,
     waiting: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
@@ -31,6 +32,7 @@ impl AppState {
             ledger: Ledger::new(Arc::clone(&store), config.options.clone())?,
             tokens: Arc::new(Gate::new(Tokens::new(Arc::clone(&store))?, config.limits.rate)),
             limits: config.limits,
+            serves_tls: config.tls.is_some(),
             waiting: Arc::default(),
             store,
         })

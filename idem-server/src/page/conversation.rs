@@ -1,0 +1,128 @@
+//! A conversation's calls, by turn and attempt.
+
+use std::collections::hash_map;
+
+use askama::Template;
+use axum::extract::Query;
+use axum::extract::rejection::QueryRejection;
+use axum::http::StatusCode;
+use axum::response::Response;
+use idem_core::host::trace::{self, Records};
+use idem_core::host::words;
+use idem_core::{Entry, Event, HistoryQuery, Origin};
+use serde::Deserialize;
+
+use super::refusal::Refusal;
+use super::render;
+use super::session::Session;
+use super::text::{self, Moment, Row, link};
+
+const PAGE: usize = 300;
+
+#[derive(Deserialize)]
+pub(super) struct Wanted {
+    id: String,
+    cursor: Option<u64>,
+}
+
+#[derive(Template)]
+#[template(path = "conversation.html")]
+struct Conversation {
+    session: Session,
+    id: String,
+    turns: Vec<Turn>,
+    /// What operators and other conversations did to its records.
+    outside: Vec<(Row, Moment)>,
+    start: Option<String>,
+    later: Option<String>,
+}
+
+struct Turn {
+    id: String,
+    attempts: Vec<Attempt>,
+}
+
+struct Attempt {
+    who: String,
+    time: String,
+    calls: Vec<Call>,
+}
+
+struct Call {
+    row: Row,
+    story: String,
+    is_part: bool,
+    is_from_elsewhere: bool,
+}
+
+pub(super) async fn show(
+    session: Session,
+    wanted: Result<Query<Wanted>, QueryRejection>,
+) -> Result<Response, Refusal> {
+    let Wanted { id, cursor } = wanted?.0;
+    let ledger = &session.caller.ledger;
+    let mut query = HistoryQuery::default();
+    query.conversation = Some(id.clone());
+    query.cursor = cursor;
+    query.limit = Some(PAGE);
+    let page = ledger.entries(query).await?;
+    if page.items.is_empty() {
+        return Err(Refusal::not_found(
+            "This namespace has nothing of that conversation. It may have expired or been erased.",
+        ));
+    }
+    let mut records = Records::new();
+    for entry in &page.items {
+        if let hash_map::Entry::Vacant(unread) = records.entry(entry.key)
+            && let Some(record) = ledger.record(entry.key).await?
+        {
+            unread.insert(record);
+        }
+    }
+    let (own, outside): (Vec<_>, Vec<_>) =
+        page.items.iter().partition(|entry| entry.origin.conversation.as_ref() == Some(&id));
+    let visit = |entry: &Entry| {
+        Some((Row::of(records.get(&entry.key)?), Moment::of(entry, &Origin::default())))
+    };
+    let from = |cursor: &str| link("/ui/conversation", &[("id", &id), ("cursor", cursor)]);
+    let conversation = Conversation {
+        session,
+        id: text::show(&id),
+        turns: trace::tree(own, &records).iter().map(Turn::of).collect(),
+        outside: outside.into_iter().filter_map(visit).collect(),
+        start: cursor.map(|_| from("")),
+        later: page.cursor.filter(|_| page.more).map(|cursor| from(&cursor.to_string())),
+    };
+    Ok(render(StatusCode::OK, &conversation))
+}
+
+impl Turn {
+    fn of(turn: &trace::Turn<'_>) -> Self {
+        let attempts = turn.attempts.iter().map(|trace::Attempt { first, calls }| {
+            let Origin { attempt, worker, .. } = &first.origin;
+            Attempt {
+                who: text::show(&words::labelled(&[("attempt", attempt), ("worker", worker)])),
+                time: text::time(first.at),
+                calls: calls.iter().map(|call| Call::of(call, &first.origin)).collect(),
+            }
+        });
+        Self { id: text::show(turn.id.unwrap_or("-")), attempts: attempts.collect() }
+    }
+}
+
+impl Call {
+    fn of(trace::Call { record, entries }: &trace::Call<'_>, here: &Origin) -> Self {
+        let mut row = Row::of(record);
+        // A hold is noted on the record that caused it, with the arguments of the call that it held.
+        let held = entries.iter().find(|entry| entry.event == Event::Held);
+        if let Some(arguments) = held.and_then(|held| held.detail.as_deref()) {
+            row.arguments = text::show(arguments);
+        }
+        Self {
+            row,
+            story: text::show(&trace::story(record, entries)),
+            is_part: record.parent().is_some(),
+            is_from_elsewhere: record.origin().conversation != here.conversation,
+        }
+    }
+}
