@@ -1,14 +1,19 @@
 //! The call protocol that the macro and idem's own adapters drive. It is not public API: those
 //! crates pin this one's exact version.
 
+mod escape;
+pub mod trace;
+pub mod words;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use escape::{escape, escape_json};
 pub use serde;
 use tokio::time::Instant;
 
 pub use crate::call::{
-    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, as_sole_guard, begin,
+    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, as_sole_guard, begin, detached,
 };
 use crate::error::Error;
 pub use crate::json::{excerpt, quote};
@@ -20,6 +25,9 @@ use crate::receipt::Receipt;
 use crate::scope::{Collector, Entry, Scope, Scoped};
 use crate::telemetry::ToolLabel;
 pub use crate::turn::{Exchange, Exchanges};
+
+/// Where a hosted ledger keeps its tokens. A query of all namespaces leaves it out.
+pub const TOKENS_NAMESPACE: &str = "idem:tokens";
 
 /// The key of a call of an `#[idempotent]` function.
 pub fn key(

@@ -184,6 +184,9 @@ pub struct Record {
     pub(crate) first_run_at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) latest_run: Option<LatestRun>,
+    /// The runs before the latest, oldest first. Each may still report a success.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier_runs: Vec<Token>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lease: Option<Lease>,
     /// The last moment at which a run in doubt could have been sending.
@@ -349,6 +352,13 @@ impl Record {
 
     pub(crate) fn is_leased_to(&self, token: Token) -> bool {
         self.lease.is_some_and(|lease| lease.token == token)
+    }
+
+    /// Whether `token` was granted one of the runs that the record remembers.
+    pub(crate) fn was_run_by(&self, token: Token) -> bool {
+        self.latest_run.is_some_and(|run| run.token == token)
+            || self.earlier_runs.contains(&token)
+            || self.given_up.as_ref().is_some_and(|run| run.0 == token)
     }
 
     /// Whether something may have happened, here or in a part.

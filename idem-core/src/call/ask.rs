@@ -56,27 +56,31 @@ impl Waiting {
     }
 }
 
+/// What the store gives a call that it does not refuse.
+pub(super) enum Offer {
+    Run(Tenure, Placed),
+    Verify(Tenure, Placed),
+    Settled(Placed),
+}
+
 impl Caller {
     pub(super) async fn ask<T: DeserializeOwned>(
         mut self: Box<Self>,
         mut waiting: Waiting,
     ) -> Next<T> {
         let error = loop {
-            let (tenure, begun) = match self.begin(&mut waiting).await {
-                Ok(granted) => granted,
-                Err(error) => break error,
-            };
-            match begun {
-                Begun::Run { placed, .. } => match Grant::confirm(&self, tenure, placed).await {
+            match self.offer(&mut waiting).await {
+                Ok(Offer::Run(tenure, placed)) => match Grant::confirm(&self, tenure, placed).await
+                {
                     Ok(Some(grant)) => return Next::Run(Claim::new(self, grant)),
                     Ok(None) => {}
                     Err(error) => break error.into(),
                 },
-                Begun::Verify(placed) => {
+                Ok(Offer::Verify(tenure, placed)) => {
                     let grant = Grant::new(&self, tenure, placed);
                     return Next::Verify(Inquiry::new(self, grant, waiting));
                 }
-                Begun::Settled(placed) => match self.replay(&placed) {
+                Ok(Offer::Settled(placed)) => match self.replay(&placed) {
                     Ok(value) => {
                         return Next::Replay(
                             value,
@@ -85,36 +89,54 @@ impl Caller {
                     }
                     Err(error) => break error,
                 },
-                Begun::Conflict(record) => break self.conflict(record),
+                Err(error) => break error,
+            }
+        };
+        Next::Refuse(error.clone(), Some(self.give_up(error).await))
+    }
+
+    pub(super) async fn offer(&self, waiting: &mut Waiting) -> Result<Offer, Error> {
+        loop {
+            let (tenure, begun) = self.begin(waiting).await?;
+            match begun {
+                Begun::Run { placed, .. } => return Ok(Offer::Run(tenure, placed)),
+                Begun::Verify(placed) => return Ok(Offer::Verify(tenure, placed)),
+                Begun::Settled(placed) => return Ok(Offer::Settled(placed)),
+                Begun::Conflict(record) => return Err(self.conflict(record)),
                 Begun::Wait(Placed { record, .. }) => {
-                    if !self.wait_for(&record, &mut waiting).await {
-                        break Error::InFlight(record);
+                    let is_own = self.detached.as_ref().is_some_and(|d| record.was_run_by(d.token));
+                    if is_own || !self.wait_for(&record, waiting).await {
+                        return Err(Error::InFlight(record));
                     }
                 }
                 Begun::Unknown { placed, settles_in } => {
                     match settles_in.filter(|span| *span <= self.patience()) {
                         Some(span) => self.engine().sleep(span.max(FIRST_POLL)).await,
-                        None => break self.doubt(placed.record),
+                        None => return Err(self.doubt(placed.record)),
                     }
                 }
                 Begun::Rivals(rivals) => {
-                    if self.is_held_by(&rivals, &mut waiting).await {
-                        break self.hold(&rivals);
+                    if self.is_held_by(&rivals, waiting).await {
+                        return Err(self.hold(&rivals));
                     }
                 }
             }
-        };
+        }
+    }
+
+    pub(super) async fn give_up(&mut self, error: Error) -> Receipt {
         if matches!(error, Error::Held(_) | Error::Conflict(_)) {
             // Nothing else records these, and a script may exit on the error.
             self.engine().write_notes().await;
         }
-        Next::Refuse(error.clone(), Some(self.refuse(error)))
+        self.refuse(error)
     }
 
     async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
         self.engine().catch_up().await;
         let tenure = self.engine().tenure();
-        let (key, token, policy) = (self.key, tenure.token, &self.begin.policy);
+        let token = self.detached.as_ref().map_or(tenure.token, |detached| detached.token);
+        let (key, policy) = (self.key, &self.begin.policy);
         let sight = self.seat.as_ref().map(|seat| {
             let sight = seat.sight(policy.replan);
             Sight { exempt: &sight.exempt | &waiting.exempt, ..sight }
@@ -124,7 +146,11 @@ impl Caller {
         let begin =
             Begin { token, sight, informed, answer: waiting.answer.take(), ..self.begin.clone() };
 
-        let withdraw = || vec![self.command(Op::Withdraw { key, token })];
+        // A detached claim is its client's, who may be given it by a repeat of this request.
+        let withdraw = || match self.detached {
+            Some(_) => Vec::new(),
+            None => vec![self.command(Op::Withdraw { key, token })],
+        };
         let (tenure, reply) =
             tenure.apply(key, self.command(Op::Begin(Arc::new(begin))), withdraw()).await;
         let error = match reply.map(|reply| reply.0) {
@@ -147,7 +173,7 @@ impl Caller {
         Err(error.into())
     }
 
-    fn replay<T: DeserializeOwned>(&self, placed: &Placed) -> Result<T, Error> {
+    pub(super) fn replay<T: DeserializeOwned>(&self, placed: &Placed) -> Result<T, Error> {
         let record = Arc::clone(&placed.record);
         let decoded = match (record.state, record.result()) {
             (State::Failed, _) => Err(Error::Failed(record)),

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tracing::field::{Empty, display};
 
 use super::current::{Current, outside_a_tool};
+use super::detached::Detached;
 use crate::engine::Engine;
 use crate::error::{Error, Invalid};
 use crate::json::{Json, excerpt};
@@ -35,7 +36,9 @@ pub(super) struct Caller {
     pub(super) span: tracing::Span,
     pub(super) label: ToolLabel,
     started: Instant,
-    has_receipt: bool,
+    pub(super) has_receipt: bool,
+    /// Set if the tool runs in another process.
+    pub(super) detached: Option<Detached>,
 }
 
 impl Caller {
@@ -132,6 +135,7 @@ impl Caller {
             started,
             collector: scope.collector.clone(),
             has_receipt: false,
+            detached: None,
         })
     }
 
@@ -151,7 +155,9 @@ impl Caller {
     /// What is left of `wait`.
     pub(super) fn patience(&self) -> Duration {
         let wait = self.begin.policy.wait.unwrap_or(self.engine().options.wait);
-        wait.saturating_sub(self.engine().now() - self.started)
+        let left = wait.saturating_sub(self.engine().now() - self.started);
+        let may_wait = || self.detached.as_ref().is_none_or(|detached| (detached.may_wait)());
+        if left.is_zero() || may_wait() { left } else { Duration::ZERO }
     }
 
     /// An error's text, fit to be stored.

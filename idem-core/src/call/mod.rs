@@ -6,6 +6,7 @@ mod caller;
 mod claim;
 mod conflict;
 mod current;
+pub mod detached;
 mod inquiry;
 mod names;
 mod sole;

@@ -32,7 +32,7 @@ pub(crate) struct Begin {
     pub(crate) sight: Option<Sight>,
     /// The record in doubt, and its count of runs, that the model has been told of.
     pub(crate) informed: Vec<(KeyId, u32)>,
-    /// What this call's `verify` has just said, short of "happened".
+    /// What this call's `verify` has just said, and the token of its inquiry.
     pub(crate) answer: Option<(Token, Finding)>,
 }
 
@@ -100,7 +100,7 @@ impl Begin {
 
     /// Whether this very command was applied before.
     fn has_run(&self, record: &Record) -> bool {
-        record.latest_run.is_some_and(|run| run.token == self.token)
+        record.was_run_by(self.token)
     }
 
     /// The record of this call before anything has happened to it.
@@ -140,6 +140,7 @@ impl Begin {
             generation: 0,
             first_run_at: txn.now,
             latest_run: None,
+            earlier_runs: Vec::new(),
             lease: None,
             quiet_since: None,
             doubted_at: None,
@@ -254,7 +255,10 @@ impl Call<'_> {
                 }
                 settles_in = Some(span);
             }
-            (None, None) if policy.verify => {
+            // "Happened" counts only from the inquiry's holder, so a late one is asked for again.
+            (None, None | Some((_, Finding::Happened(_) | Finding::HappenedWithoutResult)))
+                if policy.verify =>
+            {
                 return Ok(Begun::Verify(
                     self.placed(txn.apply(record, Change::Inquire { token, lease })?),
                 ));

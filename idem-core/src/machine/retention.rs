@@ -134,6 +134,7 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
         failure: None,
         expires_at: None,
         latest_run: None,
+        earlier_runs: Vec::new(),
         given_up: None,
         succeeded_by: None,
         position: None,

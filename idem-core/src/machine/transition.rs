@@ -11,6 +11,9 @@ use crate::key::Token;
 use crate::record::{Failure, LatestRun, Lease, Record, State};
 use crate::time::Timestamp;
 
+/// How many runs before the latest a record remembers.
+pub(super) const EARLIER_RUNS: usize = 32;
+
 /// Something that happens to a record.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -170,6 +173,8 @@ fn claim(record: &Record, lease: Lease, resent_under: Option<&str>) -> Option<Tr
         }
         next.enter(State::Pending, lease.since);
         next.runs = next.runs.saturating_add(1);
+        next.earlier_runs.extend(next.latest_run.map(|run| run.token));
+        next.earlier_runs.drain(..next.earlier_runs.len().saturating_sub(EARLIER_RUNS));
         next.latest_run = Some(LatestRun { token: lease.token, reported: false, follows_doubt });
         (next.lease, next.failure) = (Some(lease), None);
     }))
@@ -207,6 +212,9 @@ fn end(
     delivered: bool,
     now: Timestamp,
 ) -> Option<Transition> {
+    if !record.was_run_by(token) {
+        return None;
+    }
     if matches!(ending, Ending::Done(_) | Ending::DoneWithoutResult) {
         return succeed(record, token, ending, delivered, now);
     }
@@ -242,7 +250,7 @@ fn withdraw(record: &Record, token: Token, now: Timestamp) -> Option<Transition>
     }
 }
 
-/// A success is a fact, whoever reports it and however late.
+/// A success is a fact, whichever run reports it and however late.
 fn succeed(
     record: &Record,
     token: Token,

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod exchange;
 mod progress;
+mod recalled;
 mod seat;
 mod step;
 
@@ -18,6 +19,7 @@ use crate::limits::check_name;
 pub use checkpoint::Checkpoint;
 pub use exchange::{Exchange, Exchanges};
 use progress::Progress;
+pub use recalled::Recalled;
 pub(crate) use seat::Seat;
 pub(crate) use step::Expected;
 pub use step::Step;

@@ -1,39 +1,45 @@
 //! What every change does to a record in every situation.
 
 use super::*;
+use crate::machine::transition::EARLIER_RUNS;
 
 const OWNER: u8 = 1;
 const VERIFIER: u8 = 2;
 const STRANGER: u8 = 3;
+const ELDER: u8 = 4;
 
 /// Each cell is the state afterwards, starred if an entry is logged, or `-` if nothing changes.
 ///
 /// The owner made the only run. `lapsed` is unknown because its lease ran out, `errored` because it
 /// said so, and `verifying` is `errored` under a verifier's lease. In `resent` the owner's run
-/// follows another that is in doubt.
+/// follows the elder's, which is in doubt, and in `redone` it has succeeded. The stranger never ran.
 const TABLE: &str = "
-change               | new      pending      lapsed       errored      verifying resent   done  failed
-claim                | pending* -            -            -            -         -        -     -
-resend               | -        -            pending*     pending*     -         -        -     -
-inquire              | -        -            unknown      unknown      -         -        -     -
-owner renews         | -        pending      pending*     -            -         pending  -     -
-stranger renews      | -        -            -            -            -         -        -     -
-lease runs out       | -        unknown*     -            -            unknown   unknown* -     -
-owner succeeds       | done*    done*        done*        done*        done*     done*    -     done*
-stranger succeeds    | done*    done*        done*        done*        done*     done*    done* done*
-owner fails          | -        failed*      failed*      -            -         unknown* -     -
-stranger fails       | -        -            -            -            -         -        -     -
-owner did nothing    | -        not_applied* not_applied* -            -         unknown* -     -
-owner cannot tell    | -        unknown*     unknown*     -            -         unknown* -     -
-stranger cannot tell | -        pending      unknown      unknown      unknown   pending  -     -
-owner withdraws      | -        not_applied* not_applied* -            -         unknown* -     -
-verifier withdraws   | -        -            -            -            unknown   -        -     -
-it happened          | -        -            done*        done*        done*     -        -     -
-it did not           | -        -            -            -            unknown*  -        -     -
-resolved as done     | -        -            done*        done*        -         -        -     -
-resolved as nothing  | -        -            not_applied* not_applied* -         -        -     -
-resolved too late    | -        -            -            -            -         -        -     -
-a part starts        | unknown* pending      unknown      unknown      unknown   pending  done  failed
+change               | new      pending      lapsed       errored      verifying resent   done failed redone
+claim                | pending* -            -            -            -         -        -    -      -
+resend               | -        -            pending*     pending*     -         -        -    -      -
+inquire              | -        -            unknown      unknown      -         -        -    -      -
+owner renews         | -        pending      pending*     -            -         pending  -    -      -
+elder renews         | -        -            -            -            -         -        -    -      -
+stranger renews      | -        -            -            -            -         -        -    -      -
+lease runs out       | -        unknown*     -            -            unknown   unknown* -    -      -
+owner succeeds       | -        done*        done*        done*        done*     done*    -    done*  -
+elder succeeds       | -        -            -            -            -         done*    -    -      done*
+stranger succeeds    | -        -            -            -            -         -        -    -      -
+owner fails          | -        failed*      failed*      -            -         unknown* -    -      -
+elder fails          | -        -            -            -            -         -        -    -      -
+stranger fails       | -        -            -            -            -         -        -    -      -
+owner did nothing    | -        not_applied* not_applied* -            -         unknown* -    -      -
+owner cannot tell    | -        unknown*     unknown*     -            -         unknown* -    -      -
+elder cannot tell    | -        -            -            -            -         pending  -    -      -
+stranger cannot tell | -        -            -            -            -         -        -    -      -
+owner withdraws      | -        not_applied* not_applied* -            -         unknown* -    -      -
+verifier withdraws   | -        -            -            -            unknown   -        -    -      -
+it happened          | -        -            done*        done*        done*     -        -    -      -
+it did not           | -        -            -            -            unknown*  -        -    -      -
+resolved as done     | -        -            done*        done*        -         -        -    -      -
+resolved as nothing  | -        -            not_applied* not_applied* -         -        -    -      -
+resolved too late    | -        -            -            -            -         -        -    -      -
+a part starts        | unknown* pending      unknown      unknown      unknown   pending  done failed done
 ";
 
 fn change(name: &str) -> Change {
@@ -44,7 +50,11 @@ fn change(name: &str) -> Change {
         |who, resent_under| Change::Claim { token: token(who), lease: LEASE, resent_under };
     match name {
         "claim" => claims(OWNER, None),
-        "stranger claims" => claims(STRANGER, None),
+        "elder claims" => claims(ELDER, None),
+        "elder renews" => Change::Renew { token: token(ELDER), lease: LEASE },
+        "elder succeeds" => ends(ELDER, Ending::Done(result(ELDER))),
+        "elder fails" => ends(ELDER, Ending::Failed(failure())),
+        "elder cannot tell" => ends(ELDER, Ending::Unknown(failure())),
         "resend" => claims(OWNER, Some("safe_to_repeat")),
         "inquire" => Change::Inquire { token: token(VERIFIER), lease: LEASE },
         "owner renews" => Change::Renew { token: token(OWNER), lease: LEASE },
@@ -82,7 +92,8 @@ fn situation(name: &str) -> Record {
         "lapsed" => &["claim", "lease runs out"],
         "errored" => &["claim", "owner cannot tell"],
         "verifying" => &["claim", "owner cannot tell", "inquire"],
-        "resent" => &["stranger claims", "lease runs out", "resend"],
+        "resent" => &["elder claims", "lease runs out", "resend"],
+        "redone" => &["elder claims", "lease runs out", "resend", "owner succeeds"],
         "done" => &["claim", "owner succeeds"],
         "failed" => &["claim", "owner fails"],
         _ => panic!("no situation is called `{name}`"),
@@ -117,4 +128,15 @@ fn nothing_changes_a_tombstone() {
             assert!(after(&tombstone, change).is_none(), "`{change}` on a {settled} tombstone");
         }
     }
+}
+
+#[test]
+fn a_record_forgets_its_oldest_runs() {
+    let rerun = |record: Record| {
+        let lapsed = after(&record, "lease runs out").unwrap().record;
+        after(&lapsed, "resend").unwrap().record
+    };
+    let full = (1..EARLIER_RUNS).fold(situation("resent"), |record, _| rerun(record));
+    assert!(after(&full, "elder succeeds").is_some());
+    assert!(after(&rerun(full), "elder succeeds").is_none());
 }

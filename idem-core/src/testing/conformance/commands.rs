@@ -63,11 +63,18 @@ pub(super) fn every_command_can_be_applied_twice(subject: &mut Subject<'_>) {
     let [once, again] = [&store, &other].map(|handle| handle.change(charge.renew()).lease);
     assert_eq!(once.map(|lease| lease.until), again.map(|lease| lease.until));
     twice("a success", charge.end(done()));
-    twice("a second success", charge.retry().end(done()));
     twice("a note", charge.note_replay());
     twice("a failed delivery", charge.deliver(false));
     twice("an attachment", Call::step("chat", "2", 40).begin());
     twice("an erasure", erase("chat"));
+
+    let first = Call::business("upsert").with(|begin| begin.policy.safe_to_repeat = true);
+    let second = first.retry();
+    store.claim(&first);
+    subject.clock.advance(LEASE);
+    store.claim(&second);
+    store.change(second.end(done()));
+    twice("a second success", first.end(done()));
 
     let dropped = Call::business("dropped");
     store.claim(&dropped);
