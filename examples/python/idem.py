@@ -1,0 +1,362 @@
+"""`@idempotent` for Python, over the HTTP API of `idem serve`. See docs/http-api.md."""
+
+import contextlib
+import copy
+import functools
+import http.client
+import inspect
+import json
+import logging
+import threading
+import time
+import urllib.parse
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, TypeVar, cast
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Json = dict[str, Any]
+Class = Literal["not_applied", "failed", "unknown"]
+
+log = logging.getLogger("idem")
+_CLAIMS_PER_CALL = 8
+_MAX_RESULT_BYTES = 16 << 20
+
+
+class Refused(Exception):
+    """The tool did not run. `kind` is the answer, such as "held"; `str()` is for the model."""
+
+    def __init__(self, answer: Json) -> None:
+        super().__init__(answer["notice"])
+        self.kind: str = answer["answer"]
+        self.answer = answer
+
+
+class LedgerError(Exception):
+    """The ledger refused the request or could not be reached. The tool did not run."""
+
+    def __init__(self, status: int | None, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.retryable = status is None or status in (408, 429) or status >= 500
+
+
+@dataclass(frozen=True)
+class Run:
+    """A call's first run under its current provider key."""
+
+    provider_key: str
+    first_arguments: Json
+    resend: bool
+
+
+@dataclass(frozen=True)
+class Happened:
+    """What `verify` returns for a run that took effect."""
+
+    result: Any
+
+
+Verdict = Happened | Literal["did_not", "cannot_tell"]
+
+
+class Ledger:
+    """A hosted ledger. `observer` sees every call's last answer, which labels a replay."""
+
+    def __init__(
+        self, url: str, token: str, observer: Callable[[Json], None] = lambda _: None
+    ) -> None:
+        self._url, self._token = urllib.parse.urlsplit(url), token
+        self.observer = observer
+        is_local = self._url.hostname in ("localhost", "127.0.0.1", "::1")
+        if self._url.scheme != "https" and not (self._url.scheme == "http" and is_local):
+            raise ValueError("the token would travel in clear; use https:// or loopback")
+
+    def turn(self, conversation: str, turn: str) -> "Turn":
+        """Starts an attempt at a turn. Both ids must be the same on every retry."""
+        return Turn(conversation, turn)
+
+    def post(self, path: str, body: Json, tries: int = 5, timeout: float = 90) -> Json:
+        """Sends a request, and repeats it unchanged while that may help."""
+        text = json.dumps(body, allow_nan=False)
+        for pause in range(tries - 1):
+            try:
+                return self._send(path, text, timeout)
+            except LedgerError as error:
+                if not error.retryable:
+                    raise
+            time.sleep(min(0.1 * 2**pause, 2))
+        return self._send(path, text, timeout)
+
+    def _send(self, path: str, text: str, timeout: float) -> Json:
+        # Unlike urllib, http.client takes the token to no proxy and follows no redirect.
+        is_tls = self._url.scheme == "https"
+        connect = http.client.HTTPSConnection if is_tls else http.client.HTTPConnection
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        try:
+            with contextlib.closing(connect(self._url.netloc, timeout=timeout)) as connection:
+                connection.request("POST", self._url.path.rstrip("/") + path, text, headers)
+                response = connection.getresponse()
+                reply = response.read().decode(errors="replace")
+            if response.status == 200:
+                return cast(Json, json.loads(reply))
+        except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
+            raise LedgerError(None, f"the ledger did not answer: {error}") from error
+        raise LedgerError(response.status, f"the ledger answered {response.status}: {reply}")
+
+
+class Turn:
+    """One attempt at a turn. Store `seen` with the transcript to resume in mid-turn."""
+
+    def __init__(self, conversation: str, turn: str) -> None:
+        self.origin = {"conversation": conversation, "turn": turn, "attempt": uuid.uuid4().hex}
+        self.seen: dict[str, Json] = {}
+
+    def step(self) -> "Step":
+        """The calls of one model response. Until it is acknowledged, the next is its retry."""
+        return Step(self)
+
+
+class Step:
+    """The calls of one model response."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn, self._seen = turn, copy.deepcopy(turn.seen)
+        self._calls: dict[str, list[Json]] = {}
+        self._shown: list[tuple[str, Json]] = []
+        self._acknowledged = False
+
+    @contextlib.contextmanager
+    def call(self, call_id: str = "") -> Iterator[None]:
+        """Makes calls in this step. Identical ones under different ids each run."""
+        with _setting(_step, (self, call_id)):
+            yield
+
+    def announce(self, call_id: str, tool: Callable[..., Any], /, **arguments: Any) -> None:
+        """Lists a call ahead of time, so that it holds none of the step's others."""
+        self._describe(call_id, *cast(Any, tool).idem_identify(**arguments))
+
+    def acknowledge(self) -> None:
+        """Says that the results are in the transcript: an identical call is now a new one."""
+        for tool, seen in [] if self._acknowledged else self._shown:
+            for name, keys in seen.items():
+                self._turn.seen.setdefault(tool, {}).setdefault(name, []).extend(keys)
+        self._acknowledged = True
+
+    def _describe(self, call_id: str, tool: str, arguments: Json) -> Json:
+        calls = self._calls.setdefault(tool, [])
+        calls.append({"call_id": call_id, "arguments": arguments})
+        # By text, since Python holds that True == 1.
+        step = list({json.dumps(call): call for call in list(calls)}.values())
+        seen = self._seen.get(tool, {})
+        return {**self._turn.origin, "call_id": call_id, "step": step, "seen": seen}
+
+
+_step: ContextVar[tuple[Step, str] | None] = ContextVar("idem_step", default=None)
+_run: ContextVar[Run] = ContextVar("idem_run")
+
+
+def current() -> Run:
+    """The call whose body is running. Send its `provider_key` to the provider."""
+    return _run.get()
+
+
+def idempotent(
+    ledger: Ledger,
+    *,
+    name: str | None = None,
+    key: Collection[str] = (),
+    ignore: Collection[str] = (),
+    secret: Collection[str] = (),
+    skip: Collection[str] = ("self",),
+    once: Literal["turn", "conversation"] | None = None,
+    classify: Callable[[Exception], Class] = lambda _: "unknown",
+    verify: Callable[[Run], Verdict] | None = None,
+    timeout: float = 3600,
+    **policy: Any,
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Runs a function once per intent. A replay returns its result as JSON decodes it."""
+    roles = {"key": list(key), "ignore": list(ignore), "secret": list(secret)}
+    declared = {"roles": roles, "once": once, "policy": {**policy, "verify": bool(verify)}}
+
+    def decorate(body: Callable[P, T]) -> Callable[P, T]:
+        lazy = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(test(body) for test in lazy):
+            raise TypeError("the function returns before it acts; guard a plain one")
+        signature = inspect.signature(body)
+        if strays := {*key, *ignore, *secret} - set(signature.parameters):
+            raise TypeError(f"{body.__name__} has no argument {min(strays)!r} to give a role")
+
+        def identify(*args: Any, **kwargs: Any) -> tuple[str, Json]:
+            bound = signature.bind_partial(*args, **kwargs)
+            bound.apply_defaults()
+            kept = {name: value for name, value in bound.arguments.items() if name not in skip}
+            return name or body.__name__, json.loads(json.dumps(kept, allow_nan=False))
+
+        @functools.wraps(body)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            signature.bind(*args, **kwargs)
+            tool, arguments = identify(*args, **kwargs)
+            step, call_id = _step.get() or (None, "")
+            origin = step._describe(call_id, tool, arguments) if step else {}
+            request = {"tool": tool, "arguments": arguments, **declared, **origin}
+
+            def returned(answer: Json) -> None:
+                if step:
+                    step._shown.append((tool, answer.get("seen", {})))
+                try:
+                    ledger.observer(answer)
+                except Exception:
+                    log.exception("the observer failed")
+
+            claim, answer = _begin(ledger, request, verify, timeout)
+            if answer["answer"] != "run":
+                returned(answer)
+                if answer["answer"] == "replay":
+                    return cast(T, answer["result"])
+                raise Refused(answer)
+
+            who = {name: origin.get(name) for name in ("conversation", "turn", "attempt")}
+            report: Json = {"outcome": "unknown", "message": "the tool was interrupted"}
+            try:
+                # Calls inside the tool are not the model's, so they are in no step.
+                with (
+                    _renewing(ledger, claim, answer, timeout),
+                    _setting(_step, None),
+                    _setting(_run, _first_run(answer)),
+                ):
+                    value = body(*args, **kwargs)
+                report = {"outcome": "done"}
+                with contextlib.suppress(Exception):
+                    if len(json.dumps(value, allow_nan=False)) <= _MAX_RESULT_BYTES:
+                        report["result"] = copy.deepcopy(value)
+                return value
+            except Exception as error:
+                secrets = [arguments.get(name) for name in secret]
+                report["message"] = _scrub(f"{type(error).__name__}: {error}", secrets)
+                report["outcome"] = classify(error)
+                raise
+            finally:
+                returned(_settle(ledger, answer, {"claim": claim, **who, **report}))
+
+        cast(Any, guarded).idem_identify = identify
+        return guarded
+
+    return decorate
+
+
+def _begin(
+    ledger: Ledger, request: Json, verify: Callable[[Run], Verdict] | None, timeout: float
+) -> tuple[str, Json]:
+    verdict: Json | None = None
+    for _ in range(_CLAIMS_PER_CALL):
+        claim, asked_at = str(uuid.uuid4()), time.monotonic()
+        try:
+            answer = ledger.post("/v1/calls", {**request, "claim": claim, "verdict": verdict})
+            # A grant that was long on its way may have passed to another caller.
+            age = time.monotonic() - asked_at
+            if answer["answer"] == "run" and age > answer["lease_seconds"] / 2:
+                ledger.post(f"/v1/calls/{answer['key']}/renew", {"claim": claim})
+        except LedgerError as error:
+            if error.status != 409:
+                raise
+            verdict = None
+            continue
+        if answer["answer"] != "verify" or verify is None:
+            return claim, answer
+        verdict = {"claim": claim, "finding": "cannot_tell"}
+        try:
+            with _renewing(ledger, claim, answer, timeout):
+                found = verify(_first_run(answer))
+        except Exception:
+            log.exception("verify failed, so it cannot tell")
+        else:
+            if isinstance(found, Happened):
+                verdict |= {"finding": "happened", "result": found.result}
+            else:
+                verdict["finding"] = found
+    raise LedgerError(None, "the call kept losing its claim; make it again later")
+
+
+def _settle(ledger: Ledger, grant: Json, report: Json) -> Json:
+    """Never raises: the tool's outcome reaches its caller whatever the ledger does."""
+    key = grant["key"]
+
+    def send(tries: int) -> Json:
+        try:
+            return ledger.post(f"/v1/calls/{key}/settle", report, tries, timeout=10)
+        except LedgerError as error:
+            if error.retryable or "result" not in report:
+                raise
+        del report["result"]
+        return send(tries)
+
+    def keep_trying() -> None:
+        try:
+            send(tries=1000)
+        except LedgerError as error:
+            log.error("the outcome of %.12s was not recorded: %s", key, error)
+
+    try:
+        return send(tries=3)
+    except LedgerError as error:
+        log.warning("the outcome of %.12s is not recorded yet: %s", key, error)
+        threading.Thread(target=keep_trying, daemon=True).start()
+    outcome = report["outcome"]
+    is_final = outcome == "done" or (outcome == "failed" and not grant["resend"])
+    return {"key": key, "seen": {"results": [key] if is_final else []}}
+
+
+@contextlib.contextmanager
+def _renewing(ledger: Ledger, claim: str, grant: Json, timeout: float) -> Iterator[None]:
+    ended, deadline = threading.Event(), time.monotonic() + timeout
+    path, period = f"/v1/calls/{grant['key']}/renew", grant["lease_seconds"] / 4
+
+    def renew() -> None:
+        while not ended.wait(period) and time.monotonic() < deadline:
+            try:
+                ledger.post(path, {"claim": claim}, tries=1, timeout=period)
+            except LedgerError as error:
+                log.warning("renewing a lease failed: %s", error)
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    before = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(before)
+
+
+def _first_run(grant: Json) -> Run:
+    return Run(grant["provider_key"], grant["first_arguments"], grant["resend"])
+
+
+def _scrub(message: str, secrets: list[Any]) -> str:
+    """Blanks out each secret, bare or escaped. The server has no copy of them to do it with."""
+
+    def spellings(value: Any) -> set[str]:
+        if isinstance(value, dict | list):
+            members = value.values() if isinstance(value, dict) else value
+            return {text for member in members for text in spellings(member)}
+        if value is None or isinstance(value, bool) or not str(value).strip():
+            return set()
+        return {str(value), repr(str(value))[1:-1], json.dumps(str(value))[1:-1]}
+
+    for text in sorted(spellings(secrets), key=len, reverse=True):
+        message = message.replace(text, "[secret]")
+    return message[:8192].encode(errors="replace").decode()

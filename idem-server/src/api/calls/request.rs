@@ -1,0 +1,259 @@
+//! What a client sends about a call.
+
+use std::time::Duration;
+
+use idem_core::host::detached::{ClaimId, Recalled, Report, Request};
+use idem_core::host::{Policy, Roles};
+use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, Verdict};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// A call that is about to be made.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BeginCall {
+    /// A random UUID for this try. Repeat it only to repeat a request whose reply was lost.
+    #[schema(value_type = String, format = "uuid")]
+    claim: ClaimId,
+    tool: String,
+    /// An object with a member for each argument. Integers are exact at any width.
+    #[schema(value_type = Object)]
+    arguments: Box<RawValue>,
+    #[serde(default)]
+    roles: ArgumentRoles,
+    /// A business key that is not among the arguments.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Value>)]
+    business_key: Option<Box<RawValue>>,
+    once: Option<OnceIn>,
+    /// Runs a business key anew, once for this label.
+    again: Option<String>,
+    conversation: Option<String>,
+    turn: Option<String>,
+    call_id: Option<String>,
+    attempt: Option<String>,
+    worker: Option<String>,
+    #[serde(default)]
+    policy: CallPolicy,
+    #[serde(default)]
+    seen: Seen,
+    /// The step's calls of this tool, in the model's order.
+    #[serde(default)]
+    step: Vec<StepCall>,
+    verdict: Option<CallVerdict>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct ArgumentRoles {
+    key: Vec<String>,
+    ignore: Vec<String>,
+    secret: Vec<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum OnceIn {
+    Turn,
+    Conversation,
+}
+
+/// What the tool declares.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct CallPolicy {
+    verify: bool,
+    settle_seconds: Option<f64>,
+    provider_dedupes_seconds: Option<f64>,
+    safe_to_repeat: bool,
+    /// `refuse` or `ask_model`.
+    #[schema(value_type = String)]
+    on_unknown: OnUnknown,
+    /// `hold`, `block` or `run`.
+    #[schema(value_type = String)]
+    replan: Replan,
+    /// How long to wait for another caller: 30 unless given, and 60 at most.
+    wait_seconds: Option<f64>,
+}
+
+/// What the model has been shown. An answer has its own share, to add once it is acknowledged.
+#[derive(Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Seen {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub(super) results: Vec<KeyId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub(super) holds: Vec<KeyId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) doubts: Vec<SeenDoubt>,
+    /// Records that the host lets a blocked call pass. No answer has these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub(super) released: Vec<KeyId>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SeenDoubt {
+    #[schema(value_type = String)]
+    pub(super) key: KeyId,
+    pub(super) runs: u32,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct StepCall {
+    #[serde(default)]
+    call_id: String,
+    #[schema(value_type = Object)]
+    arguments: Box<RawValue>,
+}
+
+/// What `verify` found.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct CallVerdict {
+    /// The claim that was answered `verify`.
+    #[schema(value_type = String, format = "uuid")]
+    claim: ClaimId,
+    finding: Finding,
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Value>)]
+    result: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Finding {
+    Happened,
+    DidNot,
+    CannotTell,
+}
+
+/// A claim that is still at work.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RenewCall {
+    #[schema(value_type = String, format = "uuid")]
+    pub(super) claim: ClaimId,
+}
+
+/// How a run ended.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SettleCall {
+    #[schema(value_type = String, format = "uuid")]
+    pub(super) claim: ClaimId,
+    outcome: RunOutcome,
+    /// With `done`. Left out, there is no result to replay; `null` is a result.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Value>)]
+    result: Option<Box<RawValue>>,
+    /// With any other outcome. It is stored as sent, so take secrets out first.
+    message: Option<String>,
+    /// With `failed`: a code that retries can match on.
+    code: Option<String>,
+    conversation: Option<String>,
+    turn: Option<String>,
+    call_id: Option<String>,
+    attempt: Option<String>,
+    worker: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum RunOutcome {
+    Done,
+    Failed,
+    NotApplied,
+    Unknown,
+}
+
+impl BeginCall {
+    pub(super) fn request(&self) -> Result<Request<'_>, Error> {
+        let Self { conversation, turn, call_id, attempt, worker, roles, seen, .. } = self;
+        let ArgumentRoles { key, ignore, secret } = roles;
+        Ok(Request {
+            claim: self.claim,
+            tool: &self.tool,
+            arguments: &self.arguments,
+            roles: Roles { key: key.clone(), ignore: ignore.clone(), secret: secret.clone() },
+            business_key: self.business_key.as_deref(),
+            once: self.once.map(|scope| match scope {
+                OnceIn::Turn => Once::Turn,
+                OnceIn::Conversation => Once::Conversation,
+            }),
+            again: self.again.clone(),
+            origin: origin([conversation, turn, call_id, attempt, worker]),
+            policy: self.policy.policy()?,
+            seen: Recalled {
+                results: seen.results.iter().copied().collect(),
+                holds: seen.holds.iter().copied().collect(),
+                doubts: seen.doubts.iter().map(|doubt| (doubt.key, doubt.runs)).collect(),
+                released: seen.released.iter().copied().collect(),
+            },
+            step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
+            verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result }| {
+                let verdict = match finding {
+                    Finding::Happened => Verdict::Happened(result.as_deref()),
+                    Finding::DidNot => Verdict::DidNot,
+                    Finding::CannotTell => Verdict::CannotTell,
+                };
+                (*claim, verdict)
+            }),
+        })
+    }
+}
+
+impl CallPolicy {
+    fn policy(&self) -> Result<Policy, Invalid> {
+        let span = |name: &str, seconds: Option<f64>| {
+            let span = seconds.map(Duration::try_from_secs_f64).transpose();
+            span.map_err(|error| Invalid::caused_by(format_args!("`{name}` is refused"), error))
+        };
+        let wait = span("wait_seconds", self.wait_seconds)?.unwrap_or(DEFAULT_WAIT);
+        let mut policy = Policy::default();
+        policy.wait = Some(wait.min(LONGEST_WAIT));
+        policy.settle = span("settle_seconds", self.settle_seconds)?;
+        policy.provider_dedupes = span("provider_dedupes_seconds", self.provider_dedupes_seconds)?;
+        (policy.verify, policy.safe_to_repeat) = (self.verify, self.safe_to_repeat);
+        (policy.on_unknown, policy.replan) = (self.on_unknown, self.replan);
+        Ok(policy)
+    }
+}
+
+impl SettleCall {
+    pub(super) fn origin(&self) -> Origin {
+        origin([&self.conversation, &self.turn, &self.call_id, &self.attempt, &self.worker])
+    }
+
+    pub(super) fn report(&self) -> Report<'_> {
+        let class = match self.outcome {
+            RunOutcome::Done => return Report::Done(self.result.as_deref()),
+            RunOutcome::Failed => self.code.clone().map_or(Class::Failed, Class::FailedWithCode),
+            RunOutcome::NotApplied => Class::NotApplied,
+            RunOutcome::Unknown => Class::Unknown,
+        };
+        Report::Error(class, self.message.as_deref().unwrap_or("the client gave no message"))
+    }
+}
+
+/// Some providers send an empty string where they have no call id.
+fn origin([conversation, turn, call_id, attempt, worker]: [&Option<String>; 5]) -> Origin {
+    let mut origin = Origin::default();
+    (origin.conversation, origin.turn) = (conversation.clone(), turn.clone());
+    (origin.attempt, origin.worker) = (attempt.clone(), worker.clone());
+    origin.call_id = call_id.clone().filter(|id| !id.trim().is_empty());
+    origin
+}
+
+/// Tells `null` from a member that is left out.
+fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(from).map(Some)
+}

@@ -1,0 +1,133 @@
+//! Lost replies, lapsed leases, and claims that have no right to a call.
+
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use idem_core::host::detached;
+use idem_core::store::{Command, Reply, Store, StoreFuture};
+use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
+use serde_json::json;
+
+use super::{Client, LEASE, claim, path, refund, with};
+
+#[tokio::test]
+async fn repeats_of_a_request_get_the_same_grant_even_after_it_lapsed() {
+    let client = Client::start().await;
+    let (run, racing) = tokio::join!(client.begin(refund(1)), client.begin(refund(1)));
+    assert_eq!((&run["answer"], &run), (&json!("run"), &racing));
+
+    client.clock.advance(LEASE);
+    assert_eq!(client.begin(refund(2)).await["answer"], "unknown");
+    assert_eq!(client.begin(refund(1)).await, run);
+    assert_eq!(client.begin(refund(3)).await["answer"], "in_flight");
+
+    let report = json!({"outcome": "done", "result": 7});
+    let settled = client.settle(&run, 1, report.clone()).await;
+    assert_eq!(client.settle(&run, 1, report).await, settled);
+    assert_eq!(settled["duplicate"], false);
+}
+
+/// A store whose every reply is still on its way at the first poll.
+struct Distant(Arc<dyn Store>);
+
+impl Store for Distant {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        let reply = self.0.apply(command);
+        Box::pin(async {
+            let reply = reply.await;
+            tokio::task::yield_now().await;
+            reply
+        })
+    }
+
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        self.0.records(query)
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.0.history(query)
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_request_takes_nothing_from_its_repeat() {
+    let client = Client::start().await;
+    let other_server = Ledger::new(Distant(Arc::clone(&client.server.store)), Options::new());
+    let other_server = other_server.unwrap().namespace("acme").unwrap();
+    let arguments = serde_json::value::to_raw_value(&refund(1)["arguments"]).unwrap();
+    let request = detached::Request {
+        claim: serde_json::from_value(json!(claim(1))).unwrap(),
+        tool: "refund",
+        arguments: &arguments,
+        roles: serde_json::from_value(refund(1)["roles"].clone()).unwrap(),
+        business_key: None,
+        once: None,
+        again: None,
+        origin: Default::default(),
+        policy: Default::default(),
+        seen: Default::default(),
+        step: Vec::new(),
+        verdict: None,
+    };
+    let mut dropped = Box::pin(detached::begin(&other_server, request, || true));
+    assert!(dropped.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    assert_eq!(client.begin(refund(2)).await["answer"], "in_flight");
+
+    let run = client.begin(refund(1)).await;
+    drop(dropped);
+    other_server.flush().await;
+    assert_eq!(client.renew(&run, 1).await, 200);
+}
+
+#[tokio::test]
+async fn a_waiting_call_gets_the_owners_result() {
+    let client = Client::start().await;
+    let run = client.begin(refund(1)).await;
+    let (waited, _) = tokio::join!(
+        client.begin(with(refund(2), json!({"policy": {"wait_seconds": 60}}))),
+        client.settle(&run, 1, json!({"outcome": "done", "result": 7})),
+    );
+    assert_eq!(waited["result"], 7);
+}
+
+#[tokio::test]
+async fn a_late_copy_of_a_request_starts_no_second_run() {
+    let client = Client::start().await;
+    for try_number in 1..3 {
+        let run = client.begin(refund(try_number)).await;
+        client.settle(&run, try_number, json!({"outcome": "not_applied"})).await;
+    }
+    for try_number in 1..3 {
+        assert_eq!(client.post("/v1/calls", refund(try_number)).await.0, 409);
+    }
+}
+
+#[tokio::test]
+async fn only_a_claim_that_ran_the_call_settles_it() {
+    let client = Client::start().await;
+    let first = client.begin(refund(1)).await;
+    client.clock.advance(LEASE);
+    for outcome in ["done", "failed", "not_applied", "unknown"] {
+        let forged = json!({"claim": claim(2), "outcome": outcome});
+        assert_eq!(client.post(&path(&first, "settle"), forged).await.0, 409);
+    }
+    assert_eq!(client.renew(&first, 2).await, 409);
+    assert_eq!(client.begin(refund(2)).await["answer"], "unknown");
+
+    let second = client.begin(with(refund(3), json!({"policy": {"safe_to_repeat": true}}))).await;
+    assert_eq!(client.renew(&first, 1).await, 409);
+    assert_eq!(client.settle(&first, 1, json!({"outcome": "done"})).await["state"], "done");
+    assert_eq!(client.settle(&second, 3, json!({"outcome": "done"})).await["duplicate"], true);
+}
+
+#[tokio::test]
+async fn only_a_call_that_has_to_wait_needs_a_waiting_slot() {
+    let mut config = idem_server::Config::default();
+    config.limits.waiting = 0;
+    let client = Client::with(config).await;
+    let patient = |try_number| with(refund(try_number), json!({"policy": {}}));
+    let run = client.begin(patient(1)).await;
+    assert_eq!(client.post("/v1/calls", patient(2)).await.0, 429);
+    client.settle(&run, 1, json!({"outcome": "done", "result": 7})).await;
+    assert_eq!(client.begin(patient(2)).await["result"], 7);
+}

@@ -1,0 +1,206 @@
+"""Stories for the Python example. Each is run by name, and prints what its provider saw."""
+
+import functools
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from idem import (
+    Happened,
+    Json,
+    Ledger,
+    LedgerError,
+    Refused,
+    Run,
+    Verdict,
+    current,
+    idempotent,
+)
+
+URL, TOKEN = os.environ["IDEM_URL"], os.environ["IDEM_TOKEN"]
+ledger = Ledger(URL, TOKEN)
+effects: list[Any] = []
+
+
+class Unreliable(Ledger):
+    """Loses the replies to the first requests for each path, after the server has acted."""
+
+    def __init__(self, losses: Callable[[str], int]) -> None:
+        super().__init__(URL, TOKEN)
+        self.losses = losses
+        self.sent: list[str] = []
+
+    def _send(self, path: str, text: str, timeout: float) -> Json:
+        reply = super()._send(path, text, timeout)
+        self.sent.append(path)
+        if self.sent.count(path) <= self.losses(path):
+            raise LedgerError(None, "the reply was lost")
+        return reply
+
+
+def effect(what: Any) -> int:
+    effects.append(what)
+    return len(effects)
+
+
+def raised(call: Callable[[], object]) -> Exception:
+    try:
+        call()
+    except (Refused, OSError) as error:
+        return error
+    raise AssertionError("the call returned")
+
+
+def refusal(call: Callable[[], object]) -> str:
+    error = raised(call)
+    assert isinstance(error, Refused), error
+    return error.kind
+
+
+@idempotent(ledger, ignore=["memo"])
+def charge(customer: str, cents: int, memo: str = "") -> int:
+    return effect(cents)
+
+
+def same_as_rust() -> None:
+    @idempotent(ledger, key=["order"])
+    def refund(order: int, cents: float) -> int:
+        return effect("refund")
+
+    assert refund(2**64 + 1, 400.0) == 71
+    assert refund(2**64 + 2, 400) == 1
+    turn = ledger.turn("chat", "1")
+    for expected in (72, 2):
+        step = turn.step()
+        with step.call():
+            assert charge("c1", 4000, "worded by Python") == expected
+        step.acknowledge()
+
+
+def holds_and_repeats() -> None:
+    with ledger.turn("chat", "1").step().call():
+        charge("c1", 10)
+    turn = ledger.turn("chat", "1")
+    for _blind_retry in range(2):
+        step = turn.step()
+        with step.call():
+            assert refusal(lambda: charge("c1", 11)) == "held"
+    step.acknowledge()
+    with turn.step().call():
+        assert (charge("c1", 11), charge("c1", 10)) == (2, 1)
+
+
+def parallel_calls() -> None:
+    batch = {"a": 10, "b": 10, "c": 20}
+
+    def make(step: Any, call_id: str) -> int:
+        with step.call(call_id):
+            return charge("c1", batch[call_id])
+
+    for _attempt in range(2):
+        step = ledger.turn("chat", "1").step()
+        for call_id, cents in batch.items():
+            step.announce(call_id, charge, customer="c1", cents=cents)
+        with ThreadPoolExecutor() as pool:
+            assert sorted(pool.map(functools.partial(make, step), batch)) == [1, 2, 3]
+    effects.sort()
+
+
+def lost_replies() -> None:
+    @idempotent(Unreliable(lambda _: 2), key=["order"])
+    def refund(order: str) -> int:
+        return effect(order)
+
+    assert (refund("O7"), refund("O7")) == (1, 1)
+
+
+def settling_fails() -> None:
+    @idempotent(Unreliable(lambda path: 10_000 if path.endswith("settle") else 0))
+    def ship() -> int:
+        return effect("shipped")
+
+    turn = ledger.turn("chat", "1")
+    for expected in (1, 2):
+        step = turn.step()
+        with step.call():
+            assert ship() == expected
+        step.acknowledge()
+
+
+def results_that_cannot_be_stored() -> None:
+    deep: Any = []
+    for _ in range(200):
+        deep = [deep]
+    values = {"object": object(), "deep": deep}
+
+    @idempotent(ledger, key=["kind"])
+    def make(kind: str) -> Any:
+        effect(kind)
+        return values[kind]
+
+    for kind, value in values.items():
+        assert make(kind) is value
+        assert refusal(functools.partial(make, kind)) == "result_unavailable"
+
+
+def errors_and_secrets() -> None:
+    @idempotent(
+        ledger, key=["how"], secret=["card"], classify=lambda error: error.args[0]
+    )
+    def pay(how: str, card: str) -> None:
+        effect(how)
+        raise OSError(how, f"card {card} was refused")
+
+    for how in ("not_applied", "not_applied", "failed", "unknown"):
+        assert isinstance(raised(functools.partial(pay, how, "4242x")), OSError)
+    assert refusal(lambda: pay("unknown", "4242x")) == "unknown"
+    failed = raised(lambda: pay("failed", "4242x"))
+    assert isinstance(failed, Refused)
+    assert "card [secret] was refused" in failed.answer["earlier"][0]["message"]
+
+
+def verified() -> None:
+    sent: list[str] = []
+
+    def find(first: Run) -> Verdict:
+        assert first.provider_key == sent[0]
+        return (
+            Happened("found")
+            if first.first_arguments["order"] in effects
+            else "did_not"
+        )
+
+    @idempotent(ledger, key=["order"], verify=find, settle_seconds=0)
+    def refund(order: str) -> str:
+        sent.append(current().provider_key)
+        if len(sent) > 1:
+            effect(order)
+        raise TimeoutError
+
+    for _run in range(2):
+        assert isinstance(raised(lambda: refund("O7")), TimeoutError)
+    assert (refund("O7"), sent[0]) == ("found", sent[1])
+
+
+def renewal() -> None:
+    renewed = threading.Event()
+
+    def watch(path: str) -> int:
+        if path.endswith("renew"):
+            renewed.set()
+        return 0
+
+    @idempotent(Unreliable(watch), key=["order"])
+    def slow(order: str) -> int:
+        assert renewed.wait(60)
+        return effect(order)
+
+    slow("O7")
+
+
+globals()[sys.argv[1]]()
+print(json.dumps(effects))
