@@ -122,7 +122,7 @@ struct CallVerdict {
     /// The claim that was answered `verify`.
     #[schema(value_type = String, format = "uuid")]
     claim: ClaimId,
-    finding: Finding,
+    finding: VerifyFinding,
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Value>)]
     result: Option<Box<RawValue>>,
@@ -130,7 +130,7 @@ struct CallVerdict {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum Finding {
+enum VerifyFinding {
     Happened,
     DidNot,
     CannotTell,
@@ -201,9 +201,9 @@ impl BeginCall {
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
             verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result }| {
                 let verdict = match finding {
-                    Finding::Happened => Verdict::Happened(result.as_deref()),
-                    Finding::DidNot => Verdict::DidNot,
-                    Finding::CannotTell => Verdict::CannotTell,
+                    VerifyFinding::Happened => Verdict::Happened(result.as_deref()),
+                    VerifyFinding::DidNot => Verdict::DidNot,
+                    VerifyFinding::CannotTell => Verdict::CannotTell,
                 };
                 (*claim, verdict)
             }),
