@@ -8,7 +8,6 @@ use idem::{Record, Resolution, State};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::show::meaning;
 use crate::exit::{Exit, Result};
 use crate::location::{Access, Location};
 use crate::output::{Output, json, words};
@@ -83,7 +82,7 @@ impl Resolve {
         }
         let (tool, key, state) = (record.tool(), words::short_key(&record), record.state());
         out.line(format!("Resolved {tool} {key} as {state}, by {by}."))?;
-        out.line(meaning(&record))
+        out.line(words::meaning(&record))
     }
 
     fn resolution(&self) -> Result<Resolution> {

@@ -136,7 +136,7 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
     let fields = [
         ("Tool", Some(record.tool().into())),
         ("State", Some(record.state().into())),
-        ("Meaning", Some(meaning(record).into())),
+        ("Meaning", Some(words::meaning(record).into())),
         ("Key", Some(record.key().to_string().into())),
         ("Provider key", Some(record.provider_key().into())),
         ("Namespace", Some(record.namespace().into())),
@@ -156,24 +156,6 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
         ("Expires", record.expires_at().map(|at| words::time(at).into())),
     ];
     fields.into_iter().filter_map(|(name, value)| Some(vec![Cell::heading(name), value?])).collect()
-}
-
-/// What a record's state means, and what a retry of its call gets.
-pub fn meaning(record: &Record) -> &'static str {
-    match record.state() {
-        State::Done if record.is_tombstone() => {
-            "It happened, and its details are gone. Retries get `ResultUnavailable` and do not run."
-        }
-        State::Done if record.result().is_some() => {
-            "It happened. Retries get the stored result and do not run."
-        }
-        State::Done => "It happened. Retries get the error `ResultUnavailable` and do not run.",
-        State::Failed => "It failed for good. Retries get the error `Failed` and do not run.",
-        State::NotApplied => "Nothing happened. The next retry runs, under a new provider key.",
-        State::Pending => "A live worker is running it. Retries wait for its outcome.",
-        State::Attached => "It repeats a call from an earlier turn, and did not run itself.",
-        _ => "It may have happened. Retries run only if the tool declares a safe way.",
-    }
 }
 
 fn print_next_step(record: &Record, out: &mut Output) -> Result {

@@ -1,9 +1,9 @@
 //! `idem trace`
 
-use std::collections::{HashMap, hash_map};
-use std::sync::Arc;
+use std::collections::hash_map;
 
-use idem::{Entry, Event, HistoryQuery, KeyId, Ledger, Origin, Record, State};
+use idem::{Entry, Event, HistoryQuery, Ledger, Origin};
+use idem_core::host::trace::{Attempt, Call, Records, Turn, story, tree};
 use serde::Serialize;
 
 use crate::exit::Result;
@@ -16,24 +16,6 @@ pub struct Trace {
     /// The conversation's id
     conversation: String,
 }
-
-/// The entries that one attempt left on one record.
-struct Call<'a> {
-    record: &'a Record,
-    entries: Vec<&'a Entry>,
-}
-
-struct Attempt<'a> {
-    first: &'a Entry,
-    calls: Vec<Call<'a>>,
-}
-
-struct Turn<'a> {
-    id: Option<&'a str>,
-    attempts: Vec<Attempt<'a>>,
-}
-
-type Records = HashMap<KeyId, Arc<Record>>;
 
 impl Trace {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
@@ -126,65 +108,11 @@ impl Trace {
     }
 }
 
-fn tree<'a>(entries: Vec<&'a Entry>, records: &'a Records) -> Vec<Turn<'a>> {
-    let call =
-        |entries: Vec<&'a Entry>| Some(Call { record: records.get(&entries[0].key)?, entries });
-    let attempt = |entries: Vec<&'a Entry>| {
-        let first = entries[0];
-        let calls = group(entries, |entry| {
-            let held = entry.detail.as_ref().filter(|_| entry.event == Event::Held);
-            (entry.key, &entry.origin.call_id, held)
-        });
-        Attempt { first, calls: calls.into_iter().filter_map(call).collect() }
-    };
-    let turn = |entries: Vec<&'a Entry>| Turn {
-        id: entries[0].origin.turn.as_deref(),
-        attempts: group(entries, |entry| &entry.origin.attempt).into_iter().map(attempt).collect(),
-    };
-    group(entries, |entry| &entry.origin.turn).into_iter().map(turn).collect()
-}
-
-/// Groups in the order of their first entries. None is empty.
-fn group<'a, K: Eq + std::hash::Hash>(
-    entries: Vec<&'a Entry>,
-    by: impl Fn(&'a Entry) -> K,
-) -> Vec<Vec<&'a Entry>> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::new());
-    for entry in entries {
-        let place = *places.entry(by(entry)).or_insert(groups.len());
-        groups.resize_with(places.len(), Vec::new);
-        groups[place].push(entry);
-    }
-    groups
-}
-
 /// Each item with the branch that leads to it, and the line that continues beneath it.
 fn branches<T>(items: &[T]) -> impl Iterator<Item = (&T, &'static str, &'static str)> {
     items.iter().enumerate().map(|(at, item)| {
         if at + 1 == items.len() { (item, "└─ ", "   ") } else { (item, "├─ ", "│  ") }
     })
-}
-
-fn story(record: &Record, entries: &[&Entry]) -> String {
-    let is_repeat =
-        |a: &&Entry, b: &&Entry| (a.event, a.state, &a.detail) == (b.event, b.state, &b.detail);
-    let mut steps = Vec::new();
-    for repeats in entries.chunk_by(is_repeat) {
-        let mut entry = repeats[0].clone();
-        entry.count = repeats.iter().map(|entry| entry.count).fold(0, u64::saturating_add);
-        let detail =
-            entry.detail.as_ref().filter(|_| !matches!(entry.event, Event::Settled | Event::Held));
-        steps.push(
-            words::event(&entry) + &detail.map_or(String::new(), |detail| format!(" ({detail})")),
-        );
-    }
-    let unfinished =
-        entries.last().filter(|last| matches!(last.event, Event::Claimed | Event::Resent));
-    if let Some(last) = unfinished {
-        let is_running = record.state() == State::Pending && record.runs() == last.runs;
-        steps.push(if is_running { "still running" } else { "never reported" }.to_owned());
-    }
-    steps.join(" → ")
 }
 
 fn outside_row(entry: &Entry) -> Vec<Cell> {

@@ -1,7 +1,5 @@
 //! Everything that the command prints passes through here, where stored text is made harmless.
 
-mod escape;
-pub mod json;
 mod table;
 pub mod words;
 
@@ -10,7 +8,8 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use serde::Serialize;
 
 use crate::exit::Result;
-pub use escape::{escape, escape_json};
+pub use idem_core::host::{escape, escape_json};
+pub use idem_server::shapes as json;
 pub use table::Cell;
 
 /// Standard output.
