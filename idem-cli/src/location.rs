@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use idem::store::{PostgresBuilder, PostgresStore, RemoteStore, SqliteStore, Store};
 use idem::{Ledger, Options};
@@ -80,13 +80,22 @@ impl Location {
             self.token_namespace.get_or_init(|| store.default_namespace().map(str::to_owned));
             return Ok(Ledger::new(store, options)?.namespace(self.namespace())?);
         }
-        let ledger = match (self.postgres(), access) {
-            (Some(store), Access::Read) => Ledger::new(store.read_only().open()?, options),
-            (Some(store), Access::Write) => Ledger::new(store.existing().open()?, options),
-            (Some(store), Access::Create) => Ledger::new(store.open()?, options),
-            (None, _) => Ledger::new(self.sqlite(access)?, options),
-        };
-        Ok(ledger?.namespace(self.namespace())?)
+        Ok(Ledger::new(self.own_store(access)?, options)?.namespace(self.namespace())?)
+    }
+
+    /// The SQLite file or the Postgres database.
+    pub fn own_store(&self, access: Access) -> Result<Arc<dyn Store>> {
+        Ok(match (self.postgres(), access) {
+            (Some(store), Access::Read) => Arc::new(store.read_only().open()?),
+            (Some(store), Access::Write) => Arc::new(store.existing().open()?),
+            (Some(store), Access::Create) => Arc::new(store.open()?),
+            (None, _) => Arc::new(self.sqlite(access)?),
+        })
+    }
+
+    /// With no ledger named, the one that `idem serve` and `idem token` share by default.
+    pub fn or_servers(&self) -> Self {
+        Self { ledger: self.ledger.clone().or_else(|| Some("idem.db".into())), ..self.clone() }
     }
 
     fn hosted(&self) -> Option<&str> {
@@ -120,9 +129,9 @@ impl Location {
             "memory:" | ":memory:" => {
                 Some("a ledger in memory cannot be reached from outside its process; pass a file")
             }
-            url if url.contains("://") => {
-                Some("there is no store for this kind of URL; pass a path, `postgres://…` or `https://…`")
-            }
+            url if url.contains("://") => Some(
+                "there is no store for this kind of URL; pass a path, `postgres://…` or `https://…`",
+            ),
             _ => None,
         };
         if let Some(refusal) = refusal {

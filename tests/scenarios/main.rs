@@ -18,6 +18,7 @@ mod failures;
 mod history;
 mod hold_cost;
 mod holds;
+mod hosted;
 mod identity;
 mod limits;
 mod live_rivals;

@@ -3,9 +3,11 @@
 //! With no arguments it runs every section; otherwise those that are named. `docs/performance.md`
 //! has the method.
 
+mod hosted;
 mod keys;
 mod measure;
 mod postgres;
+mod proxy;
 mod scale;
 mod sqlite;
 mod wake;
@@ -13,7 +15,7 @@ mod work;
 
 use anyhow::{Result, bail};
 
-const SECTIONS: [&str; 5] = ["sqlite", "postgres", "keys", "wake", "scale"];
+const SECTIONS: [&str; 7] = ["sqlite", "postgres", "hosted", "keys", "wake", "proxy", "scale"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -23,6 +25,9 @@ async fn main() -> Result<()> {
     {
         return scale::measure_in_this_process(ledger).await;
     }
+    if sections == [proxy::SERVER_FLAG] {
+        return proxy::serve();
+    }
     if sections.is_empty() {
         sections = SECTIONS.map(str::to_owned).into();
     }
@@ -30,8 +35,10 @@ async fn main() -> Result<()> {
         match section.as_str() {
             "sqlite" => sqlite::run().await?,
             "postgres" => postgres::run().await?,
+            "hosted" => hosted::run().await?,
             "keys" => keys::run()?,
             "wake" => wake::run().await?,
+            "proxy" => proxy::run()?,
             "scale" => scale::run().await?,
             other => bail!("there is no section `{other}`; name any of {SECTIONS:?}"),
         }

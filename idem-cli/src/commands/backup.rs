@@ -17,6 +17,7 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
+        location.require_own("backup")?;
         let path = self.to.to_string_lossy();
         if path.contains("://") {
             return Err(Exit::Usage.because("a backup is a local file; pass a path, not a URL"));

@@ -27,6 +27,7 @@ struct Purged {
 
 impl Purge {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        location.require_own("purge")?;
         let removed = if self.dry_run {
             location.open(Access::Read)?.purge_dry_run(progress()).await?
         } else {

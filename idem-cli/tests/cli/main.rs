@@ -5,10 +5,14 @@ mod looking;
 mod output;
 #[cfg(unix)]
 mod postgres;
+mod remote;
 mod removing;
 mod resolve;
 #[cfg(unix)]
 mod runbook;
+#[cfg(unix)]
+mod serve;
+mod served;
 mod stats;
 mod support;
 mod usage;

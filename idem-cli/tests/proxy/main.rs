@@ -5,5 +5,8 @@ mod endings;
 mod framing;
 mod http;
 mod relay;
+mod remote;
+#[path = "../cli/served.rs"]
+mod served;
 mod support;
 mod writes;

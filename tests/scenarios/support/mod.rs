@@ -4,7 +4,9 @@
 pub mod stores;
 
 mod gate;
+pub mod host;
 mod link;
+mod lossy;
 mod meter;
 mod process;
 mod service;

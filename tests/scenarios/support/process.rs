@@ -32,10 +32,11 @@ pub struct Child {
 }
 
 impl Child {
-    pub(super) fn spawn(test: &str, orders: &Orders) -> Self {
+    pub(super) fn spawn(test: &str, orders: &Orders, token: Option<&str>) -> Self {
         let mut process = Command::new(env::current_exe().unwrap())
             .args([test, "--exact", "--include-ignored", "--nocapture"])
             .env(ORDERS_VARIABLE, serde_json::to_string(orders).unwrap())
+            .envs(token.map(|token| ("IDEM_TOKEN", token)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

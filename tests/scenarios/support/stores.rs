@@ -3,10 +3,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use idem::store::{Command, MemoryStore, PostgresStore, Reply, SqliteStore, Store, StoreFuture};
 use idem::{Entry, HistoryQuery, Page, Query, Record};
 use idem_core::testing::TestClock;
+use idem_server::Role;
+
+use super::host::Host;
 
 /// One set of data, and the ways to reach it.
 pub struct Backend {
@@ -14,17 +18,20 @@ pub struct Backend {
     pub connect: Box<dyn Fn() -> Arc<dyn Store> + Send + Sync>,
     /// What another process passes to `idem::open`.
     pub location: Option<String>,
+    /// Its `IDEM_TOKEN`.
+    pub token: Option<String>,
 }
 
 pub fn memory(_folder: &Path, clock: TestClock) -> Backend {
     let store = Arc::new(MemoryStore::with_clock(clock));
-    Backend { connect: Box::new(move || store.clone()), location: None }
+    Backend { connect: Box::new(move || store.clone()), location: None, token: None }
 }
 
 pub fn sqlite(folder: &Path, clock: TestClock) -> Backend {
     let path = folder.join("ledger.db");
     Backend {
         location: path.to_str().map(str::to_owned),
+        token: None,
         connect: Box::new(move || {
             Arc::new(SqliteStore::builder(&path).clock(clock.clone()).open().unwrap())
         }),
@@ -37,8 +44,31 @@ pub fn postgres(_folder: &Path, clock: TestClock) -> Backend {
     let url = format!("{server}?schema=story_{}", fastrand::u64(..));
     Backend {
         location: Some(url.clone()),
+        token: None,
         connect: Box::new(move || {
             Arc::new(PostgresStore::builder(&url).clock(clock.clone()).open().unwrap())
+        }),
+    }
+}
+
+/// A hosted ledger on loopback.
+pub fn remote(_folder: &Path, clock: TestClock) -> Backend {
+    clients_of(Host::unconfined(MemoryStore::with_clock(clock)))
+}
+
+/// The same, through a proxy that loses one request or reply in five.
+pub fn lossy(_folder: &Path, clock: TestClock) -> Backend {
+    clients_of(Host::unconfined(MemoryStore::with_clock(clock)).behind_lossy_proxy(7))
+}
+
+fn clients_of(host: Host) -> Backend {
+    let token = host.token("stories", Role::Agent);
+    Backend {
+        location: Some(host.url.clone()),
+        token: Some(token.clone()),
+        connect: Box::new(move || {
+            let store = host.client(&token);
+            Arc::new(store.timeout(Duration::from_secs(60)).open().unwrap())
         }),
     }
 }
@@ -46,7 +76,7 @@ pub fn postgres(_folder: &Path, clock: TestClock) -> Backend {
 /// A store that loses the first reply to every command, and sends the command again.
 pub fn resending(_folder: &Path, clock: TestClock) -> Backend {
     let store = Arc::new(Resending(Arc::new(MemoryStore::with_clock(clock))));
-    Backend { connect: Box::new(move || store.clone()), location: None }
+    Backend { connect: Box::new(move || store.clone()), location: None, token: None }
 }
 
 struct Resending(Arc<MemoryStore>);
@@ -76,6 +106,8 @@ macro_rules! on_every_store {
             on_store!(memory, $story);
             on_store!(sqlite, $story);
             on_store!(resending, $story);
+            on_store!(remote, $story);
+            on_store!(lossy, $story);
             on_store!(#[ignore = "needs scripts/with-postgres"] postgres, $story);
         }
     )+};
@@ -86,6 +118,7 @@ macro_rules! across_processes {
     ($($story:ident with $child:ident),+ $(,)?) => {$(
         mod $story {
             on_store!(sqlite, $story with $child);
+            on_store!(remote, $story with $child);
             on_store!(#[ignore = "needs scripts/with-postgres"] postgres, $story with $child);
         }
     )+};

@@ -86,7 +86,7 @@ impl World {
             folder: self.folder.path().to_owned(),
             role: serde_json::to_value(role).unwrap(),
         };
-        Child::spawn(self.test, &orders)
+        Child::spawn(self.test, &orders, self.backend.token.as_deref())
     }
 
     /// Every byte in the story's folder, where a store on disk keeps its files.
