@@ -25,6 +25,9 @@ const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// Each made-up token costs a read, so only this many are looked up at once.
 const LOOKUPS: usize = 2;
 
+/// Reads take turns, so behind a stalled store their queue would grow without end.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// The holder of a valid token.
 #[derive(Clone, Debug)]
 pub(crate) struct Caller {
@@ -95,15 +98,23 @@ impl Gate {
 
     /// Checks `token`, and spends one request from its rate.
     pub(crate) async fn admit(&self, token: &str) -> Result<Arc<Known>, Problem> {
-        let known = match self.recognise(hash(token)).await? {
-            Some(known) if !self.is_revoked(&known).await? => known,
-            _ => return Err(unauthorized("the token is unknown or revoked; ask for a new one")),
-        };
+        let known = tokio::time::timeout(PATIENCE, self.check(token)).await.map_err(|_| {
+            let detail = "the token could not be checked in time; send the request again";
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", detail)
+        })??;
         if known.rate.check().is_err() {
-            let detail = format!("this token is over its {} requests a second; slow down", self.rate);
+            let detail =
+                format!("this token is over its {} requests a second; slow down", self.rate);
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", detail));
         }
         Ok(known)
+    }
+
+    async fn check(&self, token: &str) -> Result<Arc<Known>, Problem> {
+        match self.recognise(hash(token)).await? {
+            Some(known) if !self.is_revoked(&known).await? => Ok(known),
+            _ => Err(unauthorized("the token is unknown or revoked; ask for a new one")),
+        }
     }
 
     async fn recognise(&self, hash: Hash) -> Result<Option<Arc<Known>>, Problem> {

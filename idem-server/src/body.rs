@@ -24,7 +24,10 @@ impl<T: DeserializeOwned> FromRequest<AppState> for Body<T> {
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_deep", detail));
         }
         let malformed = |why: String| {
-            Problem::invalid(format!("the body is not what this route takes: {}", excerpt(&why, 500)))
+            Problem::invalid(format!(
+                "the body is not what this route takes: {}",
+                excerpt(&why, 500)
+            ))
         };
         let mut json = serde_json::Deserializer::from_slice(&bytes);
         let value = serde_path_to_error::deserialize(&mut json)
@@ -36,7 +39,8 @@ impl<T: DeserializeOwned> FromRequest<AppState> for Body<T> {
 
 async fn read(mut request: Request, limits: &Limits) -> Result<Bytes, Problem> {
     let too_large = || {
-        let detail = format!("the body is over the limit of {} bytes; send less", limits.body_bytes);
+        let detail =
+            format!("the body is over the limit of {} bytes; send less", limits.body_bytes);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
     };
     if request.body().size_hint().lower() > limits.body_bytes as u64 {

@@ -25,13 +25,18 @@ mod api;
 mod auth;
 mod body;
 mod config;
+mod meters;
 mod page;
 mod problem;
 mod server;
+#[doc(hidden)]
+pub mod shapes;
 mod state;
 mod tls;
 mod tokens;
 
+#[doc(hidden)]
+pub use api::store::router_for_tests;
 pub use config::{Config, Limits};
 pub use server::Server;
 pub use tls::Tls;

@@ -8,7 +8,7 @@ use idem_core::Error;
 use idem_core::store::{StoreError, StoreErrorKind};
 use serde::Serialize;
 
-const MEDIA_TYPE: &str = "application/problem+json";
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 /// Why a request was refused.
 #[derive(Clone, Debug)]
@@ -48,7 +48,9 @@ impl IntoResponse for Problem {
         let document = Document { title, status: status.as_u16(), code, detail };
         let mut response = (*status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(document)).into_response();
         let advice = match *status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
             // Every rate is at least one a second.
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 Some((RETRY_AFTER, HeaderValue::from(1)))

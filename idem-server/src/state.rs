@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::auth::{Caller, Gate};
 use crate::config::{Config, Limits};
+use crate::meters::Meters;
 use crate::problem::Problem;
 use crate::tokens::Tokens;
 
@@ -22,6 +23,7 @@ pub(crate) struct AppState {
     pub(crate) ledger: Ledger,
     pub(crate) limits: Limits,
     pub(crate) serves_tls: bool,
+    pub(crate) meters: Arc<Meters>,
     tokens: Arc<Gate>,
     waiting: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
@@ -33,6 +35,7 @@ impl AppState {
             tokens: Arc::new(Gate::new(Tokens::new(Arc::clone(&store))?, config.limits.rate)),
             limits: config.limits,
             serves_tls: config.tls.is_some(),
+            meters: Arc::new(Meters::new()),
             waiting: Arc::default(),
             store,
         })
@@ -56,7 +59,8 @@ impl AppState {
         let slots = waiting.entry(caller.namespace.clone());
         let slots = slots.or_insert_with(|| Arc::new(Semaphore::new(most)));
         Arc::clone(slots).try_acquire_owned().map_err(|_| {
-            let detail = format!("{most} requests of this namespace are already waiting; ask later");
+            let detail =
+                format!("{most} requests of this namespace are already waiting; ask later");
             Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_waiting", detail)
         })
     }

@@ -65,8 +65,6 @@ pub struct Grant {
 pub(crate) struct Stored {
     #[serde(with = "hex")]
     sha256: Hash,
-    /// The business key of its revocation. It is random, so that no tenant can take that key first.
-    revocation: String,
     pub(crate) namespace: String,
     pub(crate) role: Role,
     label: Option<String>,
@@ -75,7 +73,8 @@ pub(crate) struct Stored {
 impl Stored {
     fn of(record: &Record) -> Result<Option<Self>, Error> {
         let decoded = record.result().map(idem_core::Json::decode).transpose();
-        Ok(decoded.map_err(|why| StoreError::damaged("a token does not decode").with_source(why))?)
+        Ok(decoded
+            .map_err(|why| StoreError::damaged("a token does not decode").with_source(why))?)
     }
 
     pub(crate) fn id(&self) -> String {
@@ -83,7 +82,7 @@ impl Stored {
     }
 
     fn revocation(&self) -> Result<Key, Error> {
-        Key::business(REVOCATION, &self.revocation)
+        Key::business(REVOCATION, &self.id())
     }
 
     fn grant(self, revoked: bool) -> Grant {
@@ -120,7 +119,6 @@ impl Tokens {
         let token = format!("idem_{}_{}", hex::encode(namespace), random_hex()?);
         let stored = Stored {
             sha256: hash(&token),
-            revocation: random_hex()?,
             namespace: namespace.to_owned(),
             role,
             label: label.map(str::to_owned),

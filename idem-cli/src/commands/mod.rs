@@ -9,8 +9,10 @@ mod list;
 mod mcp;
 mod purge;
 mod resolve;
+mod serve;
 mod show;
 mod stats;
+mod token;
 mod trace;
 mod upstream;
 
@@ -42,6 +44,11 @@ pub enum Command {
     Mcp(mcp::Mcp),
     /// Print how an MCP server's tools are guarded, and check idem.toml against them
     Check(check::Check),
+    /// Host the ledger over HTTP, with a page for operators
+    Serve(serve::Serve),
+    /// Create, list and revoke the tokens of a hosted ledger
+    #[command(subcommand)]
+    Token(token::Token),
     /// Print a shell's completion script
     Completions(completions::Completions),
 }
@@ -60,6 +67,8 @@ impl Command {
             Self::Backup(backup) => backup.run(location, out),
             Self::Mcp(mcp) => mcp.run(location).await,
             Self::Check(check) => check.run(out).await,
+            Self::Serve(serve) => serve.run(location, out).await,
+            Self::Token(token) => token.run(location, out).await,
             Self::Completions(completions) => completions.run(out),
         }
     }

@@ -1,0 +1,115 @@
+//! Prometheus metrics, with a registry for each namespace so that no tenant sees another's.
+//!
+//! Calls are counted from the history and not by the core's own metrics, which know no namespace
+//! and miss the calls of `idem-remote`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::http::StatusCode;
+use idem_core::{Error, HistoryQuery, Ledger, Query, State, Timestamp};
+use metrics::{counter, gauge, with_local_recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use parking_lot::Mutex;
+
+/// A tenant can make up tool names as it goes, and every one would be a series for ever.
+const MAX_TOOLS: usize = 500;
+
+pub(crate) struct Meters {
+    started: Timestamp,
+    by_namespace: Mutex<HashMap<String, Arc<Meter>>>,
+}
+
+impl Meters {
+    pub(crate) fn new() -> Self {
+        Self { started: SystemTime::now().into(), by_namespace: Mutex::default() }
+    }
+
+    pub(crate) fn of(&self, namespace: &str) -> Arc<Meter> {
+        let mut meters = self.by_namespace.lock();
+        let meter = meters.entry(namespace.to_owned());
+        Arc::clone(meter.or_insert_with(|| Arc::new(Meter::new(namespace, self.started))))
+    }
+}
+
+/// One namespace's metrics.
+pub(crate) struct Meter {
+    recorder: PrometheusRecorder,
+    counted: tokio::sync::Mutex<Counted>,
+}
+
+/// How far the history has been counted.
+struct Counted {
+    rest: HistoryQuery,
+    tools: HashSet<String>,
+}
+
+impl Meter {
+    fn new(namespace: &str, since: Timestamp) -> Self {
+        let mut rest = HistoryQuery::default();
+        (rest.since, rest.limit) = (Some(since), Some(usize::MAX));
+        let builder = PrometheusBuilder::new().add_global_label("idem_namespace", namespace);
+        let counted = Counted { rest, tools: HashSet::new() }.into();
+        Self { recorder: builder.build_recorder(), counted }
+    }
+
+    /// Time is a sum and not a histogram, whose samples would pile up until someone scraped them.
+    pub(crate) fn count_request(&self, route: &str, status: StatusCode, took: Duration) {
+        let labels = [("route", route.to_owned()), ("status", status.as_str().to_owned())];
+        with_local_recorder(&self.recorder, || {
+            counter!("idem_server_requests_total", &labels).increment(1);
+            counter!("idem_server_request_microseconds_total", &labels)
+                .increment(took.as_micros() as u64);
+        });
+    }
+
+    pub(crate) async fn render(&self, ledger: &Ledger) -> Result<String, Error> {
+        let mut counted = self.counted.lock().await;
+        self.count_events(ledger, &mut counted).await?;
+        self.count_doubt(ledger).await?;
+        Ok(self.recorder.handle().render())
+    }
+
+    async fn count_events(&self, ledger: &Ledger, counted: &mut Counted) -> Result<(), Error> {
+        loop {
+            let page = ledger.entries(counted.rest.clone()).await?;
+            for entry in page.items {
+                if counted.tools.len() < MAX_TOOLS {
+                    counted.tools.insert(entry.tool.clone());
+                }
+                let tool = counted.tools.get(&entry.tool).map_or("(other)", String::as_str);
+                let labels = [("tool", tool.to_owned()), ("event", entry.event.to_string())];
+                with_local_recorder(&self.recorder, || counter!("idem_events_total", &labels))
+                    .increment(entry.count);
+            }
+            counted.rest.cursor = page.cursor;
+            if !page.more {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn count_doubt(&self, ledger: &Ledger) -> Result<(), Error> {
+        let mut query = Query::default();
+        // A call that is being sent again is pending, and still in doubt.
+        (query.states, query.limit) = (vec![State::Unknown, State::Pending], Some(usize::MAX));
+        let (mut in_doubt, mut oldest) = (0.0, Duration::ZERO);
+        loop {
+            let page = ledger.records(query.clone()).await?;
+            for doubted_at in page.items.iter().filter_map(|record| record.doubted_at()) {
+                in_doubt += 1.0;
+                oldest = oldest.max(page.now.since(doubted_at.into()).unwrap_or_default());
+            }
+            if !page.more {
+                break;
+            }
+            query.cursor = page.cursor;
+        }
+        with_local_recorder(&self.recorder, || {
+            gauge!("idem_calls_in_doubt").set(in_doubt);
+            gauge!("idem_oldest_doubt_age_seconds").set(oldest);
+        });
+        Ok(())
+    }
+}

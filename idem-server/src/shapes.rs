@@ -1,0 +1,142 @@
+//! The JSON that the API and the command's `--json` promise. It is apart from the stored format,
+//! which may change.
+
+use std::time::SystemTime;
+
+use idem_core::{Json, KeyId, Timestamp};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+pub struct Record<'a> {
+    #[schema(value_type = String)]
+    key: KeyId,
+    provider_key: String,
+    namespace: &'a str,
+    tool: &'a str,
+    state: &'static str,
+    #[serde(flatten)]
+    origin: Origin<'a>,
+    #[schema(value_type = Option<Value>)]
+    business_key: Option<&'a Json>,
+    #[schema(value_type = Value)]
+    arguments: &'a Json,
+    /// Tells a stored `null` from no result.
+    has_result: bool,
+    #[schema(value_type = Option<Value>)]
+    result: Option<&'a Json>,
+    error: Option<&'a str>,
+    error_code: Option<&'a str>,
+    runs: u32,
+    replays: u64,
+    created_at: String,
+    changed_at: String,
+    doubted_at: Option<String>,
+    expires_at: Option<String>,
+    tombstone: bool,
+    #[schema(value_type = Option<String>)]
+    parent: Option<KeyId>,
+    #[schema(value_type = Option<String>)]
+    attached_to: Option<KeyId>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Entry<'a> {
+    at: String,
+    event: &'static str,
+    #[schema(value_type = String)]
+    key: KeyId,
+    namespace: &'a str,
+    tool: &'a str,
+    state: &'static str,
+    runs: u32,
+    count: u64,
+    #[serde(flatten)]
+    origin: Origin<'a>,
+    by: Option<&'a str>,
+    detail: Option<&'a str>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Origin<'a> {
+    conversation: Option<&'a str>,
+    turn: Option<&'a str>,
+    attempt: Option<&'a str>,
+    call_id: Option<&'a str>,
+    worker: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Removed {
+    deleted: u64,
+    tombstoned: u64,
+    kept: u64,
+}
+
+fn time(at: SystemTime) -> String {
+    Timestamp::from(at).to_string()
+}
+
+impl<'a> Record<'a> {
+    pub fn of(record: &'a idem_core::Record) -> Self {
+        Self {
+            key: record.key(),
+            provider_key: record.provider_key(),
+            namespace: record.namespace(),
+            tool: record.tool(),
+            state: record.state().as_str(),
+            origin: Origin::of(record.origin()),
+            business_key: record.business_key(),
+            arguments: record.arguments(),
+            has_result: record.result().is_some(),
+            result: record.result(),
+            error: record.failure().map(|failure| failure.message.as_str()),
+            error_code: record.failure().and_then(|failure| failure.code.as_deref()),
+            runs: record.runs(),
+            replays: record.replays(),
+            created_at: time(record.created_at()),
+            changed_at: time(record.changed_at()),
+            doubted_at: record.doubted_at().map(time),
+            expires_at: record.expires_at().map(time),
+            tombstone: record.is_tombstone(),
+            parent: record.parent(),
+            attached_to: record.attached_to(),
+        }
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn of(entry: &'a idem_core::Entry) -> Self {
+        Self {
+            at: entry.at.to_string(),
+            event: entry.event.as_str(),
+            key: entry.key,
+            namespace: &entry.namespace,
+            tool: &entry.tool,
+            state: entry.state.as_str(),
+            runs: entry.runs,
+            count: entry.count,
+            origin: Origin::of(&entry.origin),
+            by: entry.by.as_deref(),
+            detail: entry.detail.as_deref(),
+        }
+    }
+}
+
+impl<'a> Origin<'a> {
+    fn of(origin: &'a idem_core::Origin) -> Self {
+        Self {
+            conversation: origin.conversation.as_deref(),
+            turn: origin.turn.as_deref(),
+            attempt: origin.attempt.as_deref(),
+            call_id: origin.call_id.as_deref(),
+            worker: origin.worker.as_deref(),
+        }
+    }
+}
+
+impl Removed {
+    pub fn of(idem_core::Removed { deleted, tombstoned, kept, .. }: idem_core::Removed) -> Self {
+        Self { deleted, tombstoned, kept }
+    }
+}
