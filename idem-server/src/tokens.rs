@@ -82,7 +82,7 @@ impl Stored {
     }
 
     fn revocation(&self) -> Result<Key, Error> {
-        Key::business(REVOCATION, &self.id())
+        Key::business(REVOCATION, self.id())
     }
 
     fn grant(self, revoked: bool) -> Grant {
