@@ -214,9 +214,9 @@ pub struct Record {
     /// The operator's command that resolved it, so that its re-delivery is no error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) resolved_by: Option<Token>,
-    /// The last batch of notes, so that its re-delivery counts nothing twice.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) last_command: Option<Token>,
+    /// The latest batches of notes, so that the re-delivery of one counts nothing twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) noted_by: Vec<Token>,
 
     /// Its number among one tool's records in a turn, from 1. Holds go by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -15,6 +15,8 @@ on_every_store!(
     an_attached_call_runs_once_its_orphan_is_resolved_as_not_applied,
     an_orphan_holds_later_turns_until_a_call_passes_it,
     an_orphan_passed_in_its_own_turn_holds_no_later_one,
+    a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it,
+    a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew,
     an_orphan_holds_no_other_conversation,
     a_call_dropped_in_its_body_is_an_orphan,
     a_result_that_reached_no_caller_is_an_orphan,
@@ -155,6 +157,35 @@ async fn an_orphan_passed_in_its_own_turn_holds_no_later_one(world: World) -> Re
     assert_held_by(shown(&turn, pay_rent(&world.api, "April rent")).await, &[MEMO]);
     shown(&turn, pay_rent(&world.api, "April rent")).await?;
     assert_eq!(pay_in(&world, 2, "May rent").await?, 3);
+    Ok(())
+}
+
+async fn a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it(
+    world: World,
+) -> Result<()> {
+    let turn = leave_orphan(&world).await.attempt_at(2);
+    assert_held_by(shown(&turn, pay_rent(&world.api, "April rent")).await, &[MEMO]);
+    shown(&turn, pay_rent(&world.api, "April rent")).await?;
+
+    let redelivered = world.worker().attempt_at(2);
+    assert_eq!(shown(&redelivered, pay_rent(&world.api, "April rent")).await?, 2);
+    assert_held_by(shown(&redelivered, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
+    assert_eq!(world.api.effects(), [MEMO, "April rent"]);
+    Ok(())
+}
+
+async fn a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew(
+    world: World,
+) -> Result<()> {
+    let worker = leave_orphan(&world).await;
+    let turn = worker.attempt();
+    assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
+    let in_doubt = worker.only_record().await;
+    worker.resolve(&in_doubt, Resolution::NotApplied, "operator", "it was reversed").await?;
+    shown(&world.worker().attempt(), pay_rent(&world.api, MEMO)).await?;
+
+    assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
+    assert_eq!(world.api.effects(), [MEMO, MEMO]);
     Ok(())
 }
 

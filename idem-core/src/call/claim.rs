@@ -17,7 +17,10 @@ use crate::policy::Class;
 use crate::receipt::{Outcome, Receipt, Warning};
 use crate::record::{Failure, Record, State};
 use crate::scope::Scoped;
-use crate::store::StoreError;
+use crate::store::{StoreError, StoreErrorKind};
+
+/// How often a late grant is checked before the call gives it back.
+const CONFIRMATIONS: u32 = 3;
 
 /// A lease that the store has granted, to run or to verify.
 pub(super) struct Grant {
@@ -45,22 +48,30 @@ impl Grant {
         if is_fresh {
             return Ok(Some(grant));
         }
-        let Self { tenure, placed, renewal } = grant;
+        let Self { mut tenure, placed, renewal } = grant;
         let (key, token) = (placed.record.key, tenure.token);
         let withdraw = || vec![caller.command(Op::Withdraw { key, token })];
-        let (tenure, reply) = tenure.apply(key, renewal.clone(), withdraw()).await;
-        match record_in(reply) {
-            Ok(record) => Ok(record.is_some_and(|r| r.is_leased_to(token)).then_some(Self {
-                tenure,
-                placed,
-                renewal,
-            })),
-            Err(error) => {
-                tenure.lost_its_caller();
-                tenure.finish_later(key, None, withdraw());
-                Err(error)
+        let message = "the ledger took longer than a lease to answer, so the tool did not run; \
+                       try again, or lengthen `Options::lease`";
+        let mut error = StoreError::new(StoreErrorKind::Unavailable, message);
+        for _ in 0..CONFIRMATIONS {
+            let asked_at = tenure.age();
+            let reply;
+            (tenure, reply) = tenure.apply(key, renewal.clone(), withdraw()).await;
+            match record_in(reply).map(|found| found.is_some_and(|r| r.is_leased_to(token))) {
+                Ok(false) => return Ok(None),
+                // The answer may itself be too old to act on.
+                Ok(true) if tenure.age() - asked_at >= caller.begin.lease => {}
+                Ok(true) => return Ok(Some(Self { tenure, placed, renewal })),
+                Err(failure) => {
+                    error = failure;
+                    break;
+                }
             }
         }
+        tenure.lost_its_caller();
+        tenure.finish_later(key, None, withdraw());
+        Err(error)
     }
 
     /// Records an outcome, and returns the record if that worked. The outcome stands whatever the

@@ -150,7 +150,7 @@ impl Begin {
             duplicated_by: None,
             adopted_by: None,
             resolved_by: None,
-            last_command: None,
+            noted_by: Vec::new(),
             position: None,
             orphan: false,
             passed: false,
@@ -312,11 +312,11 @@ impl Call<'_> {
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, .. } = self.begin;
         let mut vacant = Vec::new();
-        if let Some(check) = self.check(txn, &record)? {
+        if let Some(mut check) = self.check(txn, &record)? {
             if !check.rivals.is_empty() {
                 return Ok(Begun::Rivals(check.rivals));
             }
-            check.pass(txn)?;
+            check.pass(txn, &self.blank)?;
             if self.link.is_none() && resent_under.is_none() && policy.replan != Replan::Run {
                 Arc::make_mut(&mut record).position = Some(check.next_position);
             }

@@ -26,10 +26,17 @@ const MAX_VACANT: usize = 1000;
 pub(crate) struct Sight {
     /// Positions in the call's lane.
     pub(crate) positions: Numbers,
-    /// Records that the model has been shown, or that the host has released.
+    /// The [sightings](Record::sighting) of what the model was shown, and the keys of what the host
+    /// has released.
     pub(crate) seen: BTreeSet<KeyId>,
     /// Records of the step's other calls, and other turns' whose callers are known to be alive.
     pub(crate) exempt: BTreeSet<KeyId>,
+}
+
+impl Sight {
+    fn has_seen(&self, record: &Record) -> bool {
+        self.seen.contains(&record.key) || self.seen.contains(&record.sighting())
+    }
 }
 
 /// A record that stands in a call's way.
@@ -44,24 +51,46 @@ pub(crate) struct Rival {
 pub(super) struct Check {
     pub(super) rivals: Vec<Rival>,
     pub(super) next_position: u64,
+    /// Positions that this attempt need not read again.
     pub(super) vacant: Vec<u64>,
     seen_orphans: Vec<Arc<Record>>,
 }
 
 impl Check {
-    /// The call goes ahead, so the orphans that it knew of hold no later turn.
-    pub(super) fn pass(&self, txn: &mut Txn<'_>) -> Result<(), StoreError> {
-        for orphan in &self.seen_orphans {
+    /// `caller` goes ahead, so the orphans that it knew of hold no later turn.
+    pub(super) fn pass(&mut self, txn: &mut Txn<'_>, caller: &Record) -> Result<(), StoreError> {
+        for orphan in std::mem::take(&mut self.seen_orphans) {
             let Some(orphan) = txn.get(orphan.key)?.filter(|orphan| !orphan.passed) else {
                 continue;
             };
-            txn.put(Record { passed: true, ..Arc::unwrap_or_clone(orphan) })?;
+            let orphan = Record { passed: true, ..Arc::unwrap_or_clone(orphan) };
+            if orphan.shares_turn_with(caller) || is_attached_in(&orphan, caller) {
+                txn.put(orphan)?;
+                continue;
+            }
+            // This turn's other attempts have not seen it, so it must go on holding them.
+            let turn = caller.origin.turn.as_deref().unwrap_or_default();
+            let reminder = Record {
+                key: KeyId::of("passed", &[orphan.key.as_bytes(), turn.as_bytes()]),
+                arguments: orphan.arguments.clone(),
+                position: Some(self.next_position),
+                ..caller.clone()
+            };
+            link(txn, reminder, orphan, "after a hold, ")?;
+            self.vacant.push(self.next_position);
+            self.next_position = self.next_position.saturating_add(1);
         }
         Ok(())
     }
 }
 
 impl Record {
+    /// Names the record under its current provider key. One that the model saw in doubt is news
+    /// again if it was not applied and someone then ran it.
+    pub(crate) fn sighting(&self) -> KeyId {
+        KeyId::of("seen", &[self.key.as_bytes(), &self.generation.to_be_bytes()])
+    }
+
     pub(crate) fn shares_turn_with(&self, other: &Self) -> bool {
         (&self.origin.conversation, &self.origin.turn, self.parent)
             == (&other.origin.conversation, &other.origin.turn, other.parent)
@@ -87,7 +116,7 @@ pub(super) fn check(
     for other in watched(txn, caller)? {
         let identical = other.arguments.fingerprint == caller.arguments.fingerprint;
         if other.shares_turn_with(caller) {
-            if other.orphan && other.key != own && sight.seen.contains(&other.key) {
+            if other.orphan && other.key != own && sight.has_seen(&other) {
                 check.seen_orphans.push(other);
             }
         } else if (replan != Replan::Run && other.holds_later_turns())
@@ -111,11 +140,10 @@ pub(super) fn check(
         if caller.parent.is_some() && !record.may_have_effect() {
             continue;
         }
-        let is_in = |keys: &BTreeSet<KeyId>| keys.contains(&key) || keys.contains(&record.key);
-        if is_in(&sight.seen) {
+        let is_exempt = sight.exempt.contains(&key) || sight.exempt.contains(&record.key);
+        if sight.seen.contains(&key) || sight.has_seen(&record) {
             check.seen_orphans.extend(Some(record).filter(|record| record.orphan));
-        } else if !is_in(&sight.exempt) && (position.is_some() || !is_attached_in(&record, caller))
-        {
+        } else if !is_exempt && (position.is_some() || !is_attached_in(&record, caller)) {
             check.rivals.push(Rival { key, placed: Placed { record, position } });
         }
     }
@@ -139,27 +167,37 @@ pub(super) fn attach(
         return Ok(None);
     };
 
-    let expires_at = txn.now.plus(caller.retention());
-    let mut orphan = Arc::unwrap_or_clone(orphan);
-    orphan.attached_turns.extend(caller.origin.turn.clone());
-    orphan.expires_at = orphan.expires_at.map(|own| own.max(expires_at));
-    let orphan = txn.put(orphan)?;
-    txn.log(&orphan, (Event::Attached, None), txn.origin, 1);
-
     let position = match orphan.position {
         Some(_) => Some(next_position(sight, &unseen_in_lane(txn, sight, caller)?)),
         None => None,
     };
+    let mut orphan = Arc::unwrap_or_clone(orphan);
+    orphan.attached_turns.extend(caller.origin.turn.clone());
+    let [link, orphan] = link(txn, Record { position, ..caller.clone() }, orphan, "")?;
+    txn.log(&orphan, (Event::Attached, None), txn.origin, 1);
+    Ok(Some([link, orphan]))
+}
+
+/// Makes `own` lead to `orphan`, which is then kept for as long as it is. Returns both.
+fn link(
+    txn: &mut Txn<'_>,
+    own: Record,
+    mut orphan: Record,
+    occasion: &str,
+) -> Result<[Arc<Record>; 2], StoreError> {
+    let expires_at = txn.now.plus(own.retention());
+    orphan.expires_at = orphan.expires_at.map(|own| own.max(expires_at));
+    let orphan = txn.put(orphan)?;
     let link = txn.put(Record {
         state: State::Attached,
         attached_to: Some(orphan.key),
         changed_at: txn.now,
         expires_at: Some(expires_at),
-        position,
-        ..caller.clone()
+        ..own
     })?;
-    txn.log(&link, (Event::Attached, Some(format!("to {:.12}", orphan.key))), txn.origin, 1);
-    Ok(Some([link, orphan]))
+    let detail = format!("{occasion}to {:.12}", orphan.key);
+    txn.log(&link, (Event::Attached, Some(detail)), txn.origin, 1);
+    Ok([link, orphan])
 }
 
 fn is_attached_in(orphan: &Record, caller: &Record) -> bool {

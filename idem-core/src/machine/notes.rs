@@ -14,6 +14,9 @@ use crate::store::StoreError;
 /// quarter as many as are listed already, so a million of them take under a hundred entries.
 const LISTED_SINGLY: u64 = 32;
 
+/// Other workers' batches can land between one and its re-delivery.
+const BATCHES_REMEMBERED: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Noted {
@@ -36,11 +39,12 @@ pub(super) fn record(
     notes: &[Note],
     token: Token,
 ) -> Result<(), StoreError> {
-    let Some(found) = txn.get(key)?.filter(|record| record.last_command != Some(token)) else {
+    let Some(found) = txn.get(key)?.filter(|record| !record.noted_by.contains(&token)) else {
         return Ok(());
     };
     let mut record = (*found).clone();
-    record.last_command = Some(token);
+    record.noted_by.push(token);
+    record.noted_by.drain(..record.noted_by.len().saturating_sub(BATCHES_REMEMBERED));
     for note in notes {
         let (event, tally) = match note.what {
             Noted::Replayed => (Event::Replayed, &mut record.replays),

@@ -156,7 +156,7 @@ impl Seat {
             _ => None,
         };
         let still_an_orphan =
-            (record.orphan && position.is_none()).then_some(Shown::Key(record.key));
+            (record.orphan && position.is_none()).then_some(Shown::Key(record.sighting()));
         self.show(
             occurrence
                 .into_iter()
@@ -184,7 +184,7 @@ impl Seat {
                 position
                     .map(Shown::Position)
                     .into_iter()
-                    .chain(by_key.then_some(Shown::Key(record.key)))
+                    .chain(by_key.then_some(Shown::Key(record.sighting())))
             });
         self.tell_model(shown.collect());
     }
