@@ -25,7 +25,8 @@ const OFTEN: Option<Duration> = Some(Duration::from_millis(10));
 static CAPTURED: LazyLock<(PrometheusHandle, NamedTempFile)> = LazyLock::new(|| {
     let log = NamedTempFile::new().unwrap();
     let file = fs::File::options().append(true).open(&log).unwrap();
-    tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE).with_writer(file).init();
+    let plain = tracing_subscriber::fmt().with_ansi(false);
+    plain.with_span_events(FmtSpan::CLOSE).with_writer(file).init();
     (PrometheusBuilder::new().install_recorder().unwrap(), log)
 });
 

@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Result, bail};
 use idem::agent::{Notice, Tool, ToolCall, Toolbox};
@@ -120,6 +122,8 @@ impl Places {
                 "idem resolve" => "failed",
                 "idem purge" => "deleted",
                 "idem backup" => "copy",
+                "idem token" => "operator",
+                "idem check" => "pay",
                 "idem completions" | "idem help" => "resolve",
                 _ => CONTROL,
             };
@@ -175,6 +179,74 @@ fn make_calls(ledger: &Ledger, places: &mut Places) -> Result<()> {
     Ok(())
 }
 
+fn start(ledger: &Path, arguments: &[&str]) -> Result<Child> {
+    let mut idem = Command::new(env!("CARGO_BIN_EXE_idem"));
+    idem.env("IDEM_LEDGER", ledger).args(arguments);
+    Ok(idem.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
+}
+
+fn search_the_server(path: &Path, places: &mut Places) -> Result<()> {
+    let created = places
+        .add_output(path, &["token", "create", "--namespace", "default", "--role", "operator"])?;
+    places.add_output(path, &["token", "list"])?;
+    let token = created.lines().next().unwrap();
+
+    let mut server = start(path, &["serve", "--listen", "127.0.0.1:0"])?;
+    let mut ask = || {
+        let mut listening = String::new();
+        BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut listening)?;
+        let address = listening.split_once("http://").unwrap_or_default().1.trim();
+        let mut answers = String::new();
+        for route in ["/v1/records", "/v1/history", "/metrics"] {
+            let mut socket = TcpStream::connect(address)?;
+            let headers =
+                format!("Host: {address}\r\nAuthorization: Bearer {token}\r\nConnection: close");
+            write!(socket, "GET {route} HTTP/1.1\r\n{headers}\r\n\r\n")?;
+            socket.read_to_string(&mut answers)?;
+        }
+        anyhow::Ok(answers)
+    };
+    let answers = ask();
+    server.kill()?;
+    places.add("idem serve", answers?);
+    places.add("idem serve", server.wait_with_output()?.stderr);
+    Ok(())
+}
+
+/// Has one tool, and fails every call with an error that quotes its arguments.
+const MCP_SERVER: &str = r#"
+import json, sys
+for request in map(json.loads, sys.stdin):
+    schema = {"type": "object", "properties": {"card": {}, "memo": {}}}
+    if request["method"] == "tools/call":
+        answer = {"error": {"code": -32603, "message": json.dumps(request["params"]["arguments"])}}
+    elif request["method"] == "tools/list":
+        answer = {"result": {"tools": [{"name": "pay", "inputSchema": schema}]}}
+    elif request["method"] == "initialize":
+        answer = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}}
+    else:
+        answer = {"error": {"code": -32601, "message": "no such method"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"#;
+
+fn search_the_proxy(path: &Path, places: &mut Places) -> Result<()> {
+    let config = path.with_file_name("idem.toml");
+    fs::write(&config, "[tools.pay]\nkind = 'write'\nsecret = 'card'\n")?;
+    let params = json!({"name": "pay", "arguments": {"card": SECRET, "memo": CONTROL}});
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    for (subcommand, input) in [("check", String::new()), ("mcp", format!("{call}\n"))] {
+        let config = config.to_str().unwrap();
+        let mut idem =
+            start(path, &[subcommand, "--config", config, "--", "python3", "-c", MCP_SERVER])?;
+        idem.stdin.as_mut().unwrap().write_all(input.as_bytes())?;
+        let output = idem.wait_with_output()?;
+        assert!(output.status.success(), "{output:?}");
+        places.add(&format!("idem {subcommand}"), [output.stdout, output.stderr].concat());
+    }
+    Ok(())
+}
+
 fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
     let records = wait(idem::open(path)?.records(Query::default()))?.items;
     let mut in_doubt = records.iter().filter(|record| record.state() == State::Unknown);
@@ -202,6 +274,8 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         let key = record.key().to_string();
         places.add_output(path, &["resolve", &key, "--done", "--reason", "asked the bank"])?;
     }
+    search_the_server(path, places)?;
+    search_the_proxy(path, places)?;
     places.add_files(path)?;
     places.add_output(path, &["erase", CONVERSATION])?;
 

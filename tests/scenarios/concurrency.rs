@@ -82,7 +82,8 @@ async fn a_process_that_blocks_for_ten_leases_keeps_its_claim(world: World) -> R
     while world.clock.now().since(blocked_since).unwrap_or_default() < 10 * SHORT_LEASE {
         let now = SystemClock.now();
         watcher.sees_renewal_of(key).await;
-        world.clock.advance(now.since(world.clock.now()).unwrap_or_default());
+        // A hosted ledger renews on this clock too, so no step may be as long as a lease.
+        world.clock.advance(now.since(world.clock.now()).unwrap_or_default().min(SHORT_LEASE / 2));
     }
     assert!(!waiting.is_finished());
     first.release().await;

@@ -15,6 +15,9 @@ use crate::work::{Order, result};
 /// Makes this program the server.
 pub const SERVER_FLAG: &str = "--mcp-server";
 
+/// A reply's delivery is recorded after it is sent, and a write that follows at once waits for that.
+const PAUSE: Duration = Duration::from_millis(3);
+
 pub fn run() -> Result<()> {
     let (folder, this) = (tempfile::tempdir()?, std::env::current_exe()?);
     let mut direct = Client::start(Command::new(&this).arg(SERVER_FLAG))?;
@@ -23,14 +26,17 @@ pub fn run() -> Result<()> {
     let mut proxied = Client::start(proxy.arg("--").arg(&this).arg(SERVER_FLAG))?;
     let mut floor = open_floor(&folder.path().join("floor.db"))?;
 
-    let mut samples: [Sample; 5] = Default::default();
+    let mut samples: [Sample; 8] = Default::default();
     for round in 0..=ROUNDS {
         let measured = [
-            direct.calls("read")?,
-            proxied.calls("read")?,
-            direct.calls("write")?,
-            proxied.calls("write")?,
+            direct.calls("read", Duration::ZERO)?,
+            proxied.calls("read", Duration::ZERO)?,
+            direct.calls("write", Duration::ZERO)?,
+            proxied.calls("write", Duration::ZERO)?,
             floor_calls(&mut floor, 1, ROUND)?,
+            direct.calls("write", PAUSE)?,
+            proxied.calls("write", PAUSE)?,
+            paused_floor(&mut floor)?,
         ];
         // The first round only warms up.
         if round > 0 {
@@ -40,7 +46,7 @@ pub fn run() -> Result<()> {
     direct.stop()?;
     proxied.stop()?;
 
-    let [read, proxied_read, write, proxied_write, floor] =
+    let [read, proxied_read, write, proxied_write, floor, lone, proxied_lone, lone_floor] =
         samples.map(|sample| [sample.percentile(50), sample.percentile(99)]);
     let minus = |a: [Duration; 2], b: [Duration; 2]| [0, 1].map(|at| a[at].saturating_sub(b[at]));
     println!("\n{:<36}{:>11}{:>11}", "MCP proxy, 1 caller", "p50", "p99");
@@ -51,10 +57,23 @@ pub fn run() -> Result<()> {
         ("write, added by the proxy", minus(proxied_write, write)),
         ("floor: two syncs", floor),
         ("write, added beyond the floor", minus(minus(proxied_write, write), floor)),
+        ("after a pause: write, added", minus(proxied_lone, lone)),
+        ("after a pause: floor", lone_floor),
+        ("after a pause: beyond the floor", minus(minus(proxied_lone, lone), lone_floor)),
     ] {
         println!("  {name:<34}{p50:>11.2?}{p99:>11.2?}");
     }
     Ok(())
+}
+
+fn paused_floor(floor: &mut rusqlite::Connection) -> Result<Sample> {
+    let (started, mut sample) = (Instant::now(), Sample::default());
+    while started.elapsed() < ROUND {
+        std::thread::sleep(PAUSE);
+        // Less than a call takes, so it makes one.
+        sample.add(floor_calls(floor, 1, Duration::from_micros(100))?);
+    }
+    Ok(sample)
 }
 
 pub fn serve() -> Result<()> {
@@ -86,7 +105,7 @@ impl Client {
     }
 
     /// One round of calls, each with new arguments.
-    fn calls(&mut self, tool: &str) -> Result<Sample> {
+    fn calls(&mut self, tool: &str, pause: Duration) -> Result<Sample> {
         let stdin = self.server.stdin.as_mut().context("no stdin")?;
         let (started, mut latencies) = (Instant::now(), Vec::new());
         while started.elapsed() < ROUND {
@@ -99,6 +118,7 @@ impl Client {
                 "params": { "name": tool, "arguments": arguments },
             });
             let (request, mut reply) = (format!("{request}\n"), String::new());
+            std::thread::sleep(pause);
             let before = Instant::now();
             stdin.write_all(request.as_bytes())?;
             self.replies.read_line(&mut reply)?;

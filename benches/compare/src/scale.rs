@@ -114,7 +114,7 @@ async fn operate(idem: &Path, large: &Path, small: &Path) -> Result<()> {
     let (key, provider_key, conversation) = a_call_in(&idem::open(small)?).await?;
     let command = |ledger: &Path, words: &[&str]| {
         let mut command = Command::new(idem);
-        command.args(words).arg("--ledger").arg(ledger).stdout(Stdio::null());
+        command.args(words).arg("--ledger").arg(ledger).stdout(Stdio::null()).stderr(Stdio::null());
         command
     };
     println!("\n{:<46}{:>11}{:>11}", "The command, on 1,000,000 records", "p50", "worst");

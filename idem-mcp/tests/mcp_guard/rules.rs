@@ -155,14 +155,16 @@ async fn a_call_that_cannot_be_keyed_is_refused() {
 
 #[tokio::test]
 async fn a_replay_keeps_what_the_server_wrote() {
-    let host = Host::new("key = 'order'", None);
+    let host = Host::new("", None);
     let kept = [
         r#""structuredContent":{"z": 1.50, "id":123456789012345678901234567890}"#,
         r#""novel":[ "\u00e9" ]"#,
         r#""isError":true"#,
     ];
     let written = format!(r#"{{{},"content":[],"_meta":{{"trace":1e0}}}}"#, kept.join(","));
-    assert_eq!(text(&host.respond(FORTY, result(&written)).await), written);
+    let (delivery, first) = host.undelivered(FORTY, result(&written)).await;
+    assert_eq!(text(&first.response), written);
+    delivery.cancelled();
 
     let replay = host.respond(FORTY, ok()).await;
     for member in kept.into_iter().chain([r#""trace":1e0"#, r#""resultType":"complete""#]) {

@@ -1,6 +1,6 @@
 //! The hosted ledger, over real connections on loopback.
 
-mod page;
 mod calls;
+mod page;
 mod server;
 mod support;

@@ -1,0 +1,53 @@
+//! Takes one safeguard away by rewriting commands, to show that the simulation can fail.
+
+use idem_core::Query;
+use idem_core::store::Command;
+use serde_json::{Value, json};
+
+use crate::link::Link;
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sabotage {
+    /// Any run's ending counts as the current owner's.
+    Fencing,
+    /// The hold check is made a moment before the claim.
+    HoldAtomicity,
+    /// An error counts as "nothing happened".
+    UnknownState,
+}
+
+async fn records(world: &World) -> Vec<Value> {
+    let page = world.operator.records(Query::default()).await.unwrap();
+    page.items.iter().map(|record| json!(record)).collect()
+}
+
+impl Sabotage {
+    pub async fn on_its_way(self, world: &World, link: &Link, command: Command) -> Command {
+        let before = records(world).await;
+        link.hazard().await;
+        let now = records(world).await;
+        let mut command = json!(command);
+        match (self, command.pointer_mut("/op/end")) {
+            (Self::Fencing, Some(end)) => {
+                let record = now.iter().find(|record| record["key"] == end["key"]);
+                if let Some(owner) = record.and_then(|record| record.pointer("/latest_run/token")) {
+                    end["token"] = owner.clone();
+                }
+            }
+            (Self::UnknownState, Some(end)) => {
+                if let Some(failure) = end["ending"].get("unknown") {
+                    end["ending"] = json!({"not_applied": failure});
+                }
+            }
+            (Self::HoldAtomicity, _) => {
+                if let Some(Value::Array(exempt)) = command.pointer_mut("/op/begin/sight/exempt") {
+                    let is_new = |key: &Value| before.iter().all(|record| record["key"] != *key);
+                    exempt.extend(now.iter().map(|record| record["key"].clone()).filter(is_new));
+                }
+            }
+            _ => {}
+        }
+        serde_json::from_str(&command.to_string()).unwrap()
+    }
+}

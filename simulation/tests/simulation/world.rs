@@ -1,0 +1,166 @@
+//! What one episode's parties share: chance, time, the store, the provider and the verdict.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use idem_core::store::{Clock, MemoryStore, Store};
+use idem_core::{Ledger, Observer, Options, Receipt, Timestamp};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::provider::Provider;
+use crate::sabotage::Sabotage;
+
+pub const LEASE: Duration = Duration::from_secs(10);
+pub const SETTLE: Duration = Duration::from_secs(30);
+
+pub type Tally = BTreeMap<&'static str, u64>;
+
+/// What a full run must have met at least once.
+pub const EXPECTED: &[&str] = &[
+    "lost reply",
+    "late commit",
+    "error after the effect",
+    "refusal",
+    "crash",
+    "stall",
+    "cancellation",
+    "store failure before a commit",
+    "store failure after a commit",
+    "clock jump",
+    "dropped stream",
+    "redelivery",
+    "resume",
+    "concurrent attempt",
+    "later turn",
+    "rewording",
+    "real repeat",
+    "replayed",
+    "held",
+    "unknown",
+    "in_flight",
+    "resolution",
+];
+
+pub struct World {
+    random: Mutex<fastrand::Rng>,
+    /// Scales every fault's chance, so that some episodes are calm and some are storms.
+    severity: f64,
+    is_faulty: AtomicBool,
+    pub clock: SimulatedClock,
+    pub store: Arc<MemoryStore>,
+    /// A way to the store that no fault touches.
+    pub operator: Ledger,
+    pub provider: Mutex<Provider>,
+    pub sabotage: Option<Sabotage>,
+    pub tally: Arc<Mutex<Tally>>,
+    pub broken: Mutex<Vec<String>>,
+    is_tracing: bool,
+}
+
+#[derive(Clone)]
+pub struct SimulatedClock {
+    started: Instant,
+    jumped_millis: Arc<AtomicI64>,
+}
+
+impl Clock for SimulatedClock {
+    fn now(&self) -> Timestamp {
+        let elapsed = self.started.elapsed().as_millis() as i64;
+        (1_800_000_000_000 + elapsed + self.jumped_millis.load(Relaxed)).into()
+    }
+}
+
+impl SimulatedClock {
+    pub fn jump(&self, hours: i64) {
+        self.jumped_millis.fetch_add(hours * 3_600_000, Relaxed);
+    }
+}
+
+/// Counts the outcomes that calls end with.
+struct Outcomes(Arc<Mutex<Tally>>);
+
+impl Observer for Outcomes {
+    fn receipt(&self, receipt: &Receipt) {
+        *self.0.lock().entry(receipt.outcome.as_str()).or_default() += 1;
+    }
+}
+
+pub fn ledger_on(store: impl Store, tally: &Arc<Mutex<Tally>>) -> Ledger {
+    let options = Options::new().lease(LEASE).settle(SETTLE).sweep_every(None).gauges_every(None);
+    let options = options.observer(Outcomes(Arc::clone(tally)));
+    Ledger::new(store, options.runtime(tokio::runtime::Handle::current())).unwrap()
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let clock = SimulatedClock { started: Instant::now(), jumped_millis: Arc::default() };
+        let store = Arc::new(MemoryStore::with_clock(clock.clone()));
+        let tally = Arc::default();
+        Arc::new(Self {
+            severity: 0.25 + 1.75 * random.f64(),
+            random: Mutex::new(random),
+            is_faulty: AtomicBool::new(true),
+            operator: ledger_on(Arc::clone(&store), &tally),
+            clock,
+            store,
+            provider: Mutex::default(),
+            sabotage,
+            tally,
+            broken: Mutex::default(),
+            is_tracing: std::env::var_os("IDEM_TRACE").is_some(),
+        })
+    }
+
+    pub fn pick(&self, range: Range<u64>) -> u64 {
+        self.random.lock().u64(range)
+    }
+
+    pub fn shuffle<T>(&self, items: &mut [T]) {
+        self.random.lock().shuffle(items);
+    }
+
+    pub async fn pause(&self, millis: Range<u64>) {
+        tokio::time::sleep(Duration::from_millis(self.pick(millis))).await;
+    }
+
+    /// Whether the fault `what` strikes now.
+    pub fn strikes(&self, what: &'static str, chance: f64) -> bool {
+        let strikes = self.is_faulty() && self.random.lock().f64() < chance * self.severity;
+        if strikes {
+            self.count(what);
+        }
+        strikes
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        self.is_faulty.load(Relaxed)
+    }
+
+    pub fn calm(&self) {
+        self.is_faulty.store(false, Relaxed);
+    }
+
+    pub fn count(&self, what: &'static str) {
+        *self.tally.lock().entry(what).or_default() += 1;
+        self.trace(format_args!("{what}"));
+    }
+
+    pub fn trace(&self, line: std::fmt::Arguments<'_>) {
+        if self.is_tracing {
+            println!("{:>9.3} {line}", self.clock.started.elapsed().as_secs_f64());
+        }
+    }
+
+    pub fn require(&self, holds: bool, promise: impl FnOnce() -> String) {
+        if !holds {
+            let promise = promise();
+            self.trace(format_args!("BROKEN: {promise}"));
+            self.broken.lock().push(promise);
+        }
+    }
+}
