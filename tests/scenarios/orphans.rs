@@ -17,6 +17,7 @@ on_every_store!(
     an_orphan_passed_in_its_own_turn_holds_no_later_one,
     a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it,
     a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew,
+    an_orphan_that_runs_anew_through_its_attachment_holds_again,
     an_orphan_holds_no_other_conversation,
     a_call_dropped_in_its_body_is_an_orphan,
     a_result_that_reached_no_caller_is_an_orphan,
@@ -183,6 +184,20 @@ async fn a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew(
     let in_doubt = worker.only_record().await;
     worker.resolve(&in_doubt, Resolution::NotApplied, "operator", "it was reversed").await?;
     shown(&world.worker().attempt(), pay_rent(&world.api, MEMO)).await?;
+
+    assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
+    assert_eq!(world.api.effects(), [MEMO, MEMO]);
+    Ok(())
+}
+
+async fn an_orphan_that_runs_anew_through_its_attachment_holds_again(world: World) -> Result<()> {
+    let worker = leave_orphan(&world).await;
+    let turn = worker.attempt_at(2);
+    assert_matches!(refusal(shown(&turn, pay_rent(&world.api, MEMO)).await), Error::Unknown(_));
+    assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
+    worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
+    world.api.lose_next_reply();
+    assert!(shown(&turn, pay_rent(&world.api, MEMO)).await.is_err());
 
     assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
     assert_eq!(world.api.effects(), [MEMO, MEMO]);

@@ -311,14 +311,19 @@ impl Call<'_> {
         resent_under: Option<&'static str>,
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, .. } = self.begin;
-        let mut vacant = Vec::new();
+        let (mut vacant, mut moved_to) = (Vec::new(), None);
         if let Some(mut check) = self.check(txn, &record)? {
             if !check.rivals.is_empty() {
                 return Ok(Begun::Rivals(check.rivals));
             }
             check.pass(txn, &self.blank)?;
-            if self.link.is_none() && resent_under.is_none() && policy.replan != Replan::Run {
-                Arc::make_mut(&mut record).position = Some(check.next_position);
+            if resent_under.is_none() && policy.replan != Replan::Run {
+                moved_to = Some(check.next_position);
+                // A fresh run is news to every attempt, also where an attachment stands for it.
+                match &self.link {
+                    None => Arc::make_mut(&mut record).position = moved_to,
+                    Some(link) => drop(txn.put(Record { position: moved_to, ..(**link).clone() })?),
+                }
             }
             vacant = check.vacant;
         }
@@ -343,7 +348,11 @@ impl Call<'_> {
                 );
             }
         }
-        Ok(Begun::Run { placed: self.placed(record), vacant })
+        let placed = self.placed(record);
+        Ok(Begun::Run {
+            placed: Placed { position: moved_to.or(placed.position), ..placed },
+            vacant,
+        })
     }
 
     fn placed(&self, record: Arc<Record>) -> Placed {
