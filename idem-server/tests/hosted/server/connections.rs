@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use idem_server::{Config, Role, Tls};
@@ -7,15 +8,21 @@ use tokio::net::TcpStream;
 
 use super::*;
 
-/// A self-signed certificate for 127.0.0.1 and its key, which guard nothing else.
-fn pem_files() -> [PathBuf; 2] {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/hosted/server");
+/// Makes a self-signed certificate for 127.0.0.1, and its key, in `folder`.
+fn pem_files(folder: &Path) -> [PathBuf; 2] {
+    let request = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+                   -subj /CN=ledger -out loopback-cert.pem -keyout loopback-key.pem \
+                   -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    let made = Command::new("openssl").args(request.split(' ')).current_dir(folder).output();
+    let made = made.expect("this test needs the `openssl` command");
+    assert!(made.status.success(), "{made:?}");
     ["loopback-cert.pem", "loopback-key.pem"].map(|name| folder.join(name))
 }
 
 #[tokio::test]
 async fn with_a_certificate_the_server_speaks_only_tls() {
-    let ([chain, key], mut config) = (pem_files(), Config::default());
+    let folder = tempfile::tempdir().unwrap();
+    let ([chain, key], mut config) = (pem_files(folder.path()), Config::default());
     config.tls = Some(Tls::from_pem_files(&chain, &key).unwrap());
     let hosted = Hosted::on(MemoryStore::new(), config).await;
     assert!(client().get(format!("http://{}/health", hosted.address)).send().await.is_err());
@@ -26,7 +33,8 @@ async fn with_a_certificate_the_server_speaks_only_tls() {
 
 #[test]
 fn swapped_pem_files_are_refused_by_name() {
-    let [chain, key] = pem_files();
+    let folder = tempfile::tempdir().unwrap();
+    let [chain, key] = pem_files(folder.path());
     let refusal = Tls::from_pem_files(&key, &chain).unwrap_err().to_string();
     assert!(refusal.contains("loopback-cert.pem is not a readable PEM private key"), "{refusal}");
 }
