@@ -240,13 +240,13 @@ impl Model {
 }
 
 fn assistant_message(text: &str, calls: &[ToolCall]) -> Value {
-    let call = |call: &ToolCall| json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}});
+    let call = |call: &ToolCall| json!({"id": call.id, "type": "function", "function": {"name": call.tool, "arguments": call.arguments}});
     let text = Some(text).filter(|text| !text.is_empty());
     json!({"role": "assistant", "content": text, "tool_calls": calls.iter().map(call).collect::<Vec<_>>()})
 }
 
 fn show(call: &ToolCall, result: &ToolResult) {
-    println!("call:   {} {}", printable(&call.name), printable(&call.arguments));
+    println!("call:   {} {}", printable(&call.tool), printable(&call.arguments));
     let outcome = result.result.as_deref().map(|json| json.get()).or(result.error.as_deref());
     println!("status: {:?} {}", result.status, printable(outcome.unwrap_or_default()));
     if let Some(notice) = &result.notice {

@@ -15,7 +15,7 @@ pub struct ToolCall {
     /// The provider's id for the call, or empty if it gave none.
     pub id: String,
     /// The tool's name.
-    pub name: String,
+    pub tool: String,
     /// The arguments, as the JSON text that the model wrote.
     pub arguments: String,
 }
@@ -24,10 +24,10 @@ impl ToolCall {
     /// A call. `arguments` is JSON text, or a `serde_json::Value`.
     pub fn new(
         id: impl Into<String>,
-        name: impl Into<String>,
+        tool: impl Into<String>,
         arguments: impl fmt::Display,
     ) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
+        Self { id: id.into(), tool: tool.into(), arguments: arguments.to_string() }
     }
 }
 
@@ -57,7 +57,7 @@ pub enum Status {
     /// It did not run, because the tool is unknown or the arguments are malformed.
     Invalid,
     /// It did not run, because the ledger failed.
-    Unavailable,
+    LedgerUnavailable,
 }
 
 impl Status {
@@ -83,7 +83,7 @@ impl Status {
             Error::Held(_) => Self::Held,
             Error::Failed(_) => Self::Failed,
             Error::ResultUnavailable(_) => Self::ResultUnavailable,
-            Error::Store(_) => Self::Unavailable,
+            Error::Store(_) => Self::LedgerUnavailable,
             _ => Self::Invalid,
         }
     }

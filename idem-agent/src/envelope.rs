@@ -53,7 +53,7 @@ impl Response {
             Status::InFlight | Status::Held => 409,
             Status::ResultUnavailable => 410,
             Status::Unknown => 502,
-            Status::NotApplied | Status::Unavailable => 503,
+            Status::NotApplied | Status::LedgerUnavailable => 503,
         }
     }
 }
@@ -170,7 +170,7 @@ fn message(answer: &ToolResult) -> String {
         (Status::ResultUnavailable, _) => {
             "it has taken effect, but its result is not available".to_owned()
         }
-        (Status::Unavailable, _) => {
+        (Status::LedgerUnavailable, _) => {
             "it did not run, because the ledger is unavailable; retry with the same key".to_owned()
         }
         (_, Some(error @ (Error::Conflict(_) | Error::InFlight(_) | Error::Held(_)))) => {

@@ -221,7 +221,7 @@ fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
             );
             ToolResult { status: Status::Unknown, error: Some(error), ..last }
         }
-        Status::Unavailable => earlier,
+        Status::LedgerUnavailable => earlier,
         _ => last,
     }
 }

@@ -102,9 +102,9 @@ impl Toolbox {
             step.call(&call.id, async move {
                 let answer = match checked {
                     Ok(execution) => execution.finish().await,
-                    Err(problem) => self.invalid(&call.name, problem),
+                    Err(problem) => self.invalid(&call.tool, problem),
                 };
-                ToolResult { call_id: call.id.clone(), tool: call.name.clone(), ..answer }
+                ToolResult { call_id: call.id.clone(), tool: call.tool.clone(), ..answer }
             })
         });
         join_all(answers).await
@@ -116,7 +116,7 @@ impl Toolbox {
     }
 
     fn prepare<'a>(&'a self, ledger: &Ledger, call: &'a ToolCall) -> Result<Execution<'a>, String> {
-        let tool = self.find(&call.name)?;
+        let tool = self.find(&call.tool)?;
         let json = strict(&call.arguments)?;
         let arguments = tool.code.arguments(&tool.contract.roles, json)?;
         let key = (tool.contract.kind == Kind::Write).then(|| tool.key(arguments)).transpose()?;

@@ -130,7 +130,7 @@ fn each_recording_gives_its_calls_and_its_ending_at_any_chunk_size() {
             assert!(recording.fitting_reasons().contains(&reason), "{about}: {reason:?}");
             let parsed = |call: idem_agent::ToolCall| Call {
                 arguments: serde_json::from_str(&call.arguments).unwrap(),
-                name: call.name,
+                name: call.tool,
             };
             assert_eq!(
                 calls.into_iter().map(parsed).collect::<Vec<_>>(),

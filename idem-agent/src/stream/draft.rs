@@ -59,7 +59,7 @@ impl Draft {
             self.count(id)?;
             self.call(position)?.id.push_str(id);
         }
-        if self.call(position)?.name.is_empty() {
+        if self.call(position)?.tool.is_empty() {
             self.push_name(position, name)?;
         }
         Ok(())
@@ -67,7 +67,7 @@ impl Draft {
 
     pub fn push_name(&mut self, position: usize, more: &str) -> Result<(), Incomplete> {
         self.count(more)?;
-        let name = &mut self.call(position)?.name;
+        let name = &mut self.call(position)?.tool;
         within(name.len() + more.len(), MAX_NAME_BYTES, "bytes in a tool's name")?;
         name.push_str(more);
         Ok(())
@@ -91,7 +91,7 @@ impl Draft {
         let incomplete = match (ending, self.refusal) {
             (Err(incomplete), _) => incomplete,
             (Ok(()), Some(words)) => Incomplete::new(Reason::Refused, words),
-            (Ok(()), None) if self.calls.iter().any(|call| call.name.is_empty()) => {
+            (Ok(()), None) if self.calls.iter().any(|call| call.tool.is_empty()) => {
                 Incomplete::malformed("a call names no function")
             }
             (Ok(()), None) => return Ok(Reply::new(self.text, self.calls)),

@@ -150,7 +150,7 @@ impl Chat {
                 draft.open_call()?
             }
         };
-        if draft.calls().get(position).is_some_and(|call| call.name != name) {
+        if draft.calls().get(position).is_some_and(|call| call.tool != name) {
             draft.push_name(position, &name)?;
         }
         draft.identify(position, &id, &name)?;
@@ -172,9 +172,9 @@ impl Chat {
             let same_id = id.is_empty() || call.id == id || (call.id.is_empty() && name.is_empty());
             same_id && (index.is_none() || slot.index == index)
         })?;
-        let starts_another = if name.is_empty() || call.name.is_empty() {
+        let starts_another = if name.is_empty() || call.tool.is_empty() {
             false
-        } else if name != call.name {
+        } else if name != call.tool {
             // Before the arguments of a call with an id, this is the rest of its name.
             call.id.is_empty() || !call.arguments.is_empty()
         } else if call.id.is_empty() && !call.arguments.is_empty() && !slot.repeats_name {

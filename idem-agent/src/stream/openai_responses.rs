@@ -168,7 +168,7 @@ impl Responses {
 
         let differs =
             |now: &str, before: &str| !now.is_empty() && !before.is_empty() && now != before;
-        if differs(item.name(), &call.name) || (was_done && differs(&whole, &call.arguments)) {
+        if differs(item.name(), &call.tool) || (was_done && differs(&whole, &call.arguments)) {
             return Err(Incomplete::malformed("two events disagree about a call"));
         }
         if whole.is_empty() { Ok(()) } else { draft.replace_arguments(position, &whole) }

@@ -31,11 +31,11 @@ impl Reply {
         let mut reply = Self { text, calls: Vec::new(), malformed: Vec::new() };
         for (position, call) in written.into_iter().enumerate() {
             match strict(&call.arguments) {
-                Ok(json) => reply.calls.push(ToolCall::new(call.id, call.name, json)),
+                Ok(json) => reply.calls.push(ToolCall::new(call.id, call.tool, json)),
                 Err(problem) => {
                     let error = ToolResult::with_error(Status::Invalid, problem);
                     let answer =
-                        ToolResult { call_id: call.id.clone(), tool: call.name.clone(), ..error };
+                        ToolResult { call_id: call.id.clone(), tool: call.tool.clone(), ..error };
                     reply.malformed.push(MalformedCall { call, answer, position });
                 }
             }

@@ -27,7 +27,7 @@ pub fn text(index: usize, text: &str) -> String {
 }
 
 fn tool(kind: &str, index: usize, call: &ToolCall) -> String {
-    let block = json!({"type": kind, "id": call.id, "name": call.name, "input": {}});
+    let block = json!({"type": kind, "id": call.id, "name": call.tool, "input": {}});
     start(index, block)
         + &halves(&call.arguments).map(|piece| input(index, piece)).concat()
         + &end(index)

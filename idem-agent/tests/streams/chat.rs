@@ -16,7 +16,7 @@ pub fn fragment(index: Option<usize>, id: &str, name: &str, arguments: &str) -> 
 
 pub fn call(index: usize, call: &ToolCall) -> String {
     let [start, rest] = halves(&call.arguments);
-    fragment(Some(index), &call.id, &call.name, start) + &fragment(Some(index), "", "", rest)
+    fragment(Some(index), &call.id, &call.tool, start) + &fragment(Some(index), "", "", rest)
 }
 
 pub fn finish(why: &str) -> String {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::wire::{charge, event, halves, read, reason};
 
 fn item(call: &ToolCall, status: &str) -> Value {
-    json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments, "status": status})
+    json!({"type": "function_call", "call_id": call.id, "name": call.tool, "arguments": call.arguments, "status": status})
 }
 
 fn done(index: usize, item: Value) -> String {
@@ -14,7 +14,7 @@ fn done(index: usize, item: Value) -> String {
 
 /// Everything but the item's end.
 fn arguments(index: usize, call: &ToolCall) -> String {
-    let empty = item(&ToolCall::new(&call.id, &call.name, ""), "in_progress");
+    let empty = item(&ToolCall::new(&call.id, &call.tool, ""), "in_progress");
     let delta = |piece| {
         event(
             json!({"type": "response.function_call_arguments.delta", "output_index": index, "delta": piece}),

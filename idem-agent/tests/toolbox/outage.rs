@@ -46,6 +46,6 @@ async fn a_ledger_that_goes_away_between_tries_does_not_hide_the_doubt() {
     assert_eq!((agent.call("charge", cents(1)).await.status, bank.charges()), (Status::Unknown, 1));
 
     let next = agent.call("charge", cents(2)).await;
-    assert_eq!((next.status, bank.requests()), (Status::Unavailable, 1));
+    assert_eq!((next.status, bank.requests()), (Status::LedgerUnavailable, 1));
     assert!(next.content().contains("did not run") && !next.content().contains("db-7"));
 }
