@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem::store::{Clock, SystemClock};
-use idem::{Error, Event, Outcome, State, Step, idempotent};
+use idem::store::{Clock, StoreErrorKind, SystemClock};
+use idem::{Error, Event, Outcome, Resolution, State, Step, idempotent};
 use tokio::sync::Barrier;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -17,6 +17,7 @@ on_every_store!(
     a_clock_that_jumps_forwards_permits_no_second_run,
     a_clock_that_jumps_backwards_permits_no_second_run,
     a_waiter_runs_the_call_if_its_owner_was_not_applied,
+    a_worker_that_stalls_while_it_confirms_a_late_claim_does_not_run,
 );
 
 across_processes!(
@@ -214,6 +215,36 @@ async fn a_waiter_runs_the_call_if_its_owner_was_not_applied(world: World) -> Re
 
     assert_eq!(second.await??, 1);
     assert_eq!(b.outcomes(), [Outcome::Ran]);
+    assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_worker_that_stalls_while_it_confirms_a_late_claim_does_not_run(
+    world: World,
+) -> Result<()> {
+    let lease = Duration::from_millis(300);
+    let (a, b) = (world.worker_with(options().lease(lease)), world.worker());
+    let mut claim = a.link.stall_reply();
+    let first = a.start(async |api| charge(&api, 40).await);
+    claim.reached().await;
+    tokio::time::sleep(lease).await;
+    let mut confirmation = a.link.stall_reply();
+    claim.open();
+    confirmation.reached().await;
+
+    a.link.fail(StoreErrorKind::Unavailable);
+    until(async || {
+        world.clock.advance(HOUR);
+        let given_up = b.only_record().await;
+        b.resolve(&given_up, Resolution::NotApplied, "on-call", "no trace").await.is_ok()
+    })
+    .await;
+    b.step().scope(charge(&world.api, 40)).await?;
+    tokio::time::sleep(lease).await;
+    a.link.restore();
+    confirmation.open();
+
+    assert_matches!(first.await?, Ok(1) | Err(ToolError::Idem(Error::Store(_))));
     assert_eq!(world.api.count(), 1);
     Ok(())
 }

@@ -21,6 +21,7 @@ mod holds;
 mod hosted;
 mod identity;
 mod limits;
+mod links;
 mod live_rivals;
 mod operator;
 mod orphans;

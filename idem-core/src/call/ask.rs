@@ -1,6 +1,6 @@
 //! Asks the store what a call gets, and waits for as long as the answer is "not yet".
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,12 @@ use super::conflict::differing_fields;
 use super::inquiry::Inquiry;
 use crate::engine::{Tenure, unexpected_reply};
 use crate::error::{Conflict, Doubt, Error, Hold, Unavailable};
-use crate::key::{KeyId, Token};
+use crate::key::{Digest, KeyId, Token};
 use crate::machine::{Answer, Begin, Begun, Finding, Noted, Op, Placed, Rival, Sight};
 use crate::policy::{OnUnknown, Replan};
 use crate::receipt::{Outcome, Receipt, Warning};
 use crate::record::{Lease, Record, State};
+use crate::turn::Seat;
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
@@ -41,6 +42,7 @@ pub enum Next<T> {
 pub(super) struct Waiting {
     answer: Option<(Token, Finding)>,
     exempt: BTreeSet<KeyId>,
+    repeats: BTreeMap<KeyId, Digest>,
     /// The leases of other turns' running calls when they were first seen.
     watching: HashMap<KeyId, Lease>,
     poll: Duration,
@@ -48,7 +50,8 @@ pub(super) struct Waiting {
 
 impl Waiting {
     pub(super) fn new() -> Self {
-        Self { answer: None, exempt: BTreeSet::new(), watching: HashMap::new(), poll: FIRST_POLL }
+        let (exempt, repeats, watching) = Default::default();
+        Self { answer: None, exempt, repeats, watching, poll: FIRST_POLL }
     }
 
     pub(super) fn with_answer(self, asker: Token, finding: Finding) -> Self {
@@ -139,7 +142,8 @@ impl Caller {
         let (key, policy) = (self.key, &self.begin.policy);
         let sight = self.seat.as_ref().map(|seat| {
             let sight = seat.sight(policy.replan);
-            Sight { exempt: &sight.exempt | &waiting.exempt, ..sight }
+            let repeats = waiting.repeats.clone();
+            Sight { exempt: &sight.exempt | &waiting.exempt, repeats, ..sight }
         });
         let asks_model = self.seat.as_ref().filter(|_| policy.on_unknown == OnUnknown::AskModel);
         let informed = asks_model.map(|seat| seat.doubts_shown()).unwrap_or_default();
@@ -221,12 +225,16 @@ impl Caller {
     fn hold(&self, rivals: &[Rival]) -> Error {
         const NOTED_RIVALS: usize = 20;
         let asked_for = self.begin.arguments.shown.excerpt(1024);
-        for rival in rivals.iter().take(NOTED_RIVALS) {
-            self.note(&rival.placed.record, Noted::Held, Some(asked_for.clone()));
+        // Two links can lead to one record.
+        let mut listed = BTreeSet::new();
+        let mut records: Vec<_> = rivals.iter().map(|it| Arc::clone(&it.placed.record)).collect();
+        records.retain(|record| listed.insert(record.key));
+        for record in records.iter().take(NOTED_RIVALS) {
+            self.note(record, Noted::Held, Some(asked_for.clone()));
         }
         self.seat.iter().for_each(|seat| seat.held(rivals));
         Error::Held(Hold {
-            records: rivals.iter().map(|rival| Arc::clone(&rival.placed.record)).collect(),
+            records,
             blocked: self.begin.policy.replan == Replan::Block || self.parent.is_some(),
         })
     }
@@ -255,9 +263,11 @@ impl Caller {
         !self.excuse(rivals, waiting)
     }
 
-    /// Exempts the rivals that this process knows to be harmless, and says whether there were any.
+    /// Notes what this process knows in the rivals' favour, and says whether any of it is new.
     fn excuse(&self, rivals: &[Rival], waiting: &mut Waiting) -> bool {
-        let before = waiting.exempt.len();
+        let before = waiting.exempt.len() + waiting.repeats.len();
+        let siblings = self.seat.as_ref().map(Seat::siblings).unwrap_or_default();
+        let own_keys: BTreeSet<_> = siblings.iter().map(|call| call.key).collect();
         for rival in rivals {
             let Placed { record, position } = &rival.placed;
             // Another turn's running call is no orphan if its caller lives. One that died a moment
@@ -269,11 +279,16 @@ impl Caller {
                     let first = *waiting.watching.entry(record.key).or_insert(lease);
                     self.engine().has_caller_for(lease.token) || first != lease
                 });
-            if is_alive || self.seat.as_ref().is_some_and(|seat| seat.exempts(rival)) {
+            if is_alive || own_keys.contains(&rival.key) || own_keys.contains(&record.key) {
                 waiting.exempt.insert(rival.key);
+            } else if position.is_none() && record.orphan {
+                // Only the store knows which of these calls have an orphan already.
+                let arguments = record.arguments.fingerprint;
+                let repeats = siblings.iter().filter(|call| call.attaches_to == Some(arguments));
+                waiting.repeats.extend(repeats.map(|call| (call.key, arguments)));
             }
         }
-        waiting.exempt.len() > before
+        waiting.exempt.len() + waiting.repeats.len() > before
     }
 
     /// As [`Self::wait_for`]. To begin again could mean asking `verify` again, so a tool that has

@@ -65,6 +65,18 @@ impl Recipe {
         }
     }
 
+    /// The identical calls of the same turn that are numbered before this one.
+    pub(crate) fn earlier_occurrences(&self) -> impl Iterator<Item = Self> {
+        let count = if let Self::Step { occurrence, .. } = self { *occurrence } else { 0 };
+        (0..count).map(|number| {
+            let mut earlier = self.clone();
+            if let Self::Step { occurrence, .. } = &mut earlier {
+                *occurrence = number;
+            }
+            earlier
+        })
+    }
+
     /// The record that stands in for the namespace in this key.
     pub(crate) fn parent(&self) -> Option<KeyId> {
         match self {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::holds::{self, Check, Rival, Sight};
+use super::orphans;
 use super::transition::{Change, Finding};
 use super::txn::Txn;
 use crate::audit::Event;
@@ -76,11 +77,15 @@ impl Begin {
         let target = own.as_ref().and_then(|own| own.attached_to);
         let target = target.map(|target| txn.current(target)).transpose()?.flatten();
         let blank = self.blank(txn, key)?;
+        let sight = self.sight.as_ref().filter(|_| self.again.is_none());
 
         let (link, record) = match (own, target) {
             (link, Some(target)) => (link, target),
             (Some(own), None) if !matches!(own.state, State::NotApplied | State::Attached) => {
-                (None, own)
+                match sight.map(|sight| orphans::revisit(txn, sight, &blank, &own)).transpose()? {
+                    Some(Some([link, own])) => (Some(link), own),
+                    _ => (None, own),
+                }
             }
             (own, None) => {
                 let own = own.filter(|own| own.state == State::NotApplied);
@@ -88,8 +93,8 @@ impl Begin {
                     return Ok(Begun::Wait(Placed { record: Arc::clone(own), position: None }));
                 }
                 let fresh = own.map_or_else(|| blank.clone(), |own| self.corrected(&own, &blank));
-                let sight = self.sight.as_ref().filter(|_| self.again.is_none());
-                match sight.map(|sight| holds::attach(txn, sight, &fresh)).transpose()? {
+                let attach = |sight| orphans::attach(txn, sight, &self.recipe, &fresh);
+                match sight.map(attach).transpose()? {
                     Some(Some([link, orphan])) => (Some(link), orphan),
                     _ => (None, Arc::new(fresh)),
                 }
@@ -330,7 +335,11 @@ impl Call<'_> {
         if policy.reports_delivery && record.can_be_orphan() {
             Arc::make_mut(&mut record).orphan = true;
         }
-        let record = txn.apply(record, Change::Claim { token, lease, resent_under })?;
+        let was = txn.get(record.key)?.filter(|was| was.position.is_some());
+        let mut record = txn.apply(record, Change::Claim { token, lease, resent_under })?;
+        if let Some(was) = was.filter(|was| was.lane() != record.lane()) {
+            record = orphans::leave_behind(txn, &self.blank, &was, record)?;
+        }
         if let Some(label) = self.begin.again.as_ref().filter(|_| record.runs == 1) {
             let first = self.begin.recipe.id(txn.namespace, &self.begin.tool);
             txn.log(

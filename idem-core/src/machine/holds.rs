@@ -1,18 +1,17 @@
-//! Holds and orphans: finding the earlier calls that a new one may be repeating.
+//! Holds: finding the earlier calls that a new one may be repeating.
 //!
 //! A tool's records in a turn take rising positions, and an attempt knows the positions that it has
 //! seen. So the check reads only what is unseen, however long the conversation is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::begin::Placed;
-use super::transition::Change;
+use super::orphans::{self, is_attached_in, spoken_for, watched};
 use super::txn::Txn;
-use crate::audit::Event;
-use crate::key::KeyId;
+use crate::key::{Digest, KeyId};
 use crate::numbers::Numbers;
 use crate::policy::Replan;
 use crate::record::{Record, State};
@@ -31,6 +30,9 @@ pub(crate) struct Sight {
     pub(crate) seen: BTreeSet<KeyId>,
     /// Records of the step's other calls, and other turns' whose callers are known to be alive.
     pub(crate) exempt: BTreeSet<KeyId>,
+    /// The step's calls that are identical to an orphan, each with its hash of arguments.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) repeats: BTreeMap<KeyId, Digest>,
 }
 
 impl Sight {
@@ -60,25 +62,10 @@ impl Check {
     /// `caller` goes ahead, so the orphans that it knew of hold no later turn.
     pub(super) fn pass(&mut self, txn: &mut Txn<'_>, caller: &Record) -> Result<(), StoreError> {
         for orphan in std::mem::take(&mut self.seen_orphans) {
-            let Some(orphan) = txn.get(orphan.key)?.filter(|orphan| !orphan.passed) else {
-                continue;
-            };
-            let orphan = Record { passed: true, ..Arc::unwrap_or_clone(orphan) };
-            if orphan.shares_turn_with(caller) || is_attached_in(&orphan, caller) {
-                txn.put(orphan)?;
-                continue;
+            if orphans::pass(txn, caller, orphan.key, self.next_position)? {
+                self.vacant.push(self.next_position);
+                self.next_position = self.next_position.saturating_add(1);
             }
-            // This turn's other attempts have not seen it, so it must go on holding them.
-            let turn = caller.origin.turn.as_deref().unwrap_or_default();
-            let reminder = Record {
-                key: KeyId::of("passed", &[orphan.key.as_bytes(), turn.as_bytes()]),
-                arguments: orphan.arguments.clone(),
-                position: Some(self.next_position),
-                ..caller.clone()
-            };
-            link(txn, reminder, orphan, "after a hold, ")?;
-            self.vacant.push(self.next_position);
-            self.next_position = self.next_position.saturating_add(1);
         }
         Ok(())
     }
@@ -125,6 +112,7 @@ pub(super) fn check(
             candidates.push((other.key, None));
         }
     }
+    let spoken_for = spoken_for(txn, sight, caller)?;
     for (key, position) in candidates {
         let Some(found) = txn.current(key)? else { continue };
         let record = match found.attached_to {
@@ -140,7 +128,9 @@ pub(super) fn check(
         if caller.parent.is_some() && !record.may_have_effect() {
             continue;
         }
-        let is_exempt = sight.exempt.contains(&key) || sight.exempt.contains(&record.key);
+        let is_exempt = sight.exempt.contains(&key)
+            || sight.exempt.contains(&record.key)
+            || spoken_for.contains(&key);
         if sight.seen.contains(&key) || sight.has_seen(&record) {
             check.seen_orphans.extend(Some(record).filter(|record| record.orphan));
         } else if !is_exempt && (position.is_some() || !is_attached_in(&record, caller)) {
@@ -150,58 +140,13 @@ pub(super) fn check(
     Ok(check)
 }
 
-/// Attaches a call that is about to run to an identical orphan of another turn, if there is one.
-/// Returns the attachment and the orphan.
-pub(super) fn attach(
+/// The position that the next record in `caller`'s lane takes.
+pub(super) fn free_position(
     txn: &mut Txn<'_>,
     sight: &Sight,
     caller: &Record,
-) -> Result<Option<[Arc<Record>; 2]>, StoreError> {
-    let Some(orphan) = watched(txn, caller)?.into_iter().find(|other| {
-        other.orphan
-            && other.arguments.fingerprint == caller.arguments.fingerprint
-            && !other.shares_turn_with(caller)
-            // A second identical call in this turn is the model asking twice.
-            && !is_attached_in(other, caller)
-    }) else {
-        return Ok(None);
-    };
-
-    let position = match orphan.position {
-        Some(_) => Some(next_position(sight, &unseen_in_lane(txn, sight, caller)?)),
-        None => None,
-    };
-    let mut orphan = Arc::unwrap_or_clone(orphan);
-    orphan.attached_turns.extend(caller.origin.turn.clone());
-    let [link, orphan] = link(txn, Record { position, ..caller.clone() }, orphan, "")?;
-    txn.log(&orphan, (Event::Attached, None), txn.origin, 1);
-    Ok(Some([link, orphan]))
-}
-
-/// Makes `own` lead to `orphan`, which is then kept for as long as it is. Returns both.
-fn link(
-    txn: &mut Txn<'_>,
-    own: Record,
-    mut orphan: Record,
-    occasion: &str,
-) -> Result<[Arc<Record>; 2], StoreError> {
-    let expires_at = txn.now.plus(own.retention());
-    orphan.expires_at = orphan.expires_at.map(|own| own.max(expires_at));
-    let orphan = txn.put(orphan)?;
-    let link = txn.put(Record {
-        state: State::Attached,
-        attached_to: Some(orphan.key),
-        changed_at: txn.now,
-        expires_at: Some(expires_at),
-        ..own
-    })?;
-    let detail = format!("{occasion}to {:.12}", orphan.key);
-    txn.log(&link, (Event::Attached, Some(detail)), txn.origin, 1);
-    Ok([link, orphan])
-}
-
-fn is_attached_in(orphan: &Record, caller: &Record) -> bool {
-    caller.origin.turn.as_ref().is_some_and(|turn| orphan.attached_turns.contains(turn))
+) -> Result<u64, StoreError> {
+    Ok(next_position(sight, &unseen_in_lane(txn, sight, caller)?))
 }
 
 fn unseen_in_lane(
@@ -230,17 +175,4 @@ fn vacant(sight: &Sight, unseen: &[Arc<Record>]) -> Vec<u64> {
 fn next_position(sight: &Sight, unseen: &[Arc<Record>]) -> u64 {
     let taken = unseen.iter().map(|record| record.position).max().flatten();
     taken.max(sight.positions.last()).unwrap_or(0).saturating_add(1)
-}
-
-/// The conversation's orphans and running calls that could bear on `caller`, oldest first.
-fn watched(txn: &mut Txn<'_>, caller: &Record) -> Result<Vec<Arc<Record>>, StoreError> {
-    let mut records = Vec::new();
-    if caller.can_be_orphan() {
-        for holding in [true, false] {
-            for record in txn.watched(caller.orphan_tag(holding))? {
-                records.push(txn.apply(record, Change::Lapse)?);
-            }
-        }
-    }
-    Ok(records)
 }

@@ -4,6 +4,7 @@ mod begin;
 mod bounds;
 mod holds;
 mod notes;
+mod orphans;
 #[cfg(test)]
 mod properties;
 mod retention;

@@ -62,13 +62,24 @@ impl<'a> Txn<'a> {
         self.get(key)?.map(|record| self.apply(record, Change::Lapse)).transpose()
     }
 
+    /// As [`View::placed`], but with this command's own writes, so that no place is taken twice.
     pub(super) fn placed(
         &mut self,
         places: RangeInclusive<Place>,
         limit: usize,
     ) -> Result<Vec<Arc<Record>>, StoreError> {
-        let records = self.view.placed(places, limit)?;
-        Ok(self.adopt(records))
+        let stored = self.view.placed(places.clone(), limit)?;
+        let mut records = self.adopt(stored);
+        if !self.changed.is_empty() {
+            records.retain(|record| !self.changed.contains(&record.key));
+            let written = self.changed.iter().filter_map(|key| self.known.get(key)?.clone());
+            let is_inside =
+                |record: &Arc<Record>| record.place().is_some_and(|at| places.contains(&at));
+            records.extend(written.filter(is_inside));
+            records.sort_by_cached_key(|record| record.place());
+            records.truncate(limit);
+        }
+        Ok(records)
     }
 
     pub(super) fn watched(&mut self, tag: Tag) -> Result<Vec<Arc<Record>>, StoreError> {
@@ -120,7 +131,7 @@ impl<'a> Txn<'a> {
                 old.position.filter(|_| revived && record.place() == old.place())
             {
                 // Attempts have passed over its old position, which held nothing then.
-                let later = self.view.placed(old.lane().places(position..=u64::MAX), usize::MAX)?;
+                let later = self.placed(old.lane().places(position..=u64::MAX), usize::MAX)?;
                 let last = later.iter().filter_map(|record| record.position).max();
                 record.position = Some(last.unwrap_or(position).saturating_add(1));
             }

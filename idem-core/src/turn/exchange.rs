@@ -9,11 +9,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::progress::Shown;
+use super::seat::Sibling;
 use super::{Step, Turn};
 use crate::error::Error;
-use crate::key::{Digest, KeyId, Token};
+use crate::key::Token;
 use crate::ledger::Ledger;
-use crate::machine::{Op, Rival};
+use crate::machine::Op;
 use crate::receipt::Outcome;
 use crate::record::State;
 
@@ -71,28 +72,25 @@ pub(super) struct Company {
 
 #[derive(Default)]
 struct Calls {
-    derived: Vec<(String, KeyId, Digest)>,
+    derived: Vec<(String, Sibling)>,
     is_cancelled: bool,
 }
 
 impl Company {
-    pub(super) fn derived(&self, tool: &str, key: KeyId, arguments: Digest) {
-        self.own.lock().derived.push((tool.to_owned(), key, arguments));
+    pub(super) fn derived(&self, tool: &str, call: Sibling) {
+        self.own.lock().derived.push((tool.to_owned(), call));
     }
 
-    /// Whether another request, whose client still wants the reply, stands for `rival`.
-    pub(super) fn exempts(&self, rival: &Rival) -> bool {
-        let record = &rival.placed.record;
-        let will_attach = rival.placed.position.is_none() && record.orphan;
-        self.others.lock().iter().any(|other| {
+    /// The other requests' calls of `tool`, as far as their clients still want the replies.
+    pub(super) fn calls_of(&self, tool: &str) -> Vec<Sibling> {
+        let mut calls = Vec::new();
+        for other in self.others.lock().iter() {
             let other = other.lock();
-            !other.is_cancelled
-                && other.derived.iter().any(|(tool, key, arguments)| {
-                    let is_identical =
-                        *tool == record.tool && *arguments == record.arguments.fingerprint;
-                    [rival.key, record.key].contains(key) || (will_attach && is_identical)
-                })
-        })
+            let wanted =
+                other.derived.iter().filter(|(name, _)| name == tool && !other.is_cancelled);
+            calls.extend(wanted.map(|(_, call)| *call));
+        }
+        calls
     }
 }
 

@@ -14,6 +14,7 @@ use crate::record::{Record, State};
 /// The keys that a step has derived for one tool. Their records hold none of its calls.
 #[derive(Default)]
 pub(super) struct Derived {
+    calls: Vec<Sibling>,
     keys: HashSet<KeyId>,
     /// Those of `keys` whose positions are not known yet.
     unplaced: BTreeSet<KeyId>,
@@ -22,6 +23,14 @@ pub(super) struct Derived {
     positions_and_seen: Numbers,
     /// By hash of arguments, the call ids in the order in which they came.
     call_ids: HashMap<Digest, Vec<String>>,
+}
+
+/// A key that a step has derived.
+#[derive(Clone, Copy)]
+pub(crate) struct Sibling {
+    pub(crate) key: KeyId,
+    /// The hash of its arguments, if it would attach to an orphan that has the same.
+    pub(crate) attaches_to: Option<Digest>,
 }
 
 pub(crate) struct Seat {
@@ -79,9 +88,11 @@ impl Seat {
 
         let first = recipe.id(&attempt.ledger.namespace, &key.tool);
         let id = again.map_or(first, |label| first.again(label));
-        derived.unplaced.extend([first, id].into_iter().filter(|id| derived.keys.insert(*id)));
-        if let Some(company) = step.0.company.get() {
-            company.derived(&key.tool, id, key.identity);
+        for id in [first, id].into_iter().filter(|id| derived.keys.insert(*id)) {
+            let sibling = Sibling { key: id, attaches_to: again.is_none().then_some(arguments) };
+            derived.unplaced.insert(id);
+            derived.calls.push(sibling);
+            step.0.company.get().inspect(|company| company.derived(&key.tool, sibling));
         }
         Some(Self {
             step: step.clone(),
@@ -109,8 +120,8 @@ impl Seat {
                 &derived.positions_and_seen
             }
             .clone(),
-            seen: BTreeSet::new(),
             exempt: derived.unplaced.clone(),
+            ..Sight::default()
         });
         sight.seen.extend(&self.step.0.turn.0.progress.lock().released);
         if replan != Replan::Block {
@@ -124,15 +135,11 @@ impl Seat {
         seen.iter().flat_map(|seen| &seen.doubts).map(|(key, runs)| (*key, *runs)).collect()
     }
 
-    /// Whether a call of this step stands for the rival: by its key, or by attaching to it.
-    pub(crate) fn exempts(&self, rival: &Rival) -> bool {
-        let Placed { record, position } = &rival.placed;
-        let will_attach = position.is_none() && record.orphan;
-        self.with_derived(|derived| {
-            derived.keys.contains(&rival.key)
-                || derived.keys.contains(&record.key)
-                || (will_attach && derived.call_ids.contains_key(&record.arguments.fingerprint))
-        }) || self.step.0.company.get().is_some_and(|company| company.exempts(rival))
+    /// The calls of this tool that count as one response's, this one included.
+    pub(crate) fn siblings(&self) -> Vec<Sibling> {
+        let mut siblings = self.with_derived(|derived| derived.calls.clone());
+        siblings.extend(self.step.0.company.get().iter().flat_map(|it| it.calls_of(&self.tool)));
+        siblings
     }
 
     /// Notes where this call's record stands, so that the step's other calls need not read it.
