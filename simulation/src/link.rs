@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::fault::Fault;
 use crate::world::World;
 
 #[derive(Clone)]
@@ -33,10 +34,10 @@ impl Link {
 
     /// A point at which the process may die or stall. A dead one gets no further.
     pub async fn hazard(&self) {
-        if self.world.strikes("crash", 0.015) {
+        if self.world.strikes(Fault::Crash) {
             self.is_dead.send_replace(true);
         }
-        if self.world.strikes("stall", 0.015) {
+        if self.world.strikes(Fault::Stall) {
             *self.stalled_until.lock() =
                 Instant::now() + Duration::from_secs(self.world.pick(5..120));
         }
@@ -62,15 +63,15 @@ impl Store for Link {
                     command
                 }
             };
-            if world.strikes("store failure before a commit", 0.03) {
+            if world.strikes(Fault::FailureBeforeCommit) {
                 return Err(outage());
             }
             let reply = world.store.apply(command.clone()).await?;
             link.hazard().await;
-            if world.strikes("store failure after a commit", 0.03) {
+            if world.strikes(Fault::FailureAfterCommit) {
                 return Err(outage().after_commit_began());
             }
-            if world.strikes("command sent twice", 0.03) {
+            if world.strikes(Fault::CommandSentTwice) {
                 let reply = world.store.apply(command).await?;
                 link.hazard().await;
                 return Ok(reply);

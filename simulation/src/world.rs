@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use idem_core::store::{Clock, MemoryStore, Store};
-use idem_core::{Ledger, Observer, Options, Receipt, Timestamp};
+use idem_core::{Ledger, Observer, Options, Query, Receipt, Record, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::fault::Fault;
 use crate::provider::Provider;
 use crate::sabotage::Sabotage;
 
@@ -19,35 +20,17 @@ pub const SETTLE: Duration = Duration::from_secs(30);
 
 pub type Tally = BTreeMap<&'static str, u64>;
 
-/// What a full run must have met at least once.
-pub const EXPECTED: &[&str] = &[
-    "lost reply",
-    "late commit",
-    "error after the effect",
-    "refusal",
-    "crash",
-    "stall",
-    "cancellation",
-    "store failure before a commit",
-    "store failure after a commit",
-    "clock jump",
-    "dropped stream",
-    "redelivery",
-    "resume",
-    "concurrent attempt",
-    "later turn",
-    "rewording",
-    "real repeat",
-    "replayed",
-    "held",
-    "unknown",
-    "in_flight",
-    "resolution",
-];
+pub enum Weather {
+    Storm,
+    Assumed,
+}
 
 pub struct World {
     random: Mutex<fastrand::Rng>,
-    /// Scales every fault's chance, so that some episodes are calm and some are storms.
+    /// Each fault has its own dice, so that what one party does leaves another's luck alone.
+    dice: Mutex<Vec<fastrand::Rng>>,
+    weather: Weather,
+    /// Scales a storm's chances, so that some are mild and some are wild.
     severity: f64,
     is_faulty: AtomicBool,
     pub clock: SimulatedClock,
@@ -96,13 +79,15 @@ pub fn ledger_on(store: impl Store, tally: &Arc<Mutex<Tally>>) -> Ledger {
 }
 
 impl World {
-    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+    pub fn new(seed: u64, weather: Weather, sabotage: Option<Sabotage>) -> Arc<Self> {
         let mut random = fastrand::Rng::with_seed(seed);
         let clock = SimulatedClock { started: Instant::now(), jumped_millis: Arc::default() };
         let store = Arc::new(MemoryStore::with_clock(clock.clone()));
         let tally = Arc::default();
         Arc::new(Self {
             severity: 0.25 + 1.75 * random.f64(),
+            dice: Mutex::new(Fault::ALL.iter().map(|_| random.fork()).collect()),
+            weather,
             random: Mutex::new(random),
             is_faulty: AtomicBool::new(true),
             operator: ledger_on(Arc::clone(&store), &tally),
@@ -128,11 +113,21 @@ impl World {
         tokio::time::sleep(Duration::from_millis(self.pick(millis))).await;
     }
 
-    /// Whether the fault `what` strikes now.
-    pub fn strikes(&self, what: &'static str, chance: f64) -> bool {
-        let strikes = self.is_faulty() && self.random.lock().f64() < chance * self.severity;
+    pub async fn records(&self) -> Vec<Arc<Record>> {
+        let mut all = Query::default();
+        all.limit = Some(1000);
+        self.operator.records(all).await.unwrap().items
+    }
+
+    /// Whether `fault` strikes now.
+    pub fn strikes(&self, fault: Fault) -> bool {
+        let chance = match self.weather {
+            Weather::Storm => fault.storm_chance() * self.severity,
+            Weather::Assumed => fault.assumed_chance(),
+        };
+        let strikes = self.is_faulty() && self.dice.lock()[fault as usize].f64() < chance;
         if strikes {
-            self.count(what);
+            self.count(fault.name());
         }
         strikes
     }

@@ -4,18 +4,32 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::fault::Fault;
+use crate::task::Charge;
 use crate::world::{SETTLE, World};
 
 #[derive(Default)]
 pub struct Provider {
-    effects: Vec<Effect>,
+    effects: Vec<Committed>,
     /// A clock that jumps forwards shortens `settle`, which idem cannot know. So no request lands
     /// late around a jump.
     prompt_until: Option<Instant>,
 }
 
-struct Effect {
-    cents: u64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leg {
+    Reserve,
+    Charge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Effect {
+    pub charge: Charge,
+    pub leg: Leg,
+}
+
+struct Committed {
+    effect: Effect,
     provider_key: String,
     lands_at: Instant,
 }
@@ -30,10 +44,16 @@ pub enum ToolError {
     Idem(#[from] idem_core::Error),
 }
 
+impl ToolError {
+    pub fn without_notice(self) -> Self {
+        if matches!(self, Self::Idem(_)) { Self::NoReply } else { self }
+    }
+}
+
 impl Provider {
     /// Effects that have landed, or will.
-    pub fn count(&self, cents: u64) -> usize {
-        self.effects.iter().filter(|effect| effect.cents == cents).count()
+    pub fn count(&self, effect: Effect) -> usize {
+        self.effects.iter().filter(|committed| committed.effect == effect).count()
     }
 
     /// The receipt of an effect that has landed or will, which only an operator can be sure of.
@@ -54,36 +74,35 @@ impl Provider {
 }
 
 /// Sends one request. Its fate is sealed as it leaves, whatever becomes of the sender.
-pub async fn charge(
+pub async fn send(
     world: &World,
-    cents: u64,
+    effect: Effect,
     provider_key: String,
     dedupes: bool,
 ) -> Result<usize, ToolError> {
-    let outcome = if world.strikes("refusal", 0.12) {
+    let outcome = if world.strikes(Fault::Refusal) {
         Err(ToolError::Refused)
-    } else if world.strikes("lost request", 0.06) {
+    } else if world.strikes(Fault::LostRequest) {
         Err(ToolError::NoReply)
     } else {
         let (mut provider, now) = (world.provider.lock(), Instant::now());
         let is_late = provider.prompt_until.is_none_or(|until| until < now)
-            && world.strikes("late commit", 0.06);
+            && world.strikes(Fault::LateCommit);
         let delay = if is_late {
             Duration::from_millis(world.pick(1..SETTLE.as_millis() as u64))
         } else {
             Duration::ZERO
         };
         let receipt = provider.foresee(&provider_key).filter(|_| dedupes).unwrap_or_else(|| {
-            world.trace(format_args!("effect of {cents} under {provider_key:.12}"));
-            provider.effects.push(Effect { cents, provider_key, lands_at: now + delay });
+            world.trace(format_args!("{effect:?} under {provider_key:.12}"));
+            provider.effects.push(Committed { effect, provider_key, lands_at: now + delay });
             provider.effects.len() - 1
         });
-        let is_lost = is_late
-            || world.strikes("lost reply", 0.08)
-            || world.strikes("error after the effect", 0.04);
+        let is_lost =
+            is_late || world.strikes(Fault::LostReply) || world.strikes(Fault::ErrorAfterEffect);
         if is_lost { Err(ToolError::NoReply) } else { Ok(receipt) }
     };
-    let slowest = if world.strikes("slow reply", 0.15) { 90_000 } else { 300 };
+    let slowest = if world.strikes(Fault::SlowReply) { 90_000 } else { 300 };
     world.pause(1..slowest).await;
     outcome
 }

@@ -1,6 +1,5 @@
 //! Takes one safeguard away by rewriting commands, to show that the simulation can fail.
 
-use idem_core::Query;
 use idem_core::store::Command;
 use serde_json::{Value, json};
 
@@ -18,8 +17,7 @@ pub enum Sabotage {
 }
 
 async fn records(world: &World) -> Vec<Value> {
-    let page = world.operator.records(Query::default()).await.unwrap();
-    page.items.iter().map(|record| json!(record)).collect()
+    world.records().await.iter().map(|record| json!(record)).collect()
 }
 
 impl Sabotage {

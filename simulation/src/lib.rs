@@ -1,0 +1,31 @@
+//! Drives the real core through seeded episodes of faults, in simulated time, against a provider
+//! that keeps the true count. `docs/simulation.md` has the model.
+
+mod agent;
+mod episode;
+mod fault;
+mod host;
+mod link;
+mod model;
+mod operator;
+mod provider;
+mod sabotage;
+mod task;
+mod tool;
+mod world;
+
+use std::ops::Range;
+
+pub use episode::{Errors, Report, check, measure};
+pub use fault::Fault;
+pub use model::Model;
+pub use sabotage::Sabotage;
+pub use tool::Protection;
+pub use world::Tally;
+
+/// The seeds in `IDEM_SEEDS`, or else `default`.
+pub fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("IDEM_SEEDS") else { return default };
+    let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
+    range.split_once("..").and_then(parse).expect("IDEM_SEEDS is a range such as 0..1000")
+}

@@ -1,0 +1,46 @@
+//! What the user wants.
+
+use serde::{Deserialize, Serialize};
+
+use crate::world::World;
+
+const AMOUNTS: [u64; 3] = [1000, 2000, 3000];
+
+/// What a call asks for. Without an order, a real repeat looks exactly like a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Charge {
+    pub cents: u64,
+    pub order: Option<u64>,
+}
+
+/// One to six charges, a model response at a time.
+#[derive(Debug)]
+pub struct Task {
+    pub stages: Vec<Vec<Charge>>,
+}
+
+impl Task {
+    /// The amounts are the same with orders and without.
+    pub fn draw(world: &World, has_orders: bool) -> Self {
+        let mut orders = 1..;
+        let mut charge = || Charge {
+            cents: AMOUNTS[world.pick(0..3) as usize],
+            order: orders.next().filter(|_| has_orders),
+        };
+        let stage = |_| (0..world.pick(1..3)).map(|_| charge()).collect();
+        let task = Self { stages: (0..world.pick(1..4)).map(stage).collect() };
+        if task.charges().any(|charge| task.wanted(charge, task.stages.len()) > 1) {
+            world.count("real repeat");
+        }
+        task
+    }
+
+    pub fn charges(&self) -> impl Iterator<Item = Charge> {
+        self.stages.iter().flatten().copied()
+    }
+
+    /// How often the first `stages` ask for `charge`.
+    pub fn wanted(&self, charge: Charge, stages: usize) -> usize {
+        self.stages[..stages].iter().flatten().filter(|wanted| **wanted == charge).count()
+    }
+}
