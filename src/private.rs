@@ -5,6 +5,8 @@
 
 use std::convert::Infallible;
 use std::fmt::Display;
+use std::ops::Deref;
+use std::sync::Arc;
 
 pub use idem_core::host::*;
 use idem_core::{Arguments, Class, Error, Key, Role, Verdict};
@@ -106,6 +108,56 @@ impl<T: Replayable, E: Display> Verified<T> for Result<Verdict<T>, E> {
     fn answer(self, inquiry: Inquiry) -> Answering<T> {
         inquiry.answer(self)
     }
+}
+
+/// A `derive(Args)` struct, or something that holds one.
+pub trait HasRoles {}
+
+macro_rules! has_roles_inside {
+    ($($holder:ty),*) => {$(impl<T: HasRoles> HasRoles for $holder {})*};
+}
+
+has_roles_inside!(Box<T>, Arc<T>, Option<T>, Vec<T>, [T]);
+
+impl<T: HasRoles + ?Sized> HasRoles for &T {}
+
+impl<T: HasRoles + ?Sized> HasRoles for &mut T {}
+
+/// Implemented by nothing.
+#[diagnostic::on_unimplemented(
+    message = "the roles on the fields of `{Self}` would have no effect",
+    label = "this would be one argument, with no `key` inside it and any `secret` in clear",
+    note = "write `#[idem(flatten)]` to use the roles, or `#[idem(plain)]` to do without them"
+)]
+pub trait Flattened {}
+
+/// An argument that names no role. `check` does not compile if it has roles inside it; for any
+/// other type, the call falls through to [`NoRoles::check`].
+pub struct Unmarked<'a, T: ?Sized>(pub &'a T);
+
+impl<T: HasRoles + ?Sized> Unmarked<'_, T> {
+    /// Cannot be called.
+    pub fn check(&self)
+    where
+        T: Flattened,
+    {
+    }
+}
+
+impl<T: ?Sized> Deref for Unmarked<'_, T> {
+    type Target = NoRoles;
+
+    fn deref(&self) -> &NoRoles {
+        &NoRoles
+    }
+}
+
+/// What an [`Unmarked`] argument of an ordinary type comes to.
+pub struct NoRoles;
+
+impl NoRoles {
+    /// Does nothing.
+    pub fn check(&self) {}
 }
 
 /// Adds a parameter or a field.

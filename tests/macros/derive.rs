@@ -103,3 +103,20 @@ fn a_field_and_a_parameter_with_one_name_are_refused() {
     assert!(matches!(refusal(result), Error::Invalid(_)));
     assert_eq!(bank.charges(), 0);
 }
+
+#[tokio::test]
+async fn a_struct_that_is_marked_plain_is_one_argument_without_its_roles() {
+    #[derive(Args, serde::Serialize)]
+    struct Line {
+        #[idem(key)]
+        sku: u8,
+    }
+
+    #[idempotent]
+    async fn whole(#[idem(skip)] bank: &Bank, #[idem(plain)] line: Line, extra: Value) -> Paid {
+        bank.charge()
+    }
+
+    let key = Key::step("whole", json!({"line": {"sku": 7}, "extra": {}}));
+    assert_guarded(key, async |bank| whole(bank, Line { sku: 7 }, json!({})).await).await;
+}

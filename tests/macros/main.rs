@@ -7,6 +7,7 @@ mod boxed;
 mod derive;
 mod functions;
 mod hygiene;
+mod keys;
 mod methods;
 mod options;
 mod roles;

@@ -34,5 +34,8 @@ pub(crate) fn args(Struct { item, idem, fields }: &Struct) -> TokenStream {
                 #(#adds)*
             }
         }
+
+        #[automatically_derived]
+        impl #parameters #idem::__private::HasRoles for #name #arguments #bounds {}
     }
 }

@@ -38,5 +38,12 @@ fn add(idem: &Path, roles: &Roles, ident: Option<&Ident>, value: &TokenStream) -
     };
     let add = if roles.secret.is_some() { hygienic!(add_secret) } else { hygienic!(add) };
     let name = roles.name(ident);
-    quote_spanned!(span=> #idem::__private::#add(__arguments, #name, #idem::Role::#role, #value);)
+    let check = roles
+        .explicit
+        .is_none()
+        .then(|| quote_spanned!(span=> #idem::__private::Unmarked(#value).check();));
+    quote_spanned!(span=> {
+        #check
+        #idem::__private::#add(__arguments, #name, #idem::Role::#role, #value);
+    })
 }
