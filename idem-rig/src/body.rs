@@ -115,15 +115,17 @@ impl Body {
 
     async fn run(&self, arguments: Value) -> Result<ToolOutput, ToolError> {
         let Kind::Write { has_parts } = self.kind else { return self.serve(arguments).await };
-        let (mut result, refused) = as_sole_guard(has_parts, self.serve(arguments)).await;
-        if let Some(function) = refused {
-            // Under another name it may be one effect of several, and the others may have happened.
-            if let Err(error) = &mut result {
-                error.never_started = function == self.name;
-            }
-            self.second_guard.get_or_init(|| function);
-        }
-        result
+        let (result, refused) = as_sole_guard(has_parts, self.serve(arguments)).await;
+        let Some(function) = refused else { return result };
+        // Under another name it may be one effect of several, and the others may have happened.
+        let never_started = function == self.name;
+        self.second_guard.get_or_init(|| function);
+        // A tool may word the refusal as its output. Recorded as done, that would replay for good.
+        let error = result.map_or_else(
+            |failure| failure.error,
+            |_| ToolExecutionError::other("a function in the tool was not run"),
+        );
+        Err(ToolError { error, never_started })
     }
 
     async fn serve(&self, arguments: Value) -> Result<ToolOutput, ToolError> {

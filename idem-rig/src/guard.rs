@@ -14,7 +14,7 @@ use crate::handler::Dispatcher;
 use crate::hook::{TurnHook, to_call};
 use crate::tools::{mistake, undeclared};
 
-/// Makes the hook that each run of a guarded agent needs. It comes from
+/// Makes the hook that each attempt by a guarded agent needs. It comes from
 /// [`Tools::guard`](crate::Tools::guard), and clones are cheap.
 #[derive(Clone)]
 pub struct Guard {
@@ -35,7 +35,7 @@ impl Guard {
         Self { ledger, dispatcher, server, handlers: Arc::new(handlers) }
     }
 
-    /// The hook for a run of the turn from its top. Give every retry the same two ids.
+    /// The hook for an attempt at the turn, from its top. Give every retry the same two ids.
     pub fn turn(
         &self,
         conversation: impl AsRef<str>,

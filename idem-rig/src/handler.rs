@@ -91,14 +91,6 @@ impl Handler {
         let answer = body.scope(call.ambient.scope(answers)).await.pop();
         let answer = answer.ok_or_else(|| mistake(name, "got no answer from the toolbox"))?;
         body.check_declaration()?;
-        if answer.status == Status::Ran && answer.receipt.is_none() {
-            tracing::warn!(
-                target: "idem",
-                tool = name,
-                "a tool declared `idempotent` succeeded without a record; \
-                 unless it has `#[idempotent]`, declare it a `write`"
-            );
-        }
 
         let result = to_rig(&answer, body.take_error());
         let is_held = matches!(answer.status, Status::Held | Status::Unknown);

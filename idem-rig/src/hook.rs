@@ -15,9 +15,10 @@ use rig_agent::{AgentHook, HookContext};
 use crate::guard::Guard;
 use crate::handler::Call;
 
-/// Ties a run to a turn: pass it to `add_hook`.
+/// Ties an agent run to a turn: pass it to `add_hook`.
 ///
-/// Each run that it is added to is a fresh attempt, so a clone of it, or of its runner, is a retry.
+/// Each agent run that it is added to is a fresh attempt, so a clone of it, or of its runner, is a
+/// retry.
 #[derive(Clone, Debug)]
 #[must_use = "pass it to the run's `add_hook`"]
 pub struct TurnHook {
@@ -126,7 +127,7 @@ impl AgentHook for TurnHook {
     }
 }
 
-/// What the run has seen once `event` is sent. Call it in `on_completion_call`, from a hook added
+/// What the attempt has seen once `event` is sent. Call it in `on_completion_call`, from a hook added
 /// after the [`TurnHook`], and store it in the same write as the event's history and prompt.
 ///
 /// `None` if no `TurnHook` has heard of the run yet.

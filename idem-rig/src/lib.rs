@@ -1,17 +1,32 @@
 //! idem for [rig](https://docs.rs/rig-agent): makes the tool calls of an agent safe to retry.
 //!
-//! Declare the agent's [`Tools`] once, and add the [`Guard`]'s hook to each run:
+//! Declare the agent's [`Tools`] once, and add the [`Guard`]'s hook to each attempt:
 //!
 //! ```
-//! # async fn example(ledger: idem::Ledger, agent: rig_agent::Agent) -> anyhow::Result<()> {
-//! let guard = idem_rig::Tools::new(&ledger)
-//!     .read("balance")
-//!     .write("charge", |tool| tool.ignore("memo"))
-//!     .guard(&agent)?;
+//! use rig_agent::AgentBuilder;
+//! use rig_agent::test_utils::{MockAddTool, MockCompletionModel, MockTurn};
 //!
-//! agent.prompt("Charge Ada $40").add_hook(guard.turn("conversation-42", "message-7")?).await?;
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! // The model calls a tool, fails, and calls it again in the retry.
+//! let add = || MockTurn::tool_call("call_1", "add", serde_json::json!({"x": 1, "y": 2}));
+//! let script = [add(), MockTurn::error("overloaded"), add(), MockTurn::text("3")];
+//! let model = MockCompletionModel::from_turns(script);
+//! let agent = AgentBuilder::new(model).default_max_turns(4).tool(MockAddTool).build();
+//!
+//! let ledger = idem::open("memory:")?;
+//! let guard = idem_rig::Tools::new(&ledger).write("add", |tool| tool).guard(&agent)?;
+//!
+//! let hook = guard.turn("conversation-42", "message-7")?;
+//! assert!(agent.prompt("Add 1 and 2").add_hook(hook.clone()).await.is_err());
+//! agent.prompt("Add 1 and 2").add_hook(hook).await?;
+//!
+//! let records = ledger.records(idem::Query::default()).await?.items;
+//! assert_eq!((records.len(), records[0].runs()), (1, 1));
 //! # Ok(()) }
 //! ```
+//!
+//! The signatures here use types of rig 0.44. A breaking release of rig therefore needs a breaking
+//! release of this crate, which keeps the same keys and reads the same records.
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 

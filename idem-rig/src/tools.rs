@@ -15,7 +15,8 @@ use crate::body::{self, ToolError};
 use crate::guard::Guard;
 use crate::handler::{Dispatcher, Handler, LAYER};
 
-/// The contract of a write: its argument roles, `classify`, recovery and retries.
+/// The contract of a write: its argument roles, `classify`, recovery and retries. It is the
+/// toolbox's [`Tool`], which lists the options.
 pub type Write = Tool<idem_agent::Write, Value, ToolOutput, ToolError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,9 @@ impl Tools {
 
     /// A write whose `call` has `#[idempotent]`, or does nothing but call a function that has. It
     /// keeps its own key and recovery, and gets one record.
+    ///
+    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever left
+    /// a record, an error is logged, and its later calls are refused.
     pub fn idempotent(self, name: &str) -> Self {
         let tool = Tool::guarded(name, body::run).retry(Retry::never());
         self.declare(name, Kind::Idempotent, |toolbox| toolbox.register(tool))
@@ -77,8 +81,8 @@ impl Tools {
         self
     }
 
-    /// Guards the tools of `agent` and of its clones. From now on its writes run only in a run that
-    /// has a hook from the [`Guard`].
+    /// Guards the tools of `agent` and of its clones. From now on its writes run only in an agent run
+    /// that has a hook from the [`Guard`].
     ///
     /// Fails, and changes nothing, if a tool has no declaration, a declaration has no tool, or a
     /// role names an argument that the tool's schema lacks.

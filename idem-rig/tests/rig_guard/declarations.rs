@@ -17,7 +17,7 @@ fn a_wrong_declaration_is_named() {
         (|tools| tools.read("charge").idempotent("charge"), "`charge` is declared twice"),
         (|tools| tools.write("charge", |tool| tool.secret("meno")), "`meno`"),
     ];
-    let agent = agent(MockCompletionModel::text("Hello"), Charge(Arc::default()));
+    let agent = agent(MockCompletionModel::text("Hello"), Charge::new(Arc::default()));
     for (declare, expected) in cases {
         let error = declare(Tools::new(&idem::open("memory:").unwrap())).guard(&agent).unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
@@ -53,7 +53,7 @@ async fn a_run_without_a_turn_cannot_write() {
 async fn a_tool_added_later_does_not_run() {
     let model = MockCompletionModel::from_turns([charge("ada"), done()]);
     let shop = Shop::build(model, |_| MockAddTool, |tools| tools.read("add"));
-    shop.agent.tool_server_handle().add_tool(Charge(Arc::clone(&shop.bank)));
+    shop.agent.tool_server_handle().add_tool(Charge::new(Arc::clone(&shop.bank)));
     let error = shop.run().await.unwrap_err().to_string();
     assert!(error.contains("`charge` is not declared"), "{error}");
     assert!(shop.bank.customers().is_empty());
@@ -62,7 +62,7 @@ async fn a_tool_added_later_does_not_run() {
 #[tokio::test]
 async fn a_write_replaced_later_does_not_run() {
     let shop = Shop::new([charge("ada"), done()]);
-    shop.agent.tool_server_handle().add_tool(Charge(Arc::clone(&shop.bank)));
+    shop.agent.tool_server_handle().add_tool(Charge::new(Arc::clone(&shop.bank)));
     let error = shop.run().await.unwrap_err().to_string();
     assert!(error.contains("was replaced"), "{error}");
     assert!(shop.bank.customers().is_empty());
@@ -71,7 +71,7 @@ async fn a_write_replaced_later_does_not_run() {
 #[tokio::test]
 async fn the_hook_of_another_agent_guards_nothing_and_says_so() {
     let shop = Shop::new([charge("ada"), done()]);
-    let unguarded = agent(shop.model.clone(), Charge(Arc::clone(&shop.bank)));
+    let unguarded = agent(shop.model.clone(), Charge::new(Arc::clone(&shop.bank)));
     let error = unguarded.prompt("Pay").add_hook(shop.hook()).await.unwrap_err().to_string();
     assert!(error.contains("another agent's"), "{error}");
     assert!(shop.bank.customers().is_empty());

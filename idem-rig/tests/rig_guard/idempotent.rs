@@ -1,12 +1,8 @@
 //! A tool that has `#[idempotent]` already.
 
-use std::sync::Arc;
-
 use idem::{Run, State, Verdict, idempotent};
-use idem_rig::Tools;
-use rig_agent::test_utils::{MockCompletionModel, MockTurn};
-use rig_agent::tool::{Tool, ToolContext, ToolExecutionError};
-use serde_json::Value;
+use rig_agent::test_utils::MockCompletionModel;
+use rig_agent::tool::ToolExecutionError;
 
 use crate::support::*;
 
@@ -24,43 +20,30 @@ async fn take_deposit(#[idem(skip)] bank: &Bank, customer: &str) -> anyhow::Resu
     Ok(bank.charge(customer, "deposit").await?)
 }
 
-/// Calls the function that has the tool's own name, or else the one that has another.
-struct Attributed<const SAME_NAME: bool>(Arc<Bank>);
+/// Calls the function that has the tool's own name.
+const SAME_NAME: Body =
+    |bank, _, args| Box::pin(async move { for_rig(charge_card(bank, &args.customer).await) });
 
-impl<const SAME_NAME: bool> Tool for Attributed<SAME_NAME> {
-    const NAME: &'static str = "charge";
-    type Args = Args;
-    type Output = String;
-    type Error = ToolExecutionError;
+const OTHER_NAME: Body =
+    |bank, _, args| Box::pin(async move { for_rig(take_deposit(bank, &args.customer).await) });
 
-    fn description(&self) -> String {
-        "Charges a card".to_owned()
-    }
+/// Words an error as its output, as many tools do.
+const NEVER_FAILS: Body = |bank, _, args| {
+    Box::pin(async move {
+        let charged = charge_card(bank, &args.customer).await;
+        Ok(charged.unwrap_or_else(|error| error.to_string()).into())
+    })
+};
 
-    fn parameters(&self) -> Value {
-        schema()
-    }
-
-    async fn call(&self, _: &mut ToolContext, args: Args) -> Result<String, Self::Error> {
-        let charged = match SAME_NAME {
-            true => charge_card(&self.0, &args.customer).await,
-            false => take_deposit(&self.0, &args.customer).await,
-        };
-        charged.map_err(|error| ToolExecutionError::from_error(std::io::Error::other(error)))
-    }
-}
-
-fn shop<const SAME_NAME: bool>(
-    script: impl IntoIterator<Item = MockTurn>,
-    declare: fn(Tools) -> Tools,
-) -> Shop {
-    Shop::build(MockCompletionModel::from_turns(script), Attributed::<SAME_NAME>, declare)
+fn for_rig(charged: anyhow::Result<String>) -> Charged {
+    let charged = charged.map(Into::into);
+    charged.map_err(|error| ToolExecutionError::from_error(std::io::Error::other(error)))
 }
 
 #[tokio::test]
 async fn it_gets_one_record_and_its_notices_reach_the_model() {
     let script = [charge("ada"), outage(), charge("Ada L."), outage(), charge("ada"), done()];
-    let shop = shop::<true>(script, |tools| tools.idempotent("charge"));
+    let shop = Shop::with_body(script, SAME_NAME, |tools| tools.idempotent("charge"));
     shop.run().await.unwrap_err();
     shop.run().await.unwrap_err();
     assert!(shop.told().concat().contains("ch_1"), "{:?}", shop.told());
@@ -73,7 +56,7 @@ async fn it_gets_one_record_and_its_notices_reach_the_model() {
 #[tokio::test]
 async fn it_keeps_its_own_recovery() {
     let script = [charge("ada"), charge("ada"), done()];
-    let shop = shop::<true>(script, |tools| tools.idempotent("charge"));
+    let shop = Shop::with_body(script, SAME_NAME, |tools| tools.idempotent("charge"));
     *shop.bank.next_error.lock() = Some(ToolExecutionError::timeout("timed out"));
     shop.run().await.unwrap();
     assert_replay(&shop.told(), "found 1");
@@ -82,15 +65,15 @@ async fn it_keeps_its_own_recovery() {
 
 #[tokio::test]
 async fn declared_a_write_it_fails_the_run_before_a_second_record() {
-    let script = || [charge("ada"), done()];
-    for (shop, state) in [
-        (shop::<true>(script(), |tools| tools.write("charge", |tool| tool)), State::NotApplied),
-        (
-            shop::<true>(script(), |tools| tools.write("charge", |tool| tool.resumable())),
-            State::NotApplied,
-        ),
-        (shop::<false>(script(), |tools| tools.write("charge", |tool| tool)), State::Unknown),
+    for (body, is_resumable, state) in [
+        (SAME_NAME, false, State::NotApplied),
+        (SAME_NAME, true, State::NotApplied),
+        (NEVER_FAILS, false, State::NotApplied),
+        (OTHER_NAME, false, State::Unknown),
     ] {
+        let shop = Shop::with_body([charge("ada"), done()], body, |tools| {
+            tools.write("charge", |tool| if is_resumable { tool.resumable() } else { tool })
+        });
         let error = shop.run().await.unwrap_err().to_string();
         assert!(error.contains("declare the tool `idempotent`"), "{error}");
         assert!(shop.bank.customers().is_empty());
@@ -101,7 +84,19 @@ async fn declared_a_write_it_fails_the_run_before_a_second_record() {
 #[tokio::test]
 async fn a_resumable_write_may_call_one_as_a_part() {
     let script = [charge("ada"), done()];
-    let shop = shop::<false>(script, |tools| tools.write("charge", |tool| tool.resumable()));
+    let shop =
+        Shop::with_body(script, OTHER_NAME, |tools| tools.write("charge", |tool| tool.resumable()));
     shop.run().await.unwrap();
     assert_eq!(shop.bank.memos(), ["deposit"]);
+}
+
+#[tokio::test]
+async fn a_tool_that_lacks_the_attribute_succeeds_only_once() {
+    let model = MockCompletionModel::from_turns([charge("ada"), outage(), charge("ada"), done()]);
+    let shop = Shop::build(model, Charge::new, |tools| tools.idempotent("charge"));
+    shop.run().await.unwrap_err();
+    assert_eq!(shop.told(), ["ch_1"]);
+    shop.run().await.unwrap();
+    assert!(shop.told()[0].contains("#[idempotent]"), "{:?}", shop.told());
+    assert_eq!(shop.bank.customers(), ["ada"]);
 }

@@ -6,4 +6,5 @@ mod idempotent;
 mod resume;
 mod retries;
 mod steps;
+mod stored;
 mod support;

@@ -108,7 +108,7 @@ async fn a_streamed_retry_replays_and_then_charges_for_real() {
     let done = vec![MockStreamEvent::text("Done."), end()];
     let script = [charge("a"), cut(), charge("b"), cut(), charge("c"), charge("c"), done];
     let model = MockCompletionModel::from_stream_turns(script);
-    let shop = Shop::build(model, Charge, |tools| tools.write("charge", |tool| tool));
+    let shop = Shop::build(model, Charge::new, |tools| tools.write("charge", |tool| tool));
     let stream = async || shop.run().stream().try_for_each(async |_| Ok(())).await;
 
     stream().await.unwrap_err();

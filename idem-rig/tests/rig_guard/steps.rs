@@ -10,10 +10,9 @@ use rig_agent::agent::{
 };
 use rig_agent::core::error::{ErrorKind, ErrorReport};
 use rig_agent::core::tool::ContextValue;
-use rig_agent::test_utils::MockCompletionModel;
-use rig_agent::tool::{Tool, ToolContext, ToolExecutionError};
+use rig_agent::tool::ToolContext;
 use rig_agent::{AgentHook, HookContext};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Barrier;
 
 use crate::support::*;
@@ -118,33 +117,16 @@ impl ContextValue for Payer {
     const KEY: &'static str = "payer";
 }
 
-struct ChargePayer(Arc<Bank>);
-
-impl Tool for ChargePayer {
-    const NAME: &'static str = "charge";
-    type Args = Value;
-    type Output = Value;
-    type Error = ToolExecutionError;
-
-    fn description(&self) -> String {
-        "Charges whoever is signed in".to_owned()
-    }
-
-    fn parameters(&self) -> Value {
-        schema()
-    }
-
-    async fn call(&self, context: &mut ToolContext, _: Value) -> Result<Value, Self::Error> {
-        let Payer(payer) = context.require()?;
-        Ok(json!({"id": self.0.charge(&payer, "").await?}))
-    }
-}
-
 #[tokio::test]
 async fn a_tool_keeps_its_context_and_its_json_result() {
-    let script = [asks("charge", json!({})), outage(), asks("charge", json!({})), done()];
-    let model = MockCompletionModel::from_turns(script);
-    let shop = Shop::build(model, ChargePayer, |tools| tools.write("charge", |tool| tool));
+    let charge_payer: Body = |bank, context, _| {
+        Box::pin(async move {
+            let Payer(payer) = context.require()?;
+            Ok(json!({"id": bank.charge(&payer, "").await?}).into())
+        })
+    };
+    let script = [charge("me"), outage(), charge("me"), done()];
+    let shop = Shop::with_body(script, charge_payer, |tools| tools.write("charge", |tool| tool));
     let mut context = ToolContext::new();
     context.insert(Payer("ada".to_owned())).unwrap();
     shop.run().tool_context(context.clone()).await.unwrap_err();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use idem::{Ledger, Query, State};
 use idem_rig::{Guard, Tools, TurnHook, Write};
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use rig_agent::core::message::{
     AssistantContent, CallId, Message, ToolCall, ToolFunction, ToolName, ToolResult, UserContent,
 };
 use rig_agent::test_utils::{MockCompletionModel, MockTurn};
-use rig_agent::tool::{Tool, ToolContext, ToolExecutionError};
+use rig_agent::tool::{Tool, ToolContext, ToolExecutionError, ToolOutput};
 use rig_agent::{Agent, AgentBuilder, AgentRunner};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
@@ -52,16 +53,32 @@ pub struct Args {
     pub memo: String,
 }
 
-pub fn schema() -> Value {
-    json!({"type": "object", "properties": {"customer": {}, "memo": {}}})
+pub type Charged = Result<ToolOutput, ToolExecutionError>;
+
+/// The tool `charge`, with the body that a test gives it.
+pub struct Charge {
+    bank: Arc<Bank>,
+    body: Body,
 }
 
-pub struct Charge(pub Arc<Bank>);
+pub type Body = for<'a> fn(&'a Bank, &'a ToolContext, Args) -> BoxFuture<'a, Charged>;
+
+impl Charge {
+    pub fn new(bank: Arc<Bank>) -> Self {
+        Self::with_body(bank, |bank, _, args| {
+            Box::pin(async move { Ok(bank.charge(&args.customer, &args.memo).await?.into()) })
+        })
+    }
+
+    pub fn with_body(bank: Arc<Bank>, body: Body) -> Self {
+        Self { bank, body }
+    }
+}
 
 impl Tool for Charge {
     const NAME: &'static str = "charge";
     type Args = Args;
-    type Output = String;
+    type Output = ToolOutput;
     type Error = ToolExecutionError;
 
     fn description(&self) -> String {
@@ -69,11 +86,11 @@ impl Tool for Charge {
     }
 
     fn parameters(&self) -> Value {
-        schema()
+        json!({"type": "object", "properties": {"customer": {}, "memo": {}}})
     }
 
-    async fn call(&self, _: &mut ToolContext, args: Args) -> Result<String, Self::Error> {
-        self.0.charge(&args.customer, &args.memo).await
+    async fn call(&self, context: &mut ToolContext, args: Args) -> Charged {
+        (self.body)(&self.bank, context, args).await
     }
 }
 
@@ -96,12 +113,21 @@ impl Shop {
         contract: impl FnOnce(Write) -> Write,
     ) -> Self {
         let model = MockCompletionModel::from_turns(script);
-        Self::build(model, Charge, |tools| tools.write("charge", contract))
+        Self::build(model, Charge::new, |tools| tools.write("charge", contract))
+    }
+
+    pub fn with_body(
+        script: impl IntoIterator<Item = MockTurn>,
+        body: Body,
+        declare: impl FnOnce(Tools) -> Tools,
+    ) -> Self {
+        let model = MockCompletionModel::from_turns(script);
+        Self::build(model, |bank| Charge::with_body(bank, body), declare)
     }
 
     pub fn build<T: Tool + 'static>(
         model: MockCompletionModel,
-        tool: fn(Arc<Bank>) -> T,
+        tool: impl FnOnce(Arc<Bank>) -> T,
         declare: impl FnOnce(Tools) -> Tools,
     ) -> Self {
         let (bank, ledger) = (Arc::default(), idem::open("memory:").unwrap());
