@@ -1,4 +1,4 @@
-//! idem.toml, and the contract that it gives each tool.
+//! idem.toml, and the contract that it gives each tool. Only [`Config`] and its error are public API.
 
 mod contract;
 mod entry;
@@ -10,6 +10,7 @@ use std::str::FromStr;
 use std::{fmt, fs, io};
 
 use idem_core::host::{excerpt, quote};
+use idem_core::{Error, Invalid};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -25,7 +26,9 @@ pub use listed::{ListedTool, starter};
 ///     key = "order"
 ///     ignore = ["reason"]
 /// "#.parse()?;
-/// assert!(config.has_entry("refund"));
+///
+/// let mistake = "[tools.refund]\nkeys = 'order'".parse::<idem_mcp::Config>().unwrap_err();
+/// assert!(mistake.to_string().starts_with("idem.toml, line 2"));
 /// # Ok::<(), idem_mcp::ConfigError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -68,22 +71,25 @@ impl Config {
     }
 
     /// The name that `server = "…"` pins.
-    pub fn server(&self) -> Option<&str> {
+    pub(crate) fn server(&self) -> Option<&str> {
         self.server.as_deref()
     }
 
     /// The tools that have an entry, in order of name.
+    #[doc(hidden)]
     pub fn tools(&self) -> impl Iterator<Item = &str> {
         self.tools.keys().map(|name| name.get_ref().as_str())
     }
 
     /// Whether there is a `[tools.NAME]` for `tool`.
+    #[doc(hidden)]
     pub fn has_entry(&self, tool: &str) -> bool {
         self.tools.contains_key(tool)
     }
 
     /// The contract of a tool that the server lists. Fails if its entry gives a role to a field
     /// that its `inputSchema` lacks.
+    #[doc(hidden)]
     pub fn contract(&self, tool: &ListedTool) -> Result<Contract, ConfigError> {
         let entry = self.tools.get(tool.name());
         if let Some((entry, known)) = entry.zip(tool.fields()) {
@@ -104,6 +110,7 @@ impl Config {
     }
 
     /// The contract of a tool that the server does not list: a write, unless its entry says not.
+    #[doc(hidden)]
     pub fn unlisted(&self, tool: &str) -> Contract {
         Contract::new(tool, None, self.tools.get(tool))
     }
@@ -173,4 +180,10 @@ pub enum ConfigError {
         /// What is wrong, and what would be right.
         problem: String,
     },
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Invalid::caused_by("the config is refused", error).into()
+    }
 }

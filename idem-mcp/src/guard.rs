@@ -18,12 +18,12 @@ use idem_core::host::{self, Exchanges};
 use idem_core::{Error, Key, Ledger, Once};
 use serde_json::value::RawValue;
 
-use crate::config::{Config, ConfigError, Contract};
+use crate::config::{Config, Contract};
 pub use answer::{Answer, Outgoing, Response};
 pub use call::{Call, Reply, Task};
 use result::Object;
 #[cfg(feature = "rmcp")]
-pub(crate) use result::relabel;
+pub(crate) use result::{refusal, relabel};
 pub use server::Server;
 
 const BUSINESS_KEY: &str = "idem/key";
@@ -62,27 +62,15 @@ struct Shared {
     exchanges: Exchanges,
 }
 
-/// Why a guard cannot start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SetupError {
-    /// The config does not fit the tools, the ledger or the scope.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// A name or an id is refused.
-    #[error("{0}")]
-    Name(String),
-}
-
 impl Guard {
     /// Fails on a blank or overlong id, and on an entry that could never work.
-    pub fn new(ledger: Ledger, config: Config, mut scope: Scope) -> Result<Self, SetupError> {
+    pub fn new(ledger: Ledger, config: Config, mut scope: Scope) -> Result<Self, Error> {
         if let Some(name) = config.server() {
             scope.server = Server::named(name)?;
         }
         let [conversation, turn] =
             [&scope.conversation, &scope.turn].map(|id| id.as_deref().unwrap_or("-"));
-        ledger.turn(conversation, turn).map_err(|error| SetupError::Name(error.to_string()))?;
+        ledger.turn(conversation, turn)?;
         for tool in config.tools() {
             let contract = config.unlisted(tool);
             host::check_spans(&ledger, &contract.policy(scope.turn.is_some()), Duration::ZERO)
@@ -125,6 +113,7 @@ impl Guard {
             key,
             policy: contract.policy(self.0.scope.turn.is_some()),
             doubts_errors: contract.doubts_errors(),
+            has_secrets: !contract.roles().secret.is_empty(),
             arguments,
             meta,
             delivery,

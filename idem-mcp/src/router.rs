@@ -3,14 +3,14 @@
 mod route;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use idem_core::Ledger;
 use idem_core::host::quote;
+use idem_core::{Error, Invalid, Ledger};
 use rmcp::handler::server::tool::{ToolRoute, ToolRouter};
 
 use crate::config::{Config, ListedTool};
-use crate::guard::{Guard, Scope, Server, SetupError};
+use crate::guard::{Guard, Scope, Server};
 use route::Guarded;
 
 /// Guards every write tool of an rmcp [`ToolRouter`].
@@ -19,9 +19,22 @@ use route::Guarded;
 /// a reply has been handed to rmcp, the next identical call is a new one.
 ///
 /// ```
-/// # use rmcp::handler::server::tool::ToolRouter;
-/// # let (ledger, router) = (idem::open("memory:")?, ToolRouter::<()>::new());
-/// let router = idem_mcp::RouterGuard::new(ledger, "billing").guard(router)?;
+/// use idem_mcp::RouterGuard;
+/// use rmcp::{tool, tool_router};
+///
+/// struct Billing;
+///
+/// #[tool_router]
+/// impl Billing {
+///     #[tool(description = "Send this month's invoices")]
+///     async fn send_invoices(&self) -> String {
+///         "sent".to_owned()
+///     }
+/// }
+///
+/// let ledger = idem::open("memory:")?;
+/// let router = RouterGuard::new(&ledger, "billing").guard(Billing::tool_router())?;
+/// assert!(router.has_route("send_invoices"));
 /// # anyhow::Ok(())
 /// ```
 ///
@@ -40,9 +53,10 @@ pub struct RouterGuard {
 
 impl RouterGuard {
     /// A guard that records tools as `SERVER/TOOL`. Servers that share a ledger need a name each.
-    pub fn new(ledger: Ledger, server: impl Into<String>) -> Self {
+    /// The name is part of every key, so keep it for good.
+    pub fn new(ledger: &Ledger, server: impl Into<String>) -> Self {
         Self {
-            ledger,
+            ledger: ledger.clone(),
             server: server.into(),
             config: Config::default(),
             conversation: None,
@@ -66,16 +80,20 @@ impl RouterGuard {
         Self { turn: Some(id.into()), ..self }
     }
 
-    /// Names the tools that have `#[idempotent]`. They keep their own key, record and recovery.
-    pub fn idempotent(mut self, tools: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.idempotent.extend(tools.into_iter().map(Into::into));
+    /// Declares that a tool has `#[idempotent]`. It keeps its own key, record and recovery.
+    ///
+    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever left
+    /// a record, an error is logged, and its later calls are refused.
+    pub fn idempotent(mut self, tool: impl Into<String>) -> Self {
+        self.idempotent.insert(tool.into());
         self
     }
 
     /// Returns `router` with its writes guarded. Routes that are added later are not.
     ///
-    /// Fails on a name that is refused, and on a tool or a field that the router does not have.
-    pub fn guard<S>(self, mut router: ToolRouter<S>) -> Result<ToolRouter<S>, SetupError>
+    /// Fails with [`Error::Invalid`] on a name that is refused, and on a tool or a field that the
+    /// router does not have.
+    pub fn guard<S>(self, mut router: ToolRouter<S>) -> Result<ToolRouter<S>, Error>
     where
         S: Send + Sync + 'static,
     {
@@ -86,7 +104,7 @@ impl RouterGuard {
             return Err(config.mistake_in(tool, no_such(tool)).into());
         }
         if let Some(tool) = idempotent.iter().map(String::as_str).find(is_missing) {
-            return Err(SetupError::Name(no_such(tool)));
+            return Err(Invalid::new(no_such(tool)).into());
         }
 
         let scope = Scope { server: Server::named(&server)?, conversation, turn };
@@ -105,8 +123,13 @@ impl RouterGuard {
                 return Err(config.mistake_in(name, fix).into());
             }
             if has_own_guard || contract.is_write() {
-                let (guard, inner) = (guard.clone(), route.clone());
-                let guarded = Arc::new(Guarded { guard, contract, has_own_guard, inner });
+                let guarded = Arc::new(Guarded {
+                    guard: guard.clone(),
+                    contract,
+                    has_own_guard,
+                    leaves_records: OnceLock::new(),
+                    inner: route.clone(),
+                });
                 *route = ToolRoute::new_dyn(route.attr.clone(), move |context| {
                     Box::pin(Arc::clone(&guarded).call(context))
                 });

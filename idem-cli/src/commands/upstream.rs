@@ -48,7 +48,12 @@ impl ServerOptions {
             }
             None => Upstream::Http {
                 url: self.upstream.clone().unwrap_or_default(),
-                headers: self.header.iter().filter(|line| !line.is_empty()).cloned().collect(),
+                headers: self
+                    .header
+                    .iter()
+                    .filter(|line| !line.trim().is_empty())
+                    .cloned()
+                    .collect(),
             },
         }
     }

@@ -89,3 +89,13 @@ fn a_server_that_cannot_start_is_named() {
     assert_eq!((ran.status.code(), ran.stdout.len()), (Some(5), 0));
     assert!(said.contains("./missing") && !said.contains("hunter2"), "{said}");
 }
+
+#[test]
+fn the_server_gets_the_environment_without_the_proxys_credentials() {
+    let folder = Folder::new();
+    let mut command = folder.idem(&["mcp"]);
+    command.envs([("IDEM_TOKEN", "t"), ("IDEM_HEADERS", "A: b"), ("BANK_TOKEN", "its own")]);
+    folder.bridge(&mut command, &format!("env >environment; {BRIDGE}")).end();
+    let environment = std::fs::read_to_string(folder.path("environment")).unwrap();
+    assert!(environment.contains("BANK_TOKEN=") && !environment.contains("IDEM_"), "{environment}");
+}

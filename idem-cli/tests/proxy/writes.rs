@@ -118,3 +118,28 @@ fn the_proxy_polls_a_task_whose_handle_the_client_never_got() {
     session.server.answer(&poll, completed);
     session.charge_replays(2, "ch_1");
 }
+
+/// The key is the one that `tests/keys/reference.py` computes.
+#[test]
+fn a_writes_key_never_changes() {
+    let folder = Folder::new();
+    folder.proxy(&["--turn", "t1"]).charge_runs(1, "ch_1");
+    let mut rerun = folder.proxy(&["--turn", "t1"]);
+    rerun.client.say(charge(1));
+    let key = "22cd866569b2e1b85c6c28a83bef87daa2e87045327ff46089f4c8db333ba9ba";
+    let labels = json!({ "idem/outcome": "replayed", "idem/record": key });
+    assert_eq!(rerun.client.hear()["result"]["_meta"], labels);
+}
+
+#[test]
+fn invalid_params_leaves_doubt_only_for_a_tool_whose_errors_do() {
+    for (errors, state) in [("outcome", "not_applied"), ("unknown", "unknown")] {
+        let folder = Folder::configured(&format!("[tools.charge]\nerrors = '{errors}'"));
+        let mut session = folder.proxy(&["--config", "idem.toml"]);
+        let id = session.start_charge(1)["id"].clone();
+        let error = json!({ "code": -32602, "message": "the output misses its schema" });
+        session.server.say(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+        assert_failure(&session.client.hear(), 1);
+        assert_eq!(folder.states(), [state]);
+    }
+}

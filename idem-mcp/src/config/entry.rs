@@ -90,6 +90,12 @@ impl Entry {
             "`key` already makes the call run once; keep `key` or `once`"
         } else if self.replan.is_some() && !roles.key.is_empty() {
             "a call with a `key` is never held; keep `key` or `replan`"
+        } else if self.key.is_some() && roles.key.is_empty() {
+            "an empty `key` makes no business key; name a field, or remove it"
+        } else if self.safe_to_repeat == Some(true) && self.on_unknown.is_some() {
+            "under `safe_to_repeat` a call in doubt always runs again; remove `on_unknown`"
+        } else if self.provider_dedupes == Some(Span(Duration::ZERO)) {
+            "`provider_dedupes` cannot be zero; lengthen it or remove it"
         } else if self.timeout == Some(Span(Duration::ZERO)) {
             "a `timeout` of zero would leave every call in doubt; give the tool time to answer"
         } else {

@@ -4,8 +4,10 @@ use serde_json::value::RawValue;
 
 use super::result::Object;
 
+const INVALID_PARAMS: i64 = -32602;
+
 /// Parse error, invalid request, unknown method, invalid params, and "visit this URL first".
-const NEVER_RAN: [i64; 5] = [-32700, -32600, -32601, -32602, -32042];
+const NEVER_RAN: [i64; 5] = [-32700, -32600, -32601, INVALID_PARAMS, -32042];
 
 /// What to change in the request before it is sent. `None` leaves a member as it came.
 #[derive(Debug)]
@@ -27,6 +29,21 @@ pub enum Answer {
     Lost(String),
     /// The request certainly never left, for this reason.
     NotSent(String),
+}
+
+impl Answer {
+    /// For a server that may say "invalid params" after the tool has run, as the TypeScript SDK does
+    /// of an output that misses its schema.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn doubting_invalid_params(self) -> Self {
+        let code = |error| Object::parse(error)?.read("code");
+        match &self {
+            Self::Error(error) if code(error) == Some(INVALID_PARAMS) => {
+                Self::Lost(read_error(error).1)
+            }
+            _ => self,
+        }
+    }
 }
 
 /// What the client is sent.

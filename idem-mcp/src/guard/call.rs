@@ -3,7 +3,7 @@
 use idem_agent::Notice;
 use idem_agent::host::as_first_sent;
 use idem_core::host::{self, Claim, Next, Policy, Timer};
-use idem_core::{Class, Key, Ledger, OnUnknown, Verdict};
+use idem_core::{Class, Key, Ledger, OnUnknown, Outcome, Receipt, Verdict};
 use serde_json::value::RawValue;
 
 use super::answer::{Shape, read_error};
@@ -18,6 +18,7 @@ pub struct Call {
     pub(super) key: Key,
     pub(super) policy: Policy,
     pub(super) doubts_errors: bool,
+    pub(super) has_secrets: bool,
     pub(super) arguments: Box<RawValue>,
     pub(super) meta: Object,
     pub(super) delivery: Delivery,
@@ -39,7 +40,9 @@ pub struct Task(Box<Running>);
 
 struct Running {
     claim: Claim,
+    /// Whether an `isError` result leaves the call in doubt.
     doubts_errors: bool,
+    has_secrets: bool,
     asks_model: bool,
 }
 
@@ -77,7 +80,7 @@ impl Call {
         F: Future<Output = Answer>,
     {
         let current = claim.current();
-        let keyed = |_| self.meta.with("idem/provider-key", current.provider_key()).finish();
+        let keyed = |_| self.meta.with("idem/provider_key", current.provider_key()).finish();
         let outgoing = Outgoing {
             arguments: as_first_sent(&self.arguments, current),
             meta: self.policy.provider_dedupes.map(keyed),
@@ -89,7 +92,11 @@ impl Call {
             Answer::Lost(format!("the server did not answer within {timeout}"))
         });
         let asks_model = self.policy.on_unknown == OnUnknown::AskModel;
-        let running = Running { claim, doubts_errors: self.doubts_errors, asks_model };
+        // An error is no outcome if the first run, or a guarded call inside this one, may have landed.
+        let doubts_errors = self.doubts_errors
+            || claim.current().is_resend()
+            || self.delivery.step().receipts().iter().any(ran_into_doubt);
+        let running = Running { claim, doubts_errors, has_secrets: self.has_secrets, asks_model };
         match answer {
             Answer::Result(handle) if Shape::of(&handle) == Shape::Task => {
                 Reply { response: Response::Result(handle), task: Some(Task(Box::new(running))) }
@@ -121,9 +128,8 @@ impl Running {
             Answer::Result(result) => {
                 match Shape::of(&result) {
                     Shape::Failure if self.doubts_errors => {
-                        return self
-                            .fail(Class::Unknown, result.get(), Object::parse(&result))
-                            .await;
+                        let message = result::words(&result);
+                        return self.fail(Class::Unknown, &message, Object::parse(&result)).await;
                     }
                     Shape::Task | Shape::Unreadable => {
                         let reason = "the server's answer is not a tool's result";
@@ -131,7 +137,12 @@ impl Running {
                     }
                     // Stored as done, a mistake would bind a business key to its wrong arguments.
                     Shape::Failure if self.claim.has_business_key() => {
-                        self.claim.failed(Class::NotApplied, result.get());
+                        self.claim.failed(Class::NotApplied, &result::words(&result));
+                    }
+                    // Errors often quote the arguments, and only a message has its secrets blanked.
+                    Shape::Failure if self.has_secrets => {
+                        let message = self.claim.failed(Class::Unknown, &result::words(&result));
+                        self.claim.succeeded(&Object::failure(Some(&message)).finish());
                     }
                     Shape::Success | Shape::Failure => self.claim.succeeded(&result),
                     Shape::InputRequired => {
@@ -165,4 +176,8 @@ impl Running {
         };
         result.unwrap_or_else(|| Object::failure(Some(&reason))).labelled(notice, Some(&receipt))
     }
+}
+
+fn ran_into_doubt(receipt: &Receipt) -> bool {
+    matches!(receipt.outcome, Outcome::Errored | Outcome::Dropped) && is_in_doubt(receipt)
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use idem_agent::Notice;
-use idem_core::{Error, Outcome, Receipt};
+use idem_core::{Error, Outcome, Receipt, State};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use super::Response;
 
@@ -52,8 +52,9 @@ impl Object {
     /// Tells the model by a text block, and the client by `_meta`, that this is no plain result.
     pub(super) fn labelled(self, notice: Option<Notice>, receipt: Option<&Receipt>) -> Response {
         let outcome = match receipt.map_or(Outcome::Refused, |receipt| receipt.outcome) {
-            Outcome::Errored if receipt.is_some_and(is_in_doubt) => Outcome::Unknown,
-            outcome => outcome,
+            Outcome::Errored if receipt.is_some_and(is_in_doubt) => State::Unknown.as_str(),
+            Outcome::Errored => State::NotApplied.as_str(),
+            outcome => outcome.as_str(),
         };
         let meta = self.get("_meta").and_then(Self::parse).unwrap_or_default();
         let mut meta = meta.with("idem/outcome", outcome);
@@ -71,10 +72,20 @@ pub(super) fn is_in_doubt(receipt: &Receipt) -> bool {
     receipt.record.as_ref().is_none_or(|record| record.state().is_unresolved())
 }
 
+/// What a result says in its text blocks, or else its JSON.
+pub(super) fn words(result: &RawValue) -> String {
+    let blocks = Object::parse(result).and_then(|it| it.read::<Vec<Value>>("content"));
+    let texts: Vec<_> =
+        blocks.iter().flatten().filter_map(|block| block["text"].as_str()).collect();
+    if texts.is_empty() { result.get().to_owned() } else { texts.join("\n") }
+}
+
 pub(super) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
     // An operator may have resolved the record with any JSON.
     let is_a_result = |result: &Object| {
-        ["content", "structuredContent"].iter().any(|member| result.get(member).is_some())
+        ["content", "structuredContent", "isError"]
+            .iter()
+            .any(|member| result.get(member).is_some())
     };
     let result = Object::parse(result)
         .filter(|it| it.0.is_empty() || is_a_result(it))
@@ -82,7 +93,7 @@ pub(super) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
     result.labelled(Notice::of(receipt), Some(receipt))
 }
 
-pub(super) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
+pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
     let notice = Notice::for_error(error);
     let message = match error {
         Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),

@@ -5,9 +5,9 @@ use std::fmt;
 use std::path::Path;
 
 use idem_core::host::quote;
+use idem_core::{Error, Invalid};
 use sha2::{Digest, Sha256};
 
-use super::SetupError;
 use crate::config::is_server_name;
 
 /// A server's identity. Its tools are recorded as `SERVER/TOOL`.
@@ -16,14 +16,15 @@ pub struct Server(String);
 
 impl Server {
     /// A name that someone chose.
-    pub fn named(name: &str) -> Result<Self, SetupError> {
+    pub fn named(name: &str) -> Result<Self, Error> {
         if is_server_name(name) {
             return Ok(Self(name.to_owned()));
         }
-        Err(SetupError::Name(format!(
+        Err(Invalid::new(format!(
             "{} cannot name a server; use up to 64 letters, digits, dots, dashes and underscores",
             quote(name, 80)
-        )))
+        ))
+        .into())
     }
 
     /// The program's name, and a hash of the whole command line, which may hold a secret.
@@ -33,10 +34,10 @@ impl Server {
         Self::hashed(program.and_then(OsStr::to_str), words)
     }
 
-    /// The URL's host, and a hash of the whole URL, which may hold a secret.
+    /// The URL's host, and a hash of the whole URL, which may hold a secret. It is hashed as written,
+    /// since a later parser may normalise it differently.
     pub fn from_url(url: &str) -> Self {
         let parsed = url::Url::parse(url).ok();
-        let url = parsed.as_ref().map_or(url, url::Url::as_str);
         Self::hashed(parsed.as_ref().and_then(url::Url::host_str), [url.as_bytes()])
     }
 

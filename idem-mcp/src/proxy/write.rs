@@ -118,7 +118,10 @@ impl Write<'_> {
         let outgoing = Outgoing { line: message::line(&members), schema: self.tool.schema.clone() };
         tokio::select! {
             biased;
-            reply = server.ask(&id, outgoing) => answer(reply),
+            reply = server.ask(&id, outgoing) => match self.contract.doubts_errors() {
+                true => answer(reply).doubting_invalid_params(),
+                false => answer(reply),
+            },
             () = self.ticket.cancellation(), if self.contract.forwards_cancellation() => {
                 let params = json!({ "requestId": id.written() });
                 let cancel = json!({ "jsonrpc": "2.0", "method": CANCELLED, "params": params });

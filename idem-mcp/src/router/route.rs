@@ -2,26 +2,28 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
-use idem_core::{Outcome, host};
+use idem_core::{Error, Invalid, Outcome, host};
 use rmcp::ErrorData;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRoute};
 use rmcp::model::{CallToolResponse, ServerResult};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::Contract;
-use crate::guard::{Answer, Call, Delivery, Guard, Outgoing, Request, Response, relabel};
+use crate::guard::{Answer, Call, Delivery, Guard, Outgoing, Request, Response, refusal, relabel};
 
 type Returned = Result<CallToolResponse, ErrorData>;
 
 pub(super) struct Guarded<S> {
     pub(super) guard: Guard,
     pub(super) contract: Contract,
-    /// The tool has `#[idempotent]`.
+    /// The tool is declared to have `#[idempotent]`.
     pub(super) has_own_guard: bool,
+    /// Whether it really has, as its first record or its first success showed.
+    pub(super) leaves_records: OnceLock<bool>,
     pub(super) inner: ToolRoute<S>,
 }
 
@@ -106,20 +108,34 @@ impl<S: Send + Sync + 'static> Guarded<S> {
         id: &str,
         context: ToolCallContext<'_, S>,
     ) -> Returned {
+        if self.leaves_records.get() == Some(&false) {
+            return typed(refusal(&self.lacks_attribute(), None));
+        }
         let work = host::with_receipts(async { (self.inner.call)(context).await });
         let (returned, receipts) = delivery.step().call(host::excerpt(id, 200), work).await;
-        match receipts.last() {
-            None if returned.is_ok() => {
-                let tool = self.contract.tool();
-                tracing::warn!(target: "idem", tool, "left no record; check that it has `#[idempotent]`");
-                returned
+        let Some(receipt) = receipts.last() else {
+            if is_success(&returned) && self.leaves_records.set(false).is_ok() {
+                tracing::error!(target: "idem", "{}", self.lacks_attribute());
             }
-            Some(receipt) if receipt.outcome != Outcome::Ran => {
-                relabel(&raw(&returned)?, receipt).map_or(returned, typed)
-            }
-            _ => returned,
+            return returned;
+        };
+        let _ = self.leaves_records.set(true);
+        match receipt.outcome {
+            Outcome::Ran => returned,
+            _ => relabel(&raw(&returned)?, receipt).map_or(returned, typed),
         }
     }
+
+    fn lacks_attribute(&self) -> Error {
+        let tool = host::quote(self.contract.tool(), 80);
+        let fix = "give it `#[idempotent]`, or take it out of `RouterGuard::idempotent`";
+        Invalid::new(format!("the tool {tool} succeeded without a record, so it is refused; {fix}"))
+            .into()
+    }
+}
+
+fn is_success(returned: &Returned) -> bool {
+    matches!(returned, Ok(CallToolResponse::Complete(result)) if result.is_error != Some(true))
 }
 
 fn apply<S>(outgoing: Outgoing, context: &mut ToolCallContext<'_, S>) -> serde_json::Result<()> {

@@ -64,6 +64,9 @@ fn a_mistake_is_named_with_its_line() {
         ("[tools.refund]\nkey = 'order'\nignore = 'order'", 1, "both a key and ignored"),
         ("[tools.refund]\nkey = 'order'\nonce = 'turn'", 1, "keep `key` or `once`"),
         ("[tools.refund]\nkind = 'read'\nkey = 'order'", 1, "a read takes no other option"),
+        ("[tools.refund]\nkey = []", 1, "an empty `key`"),
+        ("[tools.refund]\nprovider_dedupes = '0s'", 1, "cannot be zero"),
+        ("[tools.refund]\nsafe_to_repeat = true\non_unknown = 'refuse'", 1, "remove `on_unknown`"),
         ("[tools.refund]\n[tools.refund]", 2, "duplicate"),
         ("server = 'a/b'", 1, "`server` takes"),
     ] {

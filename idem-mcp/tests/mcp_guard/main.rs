@@ -1,6 +1,7 @@
 //! idem.toml, the rules of a guarded call, and the guard around a real rmcp server.
 
 mod config;
+mod keys;
 mod router;
 mod rules;
 mod support;

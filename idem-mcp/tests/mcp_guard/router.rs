@@ -68,14 +68,15 @@ impl Bank {
 #[tool_handler(router = self.router)]
 impl ServerHandler for Bank {}
 
-fn guard(ledger: Ledger, config: &str) -> RouterGuard {
-    RouterGuard::new(ledger, "bank").config(config.parse().unwrap()).idempotent(["above", "below"])
+fn guard(ledger: &Ledger, config: &str) -> RouterGuard {
+    let guard = RouterGuard::new(ledger, "bank").config(config.parse().unwrap());
+    guard.idempotent("above").idempotent("below")
 }
 
 impl Bank {
     fn new(config: &str) -> Self {
         let ledger = idem::open("memory:").unwrap();
-        let router = guard(ledger.clone(), config).guard(Self::tool_router()).unwrap();
+        let router = guard(&ledger, config).guard(Self::tool_router()).unwrap();
         Self { router, effects: watch::Sender::new(0), gate: Arc::new(Semaphore::new(0)), ledger }
     }
 
@@ -190,6 +191,31 @@ async fn an_idempotent_tool_keeps_its_own_recovery() {
 }
 
 #[tokio::test]
+async fn an_idempotent_tool_that_is_not_declared_keeps_its_doubt() {
+    let mut bank = Bank::new("");
+    bank.router = RouterGuard::new(&bank.ledger, "bank").guard(Bank::tool_router()).unwrap();
+    let (client, _server) = bank.connect().await;
+    for _ in 0..2 {
+        assert_eq!(client.call("below", "reset").await[1], "unknown");
+    }
+    assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_tool_that_is_declared_idempotent_and_is_not_succeeds_only_once() {
+    let mut bank = Bank::new("");
+    bank.router = guard(&bank.ledger, "").idempotent("charge").guard(Bank::tool_router()).unwrap();
+    let (client, _server) = bank.connect().await;
+    assert_eq!(client.call("charge", "A").await, ["paid", ""]);
+    assert_eq!(client.call("charge", "A").await[1], "refused");
+    assert_eq!(bank.effects(), 1);
+
+    // Stopping short of its guard says nothing against a tool that has one.
+    client.call("above", 7).await;
+    assert_eq!(client.call("above", "A").await, ["paid", ""]);
+}
+
+#[tokio::test]
 async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
     let bank = Bank::new("");
     let (client, _server) = bank.connect().await;
@@ -202,10 +228,22 @@ async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
     assert_eq!(bank.effects(), 1);
 }
 
+/// The key is the one that `tests/keys/reference.py` computes.
+#[tokio::test]
+async fn a_routes_key_never_changes() {
+    let mut bank = Bank::new("");
+    bank.router = guard(&bank.ledger, "").turn("task-7").guard(Bank::tool_router()).unwrap();
+    let (client, _server) = bank.connect().await;
+    client.call("charge", "A").await;
+    let records = bank.ledger.records(idem::Query::default()).await.unwrap().items;
+    let key = "257bad49856a083200642e71ff406ce38f4d54da68dd1c14cbf3a0c5881f3fc6";
+    assert_eq!(records[0].key().to_string(), key);
+}
+
 #[test]
 fn a_name_that_the_router_lacks_is_an_error() {
     let refusal = |config: &str, idempotent: &str| {
-        let guard = guard(idem::open("memory:").unwrap(), config).idempotent([idempotent]);
+        let guard = guard(&idem::open("memory:").unwrap(), config).idempotent(idempotent);
         guard.guard(Bank::tool_router()).unwrap_err().to_string()
     };
     assert!(refusal("[tools.chrage]", "above").contains("no tool \"chrage\""));

@@ -183,7 +183,7 @@ async fn each_answer_says_whether_the_next_call_may_run() {
         ("errors = 'unknown'", failed(), "unknown", "unknown"),
         ("key = 'order'", failed(), "untouched", "untouched"),
         ("key = 'order'", asks, "untouched", "untouched"),
-        ("key = 'order'", Answer::NotSent("refused".to_owned()), "errored", "untouched"),
+        ("key = 'order'", Answer::NotSent("refused".to_owned()), "not_applied", "untouched"),
         ("", error(-32603), "unknown", "unknown"),
         ("", lost(), "unknown", "unknown"),
         ("", result("7"), "unknown", "unknown"),
@@ -225,9 +225,22 @@ async fn a_resend_has_the_first_provider_key_and_wording() {
     host.respond(r#"{"cents": 1, "memo": "March"}"#, lost()).await;
     assert_eq!(host.call(r#"{"cents": 1, "memo": "for March"}"#).await, "untouched");
     let [[_, first], [arguments, second]] = &host.sent()[..] else { panic!("two calls") };
-    assert_eq!(first["idem/provider-key"].as_str().unwrap().len(), 36);
+    assert_eq!(first["idem/provider_key"].as_str().unwrap().len(), 36);
     assert_eq!((first, &first["progressToken"]), (second, &json!(3)));
     assert_eq!(*arguments, json!({"cents": 1, "memo": "March"}));
+}
+
+#[tokio::test]
+async fn a_resends_error_does_not_clear_the_doubt() {
+    for key in ["", "key = 'order'"] {
+        let host = Host::new(&format!("provider_dedupes = '24h'\n{key}"), None);
+        host.respond(FORTY, lost()).await;
+        let busy = result(r#"{"content": [], "isError": true}"#);
+        assert_eq!(label(&host.respond(FORTY, busy).await), "unknown", "{key}");
+        host.call(FORTY).await;
+        let [[_, first], _, [_, third]] = &host.sent()[..] else { panic!("three calls") };
+        assert_eq!(first["idem/provider_key"], third["idem/provider_key"], "{key}");
+    }
 }
 
 #[tokio::test]
@@ -255,6 +268,27 @@ async fn a_secret_field_is_not_stored() {
     let stored = serde_json::to_string(&records).unwrap();
     assert!(stored.contains("4321") && !stored.contains("hunter2"), "{stored}");
     assert_eq!(records[0].tool(), "bank/charge");
+}
+
+#[tokio::test]
+async fn an_error_result_that_quotes_a_secret_is_stored_without_it() {
+    let arguments = r#"{"order": "A", "card": "tok\"hunter2"}"#;
+    let text_block = json!({"type": "text", "text": r#"no such card: "tok\"hunter2""#});
+    let written = json!({"content": [text_block], "isError": true}).to_string();
+    for options in ["", "key = 'order'", "errors = 'unknown'"] {
+        let host = Host::new(&format!("secret = 'card'\n{options}"), None);
+        let (_, first) = host.undelivered(arguments, result(&written)).await;
+        assert!(text(&first.response).contains("hunter2"), "{options}");
+        let records = host.ledger.records(idem::Query::default()).await.unwrap().items;
+        let stored = serde_json::to_string(&records).unwrap();
+        assert!(stored.contains("no such card") && !stored.contains("hunter2"), "{stored}");
+    }
+
+    let host = Host::new("secret = 'card'", None);
+    drop(host.undelivered(arguments, result(&written)).await);
+    let replay: Value = serde_json::from_str(text(&host.respond(arguments, ok()).await)).unwrap();
+    assert_eq!(replay["content"][0]["text"], r#"no such card: "[secret]""#);
+    assert_eq!((&replay["isError"], host.effects()), (&json!(true), 1));
 }
 
 #[test]

@@ -13,6 +13,9 @@ use super::{Ends, Event, Outgoing, PATIENCE, next};
 use crate::proxy::Error;
 use crate::proxy::frame::{Framer, MAX_MESSAGE_BYTES};
 
+/// The proxy's own credentials, which the server has no need of. A ledger's URL may hold a password.
+const WITHHELD: [&str; 3] = ["IDEM_LEDGER", "IDEM_TOKEN", "IDEM_HEADERS"];
+
 pub(super) fn start(
     program: &OsStr,
     arguments: &[OsString],
@@ -20,6 +23,9 @@ pub(super) fn start(
 ) -> Result<JoinHandle<()>, Error> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    for variable in WITHHELD {
+        command.env_remove(variable);
+    }
     // `npx` and `uvx` run the server as a grandchild. A group of its own also keeps a terminal's
     // Ctrl-C from killing it in the middle of a write.
     #[cfg(unix)]
