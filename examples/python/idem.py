@@ -30,7 +30,7 @@ class Refused(Exception):
     """The tool did not run. `kind` is the answer, such as "held"; `str()` is for the model."""
 
     def __init__(self, answer: Json) -> None:
-        super().__init__(answer["notice"])
+        super().__init__(answer.get("notice", answer["answer"]))
         self.kind: str = answer["answer"]
         self.answer = answer
 
@@ -69,8 +69,12 @@ class Ledger:
     def __init__(
         self, url: str, token: str, observer: Callable[[Json], None] = lambda _: None
     ) -> None:
-        self._url, self._token = urllib.parse.urlsplit(url), token
+        self._url, self._token = urllib.parse.urlsplit(url), token.strip()
         self.observer = observer
+        self._tools: dict[str, str] = {}
+        # http.client would quote it in its own refusal.
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise ValueError("the token is malformed; pass what `idem token create` printed")
         is_local = self._url.hostname in ("localhost", "127.0.0.1", "::1")
         if self._url.scheme != "https" and not (self._url.scheme == "http" and is_local):
             raise ValueError("the token would travel in clear; use https:// or loopback")
@@ -179,6 +183,8 @@ def idempotent(
     **policy: Any,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Runs a function once per intent. A replay returns its result as JSON decodes it."""
+    if any(isinstance(names, str) for names in (key, ignore, secret, skip)):
+        raise TypeError('a role takes a list of names, such as key=["order"]')
     roles = {"key": list(key), "ignore": list(ignore), "secret": list(secret)}
     declared = {"roles": roles, "once": once, "policy": {**policy, "verify": bool(verify)}}
 
@@ -193,17 +199,20 @@ def idempotent(
         signature = inspect.signature(body)
         if strays := {*key, *ignore, *secret} - set(signature.parameters):
             raise TypeError(f"{body.__name__} has no argument {min(strays)!r} to give a role")
+        tool, home = name or body.__name__, f"{body.__module__}.{body.__qualname__}"
+        if (first := ledger._tools.setdefault(tool, home)) != home or tool == "<lambda>":
+            raise TypeError(f"{home} could replay the results of {first}; give it a `name`")
 
         def identify(*args: Any, **kwargs: Any) -> tuple[str, Json]:
             bound = signature.bind_partial(*args, **kwargs)
             bound.apply_defaults()
             kept = {name: value for name, value in bound.arguments.items() if name not in skip}
-            return name or body.__name__, json.loads(json.dumps(kept, allow_nan=False))
+            return tool, json.loads(json.dumps(kept, allow_nan=False))
 
         @functools.wraps(body)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
             signature.bind(*args, **kwargs)
-            tool, arguments = identify(*args, **kwargs)
+            _, arguments = identify(*args, **kwargs)
             step, call_id = _step.get() or (None, "")
             origin = step._describe(call_id, tool, arguments) if step else {}
             request = {"tool": tool, "arguments": arguments, **declared, **origin}
@@ -224,7 +233,7 @@ def idempotent(
                 raise Refused(answer)
 
             who = {name: origin.get(name) for name in ("conversation", "turn", "attempt")}
-            report: Json = {"outcome": "unknown", "message": "the tool was interrupted"}
+            report: Json = {"state": "unknown", "error": "the tool was interrupted"}
             try:
                 # Calls inside the tool are not the model's, so they are in no step.
                 with (
@@ -233,15 +242,15 @@ def idempotent(
                     _setting(_run, _first_run(answer)),
                 ):
                     value = body(*args, **kwargs)
-                report = {"outcome": "done"}
+                report = {"state": "done"}
                 with contextlib.suppress(Exception):
                     if len(json.dumps(value, allow_nan=False)) <= _MAX_RESULT_BYTES:
                         report["result"] = copy.deepcopy(value)
                 return value
             except Exception as error:
                 secrets = [arguments.get(name) for name in secret]
-                report["message"] = _scrub(f"{type(error).__name__}: {error}", secrets)
-                report["outcome"] = classify(error)
+                report["error"] = _scrub(f"{type(error).__name__}: {error}", secrets)
+                report["state"] = classify(error)
                 raise
             finally:
                 returned(_settle(ledger, answer, {"claim": claim, **who, **report}))
@@ -293,7 +302,7 @@ def _settle(ledger: Ledger, grant: Json, report: Json) -> Json:
         try:
             return ledger.post(f"/v1/calls/{key}/settle", report, tries, timeout=10)
         except LedgerError as error:
-            if error.retryable or "result" not in report:
+            if error.status not in (400, 413) or "result" not in report:
                 raise
         del report["result"]
         return send(tries)
@@ -309,8 +318,8 @@ def _settle(ledger: Ledger, grant: Json, report: Json) -> Json:
     except LedgerError as error:
         log.warning("the outcome of %.12s is not recorded yet: %s", key, error)
         threading.Thread(target=keep_trying, daemon=True).start()
-    outcome = report["outcome"]
-    is_final = outcome == "done" or (outcome == "failed" and not grant["resend"])
+    state = report["state"]
+    is_final = state == "done" or (state == "failed" and not grant["resend"])
     return {"key": key, "seen": {"results": [key] if is_final else []}}
 
 

@@ -1,13 +1,14 @@
-//! Opens the ledger that `--ledger` names. Nothing else sees the location, which may hold a password.
+//! Opens the ledger that `--ledger` names. A URL may hold a password, and is never printed.
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use idem::store::{PostgresBuilder, PostgresStore, RemoteStore, SqliteStore, Store};
+use idem::open_with::Location as Place;
+use idem::store::{PostgresStore, RemoteStore, SqliteStore, Store};
 use idem::{Ledger, Options};
 
-use crate::exit::{Exit, Result};
+use crate::exit::{Exit, Result, Stop};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
@@ -75,7 +76,7 @@ impl Location {
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {
-        if let Some(url) = self.hosted() {
+        if let Place::Hosted(url) = self.place()? {
             let store = RemoteStore::open(url)?;
             self.token_namespace.get_or_init(|| store.default_namespace().map(str::to_owned));
             return Ok(Ledger::new(store, options)?.namespace(self.namespace())?);
@@ -85,11 +86,16 @@ impl Location {
 
     /// The SQLite file or the Postgres database.
     pub fn own_store(&self, access: Access) -> Result<Arc<dyn Store>> {
-        Ok(match (self.postgres(), access) {
-            (Some(store), Access::Read) => Arc::new(store.read_only().open()?),
-            (Some(store), Access::Write) => Arc::new(store.existing().open()?),
-            (Some(store), Access::Create) => Arc::new(store.open()?),
-            (None, _) => Arc::new(self.sqlite(access)?),
+        Ok(match (self.place()?, access) {
+            (Place::Postgres(url), Access::Read) => {
+                Arc::new(PostgresStore::builder(url).read_only().open()?)
+            }
+            (Place::Postgres(url), Access::Write) => {
+                Arc::new(PostgresStore::builder(url).existing().open()?)
+            }
+            (Place::Postgres(url), Access::Create) => Arc::new(PostgresStore::open(url)?),
+            (Place::File(path), _) => Arc::new(sqlite(path, access)?),
+            (other, _) => return Err(not_own(&other)),
         })
     }
 
@@ -98,64 +104,42 @@ impl Location {
         Self { ledger: self.ledger.clone().or_else(|| Some("idem.db".into())), ..self.clone() }
     }
 
-    fn hosted(&self) -> Option<&str> {
-        let url = self.ledger.as_deref()?.to_str()?.trim();
-        matches!(url.split_once("://")?.0, "https" | "http").then_some(url)
+    /// Refuses a hosted ledger, for a subcommand that reaches every namespace.
+    pub fn require_own(&self) -> Result {
+        match self.place()? {
+            hosted @ Place::Hosted(_) => Err(not_own(&hosted)),
+            _ => Ok(()),
+        }
     }
 
-    /// Refuses a hosted ledger for a subcommand that reaches every namespace.
-    pub fn require_own(&self, subcommand: &str) -> Result {
-        if self.hosted().is_none() {
-            return Ok(());
-        }
-        Err(Exit::Usage.because(format!(
-            "`idem {subcommand}` reaches every namespace, which no token does; \
-             run it on the server's own ledger, with the `--ledger` that `idem serve` has"
-        )))
-    }
-
-    /// The store, not yet opened, if the location is a Postgres URL.
-    pub fn postgres(&self) -> Option<PostgresBuilder> {
-        let url = self.ledger.as_deref()?.to_str()?.trim();
-        matches!(url.split_once("://")?.0, "postgres" | "postgresql")
-            .then(|| PostgresStore::builder(url))
-    }
-
-    pub fn sqlite(&self, access: Access) -> Result<SqliteStore> {
-        let path = Path::new(self.ledger.as_deref().unwrap_or_default());
-        let text = path.to_string_lossy();
-        let refusal = match text.trim() {
-            "" => Some("no ledger is named; pass `--ledger PATH`, or set IDEM_LEDGER"),
-            "memory:" | ":memory:" => {
-                Some("a ledger in memory cannot be reached from outside its process; pass a file")
-            }
-            url if url.contains("://") => Some(
-                "there is no store for this kind of URL; pass a path, `postgres://…` or `https://…`",
-            ),
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            return Err(Exit::Usage.because(refusal));
-        }
-        // The store's errors quote the path.
-        if may_hold_password(&text) && !path.exists() {
-            let fix = if access == Access::Create { "create it empty" } else { "check its path" };
-            return Err(Exit::Broken.because(format!(
-                "the ledger file does not exist, and its path is not shown because it may hold \
-                 a password; {fix}, or pass a `postgres://` URL"
-            )));
-        }
-        let builder = SqliteStore::builder(path);
-        let builder = match access {
-            Access::Read => builder.read_only(),
-            Access::Write => builder.existing(),
-            Access::Create => builder,
-        };
-        Ok(builder.open()?)
+    /// What `idem::open` would make of the location.
+    pub fn place(&self) -> Result<Place<'_>> {
+        let ledger = self.ledger.as_deref().ok_or_else(|| {
+            Exit::Usage.because("no ledger is named; pass `--ledger PATH`, or set IDEM_LEDGER")
+        })?;
+        Place::of(ledger.as_ref()).map_err(|refusal| Exit::Usage.because(refusal.to_string()))
     }
 }
 
-/// Whether `text` could be a URL or a connection string, even a mistyped one.
-pub fn may_hold_password(text: &str) -> bool {
-    text.contains("://") || (text.contains(':') && text.contains('@')) || text.contains('=')
+/// Why a ledger that is neither a file nor a database will not do.
+pub fn not_own(place: &Place<'_>) -> Stop {
+    Exit::Usage.because(match place {
+        Place::Memory => {
+            "a ledger in memory cannot be reached from outside its process; pass a file"
+        }
+        _ => {
+            "this subcommand reaches every namespace, which no token does; \
+             run it on the server's own ledger, with the `--ledger` that `idem serve` has"
+        }
+    })
+}
+
+pub fn sqlite(path: &Path, access: Access) -> Result<SqliteStore> {
+    let builder = SqliteStore::builder(path);
+    let builder = match access {
+        Access::Read => builder.read_only(),
+        Access::Write => builder.existing(),
+        Access::Create => builder,
+    };
+    Ok(builder.open()?)
 }

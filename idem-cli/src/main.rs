@@ -21,14 +21,14 @@ use output::Output;
 
 const AFTER_HELP: &str = "\
 Start with:
-  idem list --state unknown     the calls in doubt
-  idem list --text order-1002   the calls that mention an order
-  idem show KEY                 one call, and what to do about it
+  idem list --state unknown     the records that may or may not have taken effect
+  idem list --text order-1002   the records that mention an order
+  idem show KEY                 one record, and what to do about it
 
 Exit codes: 0 success, 1 a threshold of `stats` is exceeded or `check` fails, 2 bad usage,
 3 not found or ambiguous, 4 refused, 5 the ledger, the output or an MCP server failed";
 
-/// Look into an idem ledger, and clear calls in doubt
+/// Look into an idem ledger, resolve its unknown records, or host it
 #[derive(Parser)]
 #[command(name = "idem", version, after_help = AFTER_HELP)]
 struct Cli {
@@ -56,15 +56,21 @@ async fn main() -> ExitCode {
     outcome.and(flushed).map_or_else(Stop::report, |()| ExitCode::SUCCESS)
 }
 
-/// clap quotes the argument that it refuses, which may be a misplaced URL or pasted model output.
+/// clap quotes the argument that it refuses, which may be a misplaced secret or pasted model output.
 fn misused(mut error: clap::Error) -> ExitCode {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand]
     {
         if let Some(ContextValue::String(quoted)) = error.get(kind) {
-            let shown = if location::may_hold_password(quoted) { "…" } else { quoted };
+            let shown = if may_be_secret(quoted) { "…" } else { quoted };
             error.insert(kind, ContextValue::String(output::escape(shown)));
         }
     }
     output::tell(&error.render().to_string());
     Exit::Usage.into()
+}
+
+/// Whether `text` could be a token, a URL or a connection string, even a mistyped one.
+fn may_be_secret(text: &str) -> bool {
+    let has_user = text.contains(':') && text.contains('@');
+    has_user || ["idem_", "://", "="].iter().any(|mark| text.contains(mark))
 }

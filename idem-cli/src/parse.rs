@@ -94,7 +94,7 @@ pub fn key(text: &str) -> Result<String, String> {
         return Ok(key);
     }
     Err("pass the first hex digits of a key, or a whole provider key; \
-         `idem list --text TEXT` finds a call by its arguments"
+         `idem list --text TEXT` finds a record by its arguments"
         .to_owned())
 }
 

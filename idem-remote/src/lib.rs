@@ -29,7 +29,23 @@ use server::Server;
 
 /// One namespace of a hosted ledger: the one that its token is for.
 ///
-/// It does its I/O on a thread of its own, so callers need no runtime.
+/// Pass it to [`Ledger::new`](idem_core::Ledger::new). It does its I/O on a thread of its own, so
+/// callers need no runtime.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use idem_core::store::Store;
+/// use idem_remote::RemoteStore;
+///
+/// # let token = "idem_61636d65_00";
+/// let store = RemoteStore::builder("http://127.0.0.1:7878")
+///     .token(token)
+///     .timeout(Duration::from_secs(10))
+///     .open()?;
+/// assert_eq!(store.default_namespace(), Some("acme"));
+/// # Ok::<(), idem_core::Error>(())
+/// ```
 pub struct RemoteStore {
     server: Arc<Server>,
     namespace: String,

@@ -39,6 +39,14 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// Who the history says resolved a record. Only the token's id is checked.
+    pub(crate) fn signed(&self, name: &str) -> String {
+        match name.trim() {
+            "" => format!("token {}", self.token_id),
+            name => format!("{name} (token {})", self.token_id),
+        }
+    }
+
     pub(crate) fn require(&self, role: Role) -> Result<(), Problem> {
         if self.role == role || self.role == Role::Operator {
             return Ok(());

@@ -5,6 +5,8 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use idem_core::host::excerpt;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use crate::config::Limits;
 use crate::problem::Problem;
@@ -35,6 +37,13 @@ impl<T: DeserializeOwned> FromRequest<AppState> for Body<T> {
         json.end().map_err(|error| malformed(error.to_string()))?;
         Ok(Self(value))
     }
+}
+
+/// Tells `null` from a member that is left out.
+pub(crate) fn present<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Box<RawValue>>, D::Error> {
+    Box::deserialize(from).map(Some)
 }
 
 async fn read(mut request: Request, limits: &Limits) -> Result<Bytes, Problem> {

@@ -9,10 +9,19 @@ use idem_core::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 use crate::tls::Tls;
 
 /// The settings of a [`Server`](crate::Server).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mut config = idem_server::Config::default();
+/// config.options = config.options.lease(Duration::from_secs(30));
+/// config.limits.body_bytes = 1 << 20;
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
-    /// The lease, retention and sweep of the server's own ledger.
+    /// The sweep, and the lease and retention of calls through `/v1/calls`. A Rust client brings
+    /// its own lease and retention.
     pub options: Options,
     /// The bounds on requests.
     pub limits: Limits,

@@ -3,6 +3,7 @@
 //! Most teams run it as `idem serve`. To run it inside a program:
 //!
 //! ```
+//! use std::net::TcpListener;
 //! use std::sync::Arc;
 //!
 //! use idem_core::store::MemoryStore;
@@ -12,9 +13,9 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let store = Arc::new(MemoryStore::new());
 //! let (token, _grant) = Tokens::new(store.clone())?.create("acme", Role::Agent, None).await?;
-//! let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
 //! # let shutdown = async {};
-//! Server::new(store, Config::default())?.serve(listener, shutdown).await;
+//! Server::new(store, Config::default())?.serve(listener, shutdown).await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -35,8 +36,9 @@ mod state;
 mod tls;
 mod tokens;
 
+#[cfg(feature = "testing")]
 #[doc(hidden)]
-pub use api::store::router_for_tests;
+pub use api::store::testing::router_for_tests;
 pub use config::{Config, Limits};
 pub use server::Server;
 pub use tls::Tls;

@@ -5,16 +5,23 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use idem_core::{Error, HistoryQuery, Ledger, Query, State, Timestamp};
-use metrics::{counter, gauge, with_local_recorder};
+use metrics::{counter, gauge, histogram, with_local_recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
 
 /// A tenant can make up tool names as it goes, and every one would be a series for ever.
 const MAX_TOOLS: usize = 500;
+
+/// In seconds, up to the longest wait.
+const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0];
+
+/// A histogram's samples pile up until they are summed, and nobody may be scraping.
+const MAX_SAMPLES: u32 = 1024;
 
 pub(crate) struct Meters {
     started: Timestamp,
@@ -36,6 +43,7 @@ impl Meters {
 /// One namespace's metrics.
 pub(crate) struct Meter {
     recorder: PrometheusRecorder,
+    samples: AtomicU32,
     counted: tokio::sync::Mutex<Counted>,
 }
 
@@ -49,25 +57,28 @@ impl Meter {
     fn new(namespace: &str, since: Timestamp) -> Self {
         let mut rest = HistoryQuery::default();
         (rest.since, rest.limit) = (Some(since), Some(usize::MAX));
-        let builder = PrometheusBuilder::new().add_global_label("idem_namespace", namespace);
+        let builder = PrometheusBuilder::new().set_buckets(&BUCKETS).unwrap_or_default();
+        let builder = builder.add_global_label("idem_namespace", namespace);
         let counted = Counted { rest, tools: HashSet::new() }.into();
-        Self { recorder: builder.build_recorder(), counted }
+        Self { recorder: builder.build_recorder(), samples: AtomicU32::new(0), counted }
     }
 
-    /// Time is a sum and not a histogram, whose samples would pile up until someone scraped them.
     pub(crate) fn count_request(&self, route: &str, status: StatusCode, took: Duration) {
         let labels = [("route", route.to_owned()), ("status", status.as_str().to_owned())];
         with_local_recorder(&self.recorder, || {
             counter!("idem_server_requests_total", &labels).increment(1);
-            counter!("idem_server_request_microseconds_total", &labels)
-                .increment(took.as_micros() as u64);
+            histogram!("idem_server_request_duration_seconds", "route" => route.to_owned())
+                .record(took);
         });
+        if self.samples.fetch_add(1, Ordering::Relaxed).is_multiple_of(MAX_SAMPLES) {
+            self.recorder.handle().run_upkeep();
+        }
     }
 
     pub(crate) async fn render(&self, ledger: &Ledger) -> Result<String, Error> {
         let mut counted = self.counted.lock().await;
         self.count_events(ledger, &mut counted).await?;
-        self.count_doubt(ledger).await?;
+        self.count_unknown(ledger).await?;
         Ok(self.recorder.handle().render())
     }
 
@@ -90,15 +101,15 @@ impl Meter {
         }
     }
 
-    async fn count_doubt(&self, ledger: &Ledger) -> Result<(), Error> {
+    async fn count_unknown(&self, ledger: &Ledger) -> Result<(), Error> {
         let mut query = Query::default();
         // A call that is being sent again is pending, and still in doubt.
         (query.states, query.limit) = (vec![State::Unknown, State::Pending], Some(usize::MAX));
-        let (mut in_doubt, mut oldest) = (0.0, Duration::ZERO);
+        let (mut unknown, mut oldest) = (0.0, Duration::ZERO);
         loop {
             let page = ledger.records(query.clone()).await?;
             for doubted_at in page.items.iter().filter_map(|record| record.doubted_at()) {
-                in_doubt += 1.0;
+                unknown += 1.0;
                 oldest = oldest.max(page.now.since(doubted_at.into()).unwrap_or_default());
             }
             if !page.more {
@@ -107,8 +118,8 @@ impl Meter {
             query.cursor = page.cursor;
         }
         with_local_recorder(&self.recorder, || {
-            gauge!("idem_calls_in_doubt").set(in_doubt);
-            gauge!("idem_oldest_doubt_age_seconds").set(oldest);
+            gauge!("idem_unknown_records").set(unknown);
+            gauge!("idem_oldest_unknown_seconds").set(oldest);
         });
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io, net};
 
 use axum::Router;
 use axum::serve::Listener;
@@ -37,7 +38,16 @@ impl Server {
 
     /// Serves until `shutdown` completes. It then refuses new connections, and gives the requests
     /// under way [`Limits::shutdown_time`](crate::Limits::shutdown_time) to finish.
-    pub async fn serve(self, mut listener: TcpListener, shutdown: impl Future<Output = ()>) {
+    ///
+    /// It must be polled on a Tokio 1 runtime with I/O and time, and fails only if that runtime
+    /// cannot take the listener.
+    pub async fn serve(
+        self,
+        listener: net::TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        listener.set_nonblocking(true)?;
+        let mut listener = TcpListener::from_std(listener)?;
         let Self { state, tls } = self;
         let router = api::routes(&state)
             .merge(page::routes())
@@ -64,6 +74,13 @@ impl Server {
             open.shutdown().await;
         }
         state.ledger.flush().await;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("limits", &self.state.limits).finish_non_exhaustive()
     }
 }
 

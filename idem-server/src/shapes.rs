@@ -1,9 +1,10 @@
 //! The JSON that the API and the command's `--json` promise. It is apart from the stored format,
-//! which may change.
+//! and may only gain fields.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use idem_core::{Json, KeyId, Timestamp};
+use idem_core::{Json, KeyId, Page, Timestamp};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -14,6 +15,7 @@ pub struct Record<'a> {
     provider_key: String,
     namespace: &'a str,
     tool: &'a str,
+    /// `pending`, `done`, `failed`, `not_applied`, `unknown` or `attached`.
     state: &'static str,
     #[serde(flatten)]
     origin: Origin<'a>,
@@ -31,7 +33,7 @@ pub struct Record<'a> {
     replays: u64,
     created_at: String,
     changed_at: String,
-    doubted_at: Option<String>,
+    unknown_since: Option<String>,
     expires_at: Option<String>,
     tombstone: bool,
     #[schema(value_type = Option<String>)]
@@ -66,6 +68,14 @@ struct Origin<'a> {
     worker: Option<&'a str>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Paging {
+    /// Whether another page follows.
+    more: bool,
+    /// Where to continue, also to follow the history as it grows. It is opaque.
+    cursor: Option<String>,
+}
+
 #[derive(Serialize)]
 pub struct Removed {
     deleted: u64,
@@ -78,6 +88,10 @@ fn time(at: SystemTime) -> String {
 }
 
 impl<'a> Record<'a> {
+    pub fn all(records: &'a [Arc<idem_core::Record>]) -> Vec<Self> {
+        records.iter().map(|record| Self::of(record)).collect()
+    }
+
     pub fn of(record: &'a idem_core::Record) -> Self {
         Self {
             key: record.key(),
@@ -96,7 +110,7 @@ impl<'a> Record<'a> {
             replays: record.replays(),
             created_at: time(record.created_at()),
             changed_at: time(record.changed_at()),
-            doubted_at: record.doubted_at().map(time),
+            unknown_since: record.doubted_at().map(time),
             expires_at: record.expires_at().map(time),
             tombstone: record.is_tombstone(),
             parent: record.parent(),
@@ -132,6 +146,12 @@ impl<'a> Origin<'a> {
             call_id: origin.call_id.as_deref(),
             worker: origin.worker.as_deref(),
         }
+    }
+}
+
+impl Paging {
+    pub fn of<T>(page: &Page<T>) -> Self {
+        Self { more: page.more, cursor: page.cursor.map(|cursor| cursor.to_string()) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The server's certificate.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 /// A certificate chain and its private key.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Tls(pub(crate) Arc<ServerConfig>);
 
 impl Tls {
@@ -31,5 +32,11 @@ impl Tls {
                 Invalid::caused_by("the certificate and the key are not a usable pair", error)
             })?;
         Ok(Self(Arc::new(config)))
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls").finish_non_exhaustive()
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn hash(token: &str) -> Hash {
 pub enum Role {
     /// Makes calls.
     Agent,
-    /// Also searches the ledger and resolves calls in doubt.
+    /// Also searches the ledger and resolves records.
     Operator,
 }
 
@@ -92,6 +92,21 @@ impl Stored {
 }
 
 /// The tokens of one store. Clones are cheap.
+///
+/// ```
+/// use idem_core::store::MemoryStore;
+/// use idem_server::{Role, Tokens};
+///
+/// # idem_core::blocking::wait(async {
+/// let tokens = Tokens::new(MemoryStore::new())?;
+/// let (secret, grant) = tokens.create("acme", Role::Operator, Some("on call")).await?;
+/// assert!(secret.starts_with("idem_"));
+///
+/// tokens.revoke(&grant.id).await?;
+/// assert!(tokens.list().await?[0].revoked);
+/// # Ok::<(), idem_core::Error>(())
+/// # }).unwrap();
+/// ```
 #[derive(Clone, Debug)]
 pub struct Tokens {
     ledger: Ledger,

@@ -1,4 +1,4 @@
-"""Drives the operator's page in Chromium, from signing in to resolving a call in doubt.
+"""Drives the operator's page in Chromium, from signing in to resolving an unknown record.
 
 Usage: operator_page.py IDEM CHECKOUT [SCREENSHOTS]
 
@@ -68,14 +68,14 @@ def resolve_the_text(page: Page, url: str, token: str, shots: Path) -> str:
     look(page, shots, "sign-in")
     page.get_by_label("Operator token").fill(token)
     page.get_by_role("button", name="Sign in").click()
-    expect(page.get_by_role("heading", name="Calls in doubt 1")).to_be_visible()
+    expect(page.get_by_role("heading", name="Unknown records 1")).to_be_visible()
     expect(page.locator("svg rect").first).to_be_visible()
     assert page.evaluate("document.cookie") == "", "a script could read the token"
     look(page, shots, "overview")
 
     # Was the customer whose worker was killed charged twice?
     page.get_by_label("Customer, order").fill("order-1002")
-    page.get_by_role("button", name="Find calls").click()
+    page.get_by_role("button", name="Find records").click()
     expect(page.get_by_role("link", name="charge_card")).to_have_count(1)
     look(page, shots, "search")
     page.get_by_role("link", name="conversation-1002").first.click()
@@ -84,12 +84,12 @@ def resolve_the_text(page: Page, url: str, token: str, shots: Path) -> str:
 
     page.get_by_role("link", name="Overview").click()
     page.get_by_role("link", name="send_text").first.click()
-    expect(page.get_by_role("heading", name="send_text in doubt")).to_be_visible()
+    expect(page.get_by_role("heading", name="send_text unknown")).to_be_visible()
     page.get_by_role("radio", name="Done").check()
     page.get_by_role("textbox", name="Result").fill(json.dumps(RESULT))
     page.get_by_role("textbox", name="Reason").fill(REASON)
     page.get_by_role("textbox", name="Your name").fill("on-call")
-    look(page, shots, "in-doubt")
+    look(page, shots, "unknown")
     page.get_by_role("button", name="Resolve").click()
     expect(page.get_by_role("heading", name="send_text done")).to_be_visible()
     expect(page.get_by_text(REASON)).to_be_visible()
@@ -97,7 +97,7 @@ def resolve_the_text(page: Page, url: str, token: str, shots: Path) -> str:
     key = page.url.rsplit("/", 1)[1]
 
     page.get_by_role("link", name="Overview").click()
-    expect(page.get_by_text("No call is in doubt")).to_be_visible()
+    expect(page.get_by_text("No record is unknown")).to_be_visible()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Operator token")).to_be_visible()
     page.goto(url)

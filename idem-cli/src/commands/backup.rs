@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use idem::open_with::Location as Place;
+use idem::store::PostgresStore;
 use serde_json::json;
 
 use crate::exit::{Exit, Result};
-use crate::location::{Access, Location};
+use crate::location::{Access, Location, not_own, sqlite};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -17,21 +19,23 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self, location: &Location, out: &mut Output) -> Result {
-        location.require_own("backup")?;
         let path = self.to.to_string_lossy();
         if path.contains("://") {
             return Err(Exit::Usage.because("a backup is a local file; pass a path, not a URL"));
         }
-        if let Some(store) = location.postgres() {
-            let mut words = vec!["pg_dump".to_owned(), "--format=custom".to_owned()];
-            words.extend(store.pg_dump_arguments()?);
-            words.push(format!("--file={path}"));
-            let command = shlex::try_join(words.iter().map(String::as_str)).ok();
-            let advice =
-                "a Postgres ledger is copied with pg_dump, which asks for the password; run:";
-            return Err(Exit::Usage.because(advice).with(command));
+        match location.place()? {
+            Place::File(ledger) => sqlite(ledger, Access::Read)?.backup(&self.to)?,
+            Place::Postgres(url) => {
+                let mut words = vec!["pg_dump".to_owned(), "--format=custom".to_owned()];
+                words.extend(PostgresStore::builder(url).pg_dump_arguments()?);
+                words.push(format!("--file={path}"));
+                let command = shlex::try_join(words.iter().map(String::as_str)).ok();
+                let advice =
+                    "a Postgres ledger is copied with pg_dump, which asks for the password; run:";
+                return Err(Exit::Usage.because(advice).with(command));
+            }
+            other => return Err(not_own(&other)),
         }
-        location.sqlite(Access::Read)?.backup(&self.to)?;
         if out.wants_json() {
             return out.json(&json!({ "path": path }));
         }

@@ -32,7 +32,7 @@ impl Erase {
             out.json(&json::Removed::of(removed))
         } else {
             out.line(format!("The records of `{conversation}` in {scope}:"))
-                .and_then(|()| print_removed(removed, "kept, because a call is unresolved", out))
+                .and_then(|()| print_removed(removed, "kept, because a record is unresolved", out))
         };
         if removed.kept == 0 {
             return printed;

@@ -12,7 +12,7 @@ use crate::{find, parse};
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only these states: pending, done, failed, not-applied, unknown (in doubt), attached
+    /// Only these states: pending, done, failed, not_applied, unknown, attached
     #[arg(long, value_delimiter = ',', value_parser = parse::state)]
     state: Vec<State>,
 
@@ -20,19 +20,19 @@ pub struct List {
     #[arg(long)]
     tool: Option<String>,
 
-    /// Only calls first run in this conversation
+    /// Only records first run in this conversation
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,
 
-    /// Only calls whose arguments or business key hold this text, in any case
+    /// Only records whose arguments or business key hold this text, in any case
     #[arg(long)]
     text: Option<String>,
 
-    /// Only calls first made since: 90m, "3h ago", yesterday, "2026-12-01 14:30"
+    /// Only records first called since: 90m, "3h ago", yesterday, "2026-12-01 14:30"
     #[arg(long, visible_alias = "newer-than", value_name = "TIME", value_parser = parse::moment)]
     since: Option<Timestamp>,
 
-    /// Only calls first made before this time
+    /// Only records first called before this time
     #[arg(long, visible_alias = "older-than", value_name = "TIME", value_parser = parse::moment)]
     before: Option<Timestamp>,
 
@@ -40,7 +40,7 @@ pub struct List {
     #[arg(long)]
     all_namespaces: bool,
 
-    /// The most calls on a page
+    /// The most records on a page
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=1000))]
     limit: u16,
 
@@ -52,7 +52,8 @@ pub struct List {
 #[derive(Serialize)]
 struct Listing<'a> {
     records: Vec<json::Record<'a>>,
-    next_cursor: Option<String>,
+    #[serde(flatten)]
+    paging: json::Paging,
 }
 
 impl List {
@@ -72,19 +73,18 @@ impl List {
         query.limit = Some(self.limit.into());
         query.cursor = self.cursor;
         let page = ledger.records(query.clone()).await?;
-        let next_cursor = page.cursor.filter(|_| page.more).map(|cursor| cursor.to_string());
 
         if out.wants_json() {
-            let records = page.items.iter().map(|record| json::Record::of(record)).collect();
-            out.json(&Listing { records, next_cursor })?;
+            let records = json::Record::all(&page.items);
+            out.json(&Listing { records, paging: json::Paging::of(&page) })?;
         } else if page.items.is_empty() {
             out.note(&format!(
-                "No calls match in {}.",
+                "No records match in {}.",
                 find::scope(location, self.all_namespaces)
             ))?;
         } else {
             out.table(&rows(&page, self.all_namespaces))?;
-            if let Some(cursor) = next_cursor {
+            if let Some(cursor) = page.cursor.filter(|_| page.more) {
                 out.note(&format!("There are more: repeat the command with `--cursor {cursor}`."))?;
             }
         }

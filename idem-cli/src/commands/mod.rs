@@ -22,15 +22,15 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List calls, newest first
+    /// List records, newest first
     List(list::List),
-    /// Show one call and its timeline
+    /// Show one record and its history
     Show(show::Show),
     /// Show a conversation's turns, attempts and calls as a tree
     Trace(trace::Trace),
-    /// Say how a call in doubt ended
+    /// Settle an unknown record as done, failed or not applied
     Resolve(resolve::Resolve),
-    /// Count duplicates and doubt by tool, and check thresholds
+    /// Count duplicates and unknown records by tool, and check thresholds
     Stats(stats::Stats),
     /// Export the history as JSON Lines, oldest first
     Audit(audit::Audit),

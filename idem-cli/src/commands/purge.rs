@@ -27,7 +27,7 @@ struct Purged {
 
 impl Purge {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
-        location.require_own("purge")?;
+        location.require_own()?;
         let removed = if self.dry_run {
             location.open(Access::Read)?.purge_dry_run(progress()).await?
         } else {

@@ -48,7 +48,7 @@ pub struct Resolve {
     #[arg(long, value_name = "NAME")]
     by: Option<String>,
 
-    /// Refuse unless the call has still run this many times, as `show` said
+    /// Refuse unless the record still has this many runs, as `show` said
     #[arg(long, value_name = "N")]
     if_runs: Option<u32>,
 }
@@ -124,9 +124,12 @@ fn read_result(source: &str) -> Result<Box<RawValue>> {
         Exit::Usage.because(format!("the result could not be read from `{source}`: {error}"))
     })?;
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        Exit::Usage.because(format!(
-            "the result is not JSON ({error}); a string needs its quotes, as in `--result '\"sent\"'`"
-        ))
+        let fix = if text == source {
+            r#"a string needs its quotes, as in `--result '"sent"'`"#
+        } else {
+            "correct it there"
+        };
+        Exit::Usage.because(format!("the result is not JSON ({error}); {fix}"))
     })
 }
 

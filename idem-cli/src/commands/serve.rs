@@ -1,13 +1,12 @@
 //! `idem serve`
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use idem::Options;
 use idem_server::{Config, Limits, Server, Tls};
-use tokio::net::TcpListener;
 
 use super::upstream::{order_to_stop, warn_on_standard_error};
 use crate::exit::{Exit, Result};
@@ -34,7 +33,7 @@ pub struct Serve {
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     lease: Option<Duration>,
 
-    /// How long such a call's record is kept after it settles [default: 30d]
+    /// How long the record of such a call is kept after it settles [default: 30d]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     retention: Option<Duration>,
 
@@ -54,14 +53,15 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
         warn_on_standard_error();
-        location.require_own("serve")?;
+        let location = location.or_servers();
+        location.require_own()?;
         let config = self.config()?;
         let has_tls = config.tls.is_some();
-        let listener = TcpListener::bind(self.listen).await.map_err(|error| {
+        let listener = TcpListener::bind(self.listen).map_err(|error| {
             let address = self.listen;
             Exit::Broken.because(format!("cannot listen on {address}: {error}; change `--listen`"))
         })?;
-        let server = Server::new(location.or_servers().own_store(Access::Create)?, config)?;
+        let server = Server::new(location.own_store(Access::Create)?, config)?;
         // Before the address is printed, since a supervisor may send a signal as soon as it is.
         let stop = order_to_stop()?;
 
@@ -81,15 +81,11 @@ impl Serve {
         out.flush()?;
 
         // The other subcommands need one thread, and the server every core.
-        let workers = tokio::runtime::Runtime::new()?;
-        let listener = listener.into_std()?;
-        let serving = workers.spawn(async {
-            server.serve(TcpListener::from_std(listener)?, stop).await;
-            Ok::<_, std::io::Error>(())
-        });
-        let served = serving.await.map_err(std::io::Error::from).flatten();
+        let failed = |error| Exit::Broken.because(format!("the server failed: {error}"));
+        let workers = tokio::runtime::Runtime::new().map_err(failed)?;
+        let served = workers.spawn(server.serve(listener, stop)).await;
         workers.shutdown_background();
-        served.map_err(|error| Exit::Broken.because(format!("the server failed: {error}")))
+        served.map_err(std::io::Error::from).flatten().map_err(failed)
     }
 
     fn config(&self) -> Result<Config> {

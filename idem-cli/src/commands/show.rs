@@ -58,7 +58,7 @@ impl Show {
         }
         dossier.print(now, out)?;
         if let Some(original) = original {
-            out.section("The earlier call, whose outcome this one shares")?;
+            out.section("The earlier record, whose outcome this one shares")?;
             original.print(now, out)?;
         }
         Ok(())
@@ -75,7 +75,7 @@ impl Dossier {
         Shown {
             record: json::Record::of(&self.record),
             history: self.history.iter().map(json::Entry::of).collect(),
-            parts: self.parts.records.iter().map(|part| json::Record::of(part)).collect(),
+            parts: json::Record::all(&self.parts.records),
             missing_parts: self.parts.missing,
             attached_to: original.map(|original| Box::new(original.shown(None))),
         }
@@ -90,7 +90,7 @@ impl Dossier {
         }
         self.print_parts(out)?;
         if !self.history.is_empty() {
-            out.section("Timeline")?;
+            out.section("History")?;
             let rows = self.history.iter().map(|entry| {
                 vec![
                     words::time(entry.at).into(),
@@ -152,7 +152,7 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
         ("Runs", Some(record.runs().to_string().into())),
         ("Replays", Some(record.replays().to_string().into())),
         ("First called", Some(past(record.created_at()))),
-        ("In doubt since", record.doubted_at().map(past)),
+        ("Unknown since", record.doubted_at().map(past)),
         ("Expires", record.expires_at().map(|at| words::time(at).into())),
     ];
     fields.into_iter().filter_map(|(name, value)| Some(vec![Cell::heading(name), value?])).collect()

@@ -32,7 +32,7 @@ pub struct Stats {
     #[arg(long, value_name = "RATE", value_parser = parse::rate)]
     max_duplicate_rate: Option<f64>,
 
-    /// Exit with 1 if any call has been in doubt for longer: 15m, "2 days"
+    /// Exit with 1 if any record has been unknown for longer: 15m, "2 days"
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     max_unknown_age: Option<Duration>,
 }
@@ -79,7 +79,7 @@ impl Stats {
         let age = tool.oldest_unknown.zip(self.max_unknown_age).filter(|(age, most)| age > most);
         let age = age.map(|(age, most)| {
             let (age, most) = (words::duration(age), words::duration(most));
-            format!("{name}: a call has been in doubt for {age}, over {most}")
+            format!("{name}: a record has been unknown for {age}, over {most}")
         });
         rate.into_iter().chain(age)
     }
@@ -89,12 +89,12 @@ fn print(stats: &idem::Stats, namespace: Option<&str>, out: &mut Output) -> Resu
     let scope = namespace.map_or("every namespace".to_owned(), |name| format!("namespace {name}"));
     out.line(format!("Since {}, in {scope}", words::time(stats.since)))?;
     if stats.tools.is_empty() {
-        return out.line("No calls, and none in doubt.");
+        return out.line("No calls, and no record is unknown.");
     }
     let trend = format!("DUPLICATES PER {}", words::duration(stats.bucket));
     let mut headings =
         Cell::headings(&["NAMESPACE", "TOOL", "CALLS", "RAN", "RE-SENT", "REPLAYED"]);
-    headings.extend(Cell::headings(&["HELD", "CONFLICTS", "DUP RATE", &trend, "IN DOUBT NOW"]));
+    headings.extend(Cell::headings(&["HELD", "CONFLICTS", "DUP RATE", &trend, "UNKNOWN NOW"]));
     let rows: Vec<_> = [headings].into_iter().chain(stats.tools.iter().map(row)).collect();
     out.table(&rows)?;
     for ToolStats { namespace, tool, total, .. } in &stats.tools {
@@ -113,13 +113,13 @@ fn row(tool: &ToolStats) -> Vec<Cell> {
     let total = &tool.total;
     let counts =
         [total.calls(), total.ran, total.resent, total.replayed, total.held, total.conflicts];
-    let doubt = tool.oldest_unknown.map_or("0".into(), |age| {
+    let unknown = tool.oldest_unknown.map_or("0".into(), |age| {
         Cell::from(format!("{}, oldest {}", tool.unknown, words::duration(age))).alarming()
     });
     let mut row = vec![tool.namespace.as_str().into(), tool.tool.as_str().into()];
     row.extend(counts.map(Cell::from));
     row.push(Cell::from(percent(total.duplicate_rate())).right());
-    row.extend([sparkline(&tool.buckets).into(), doubt]);
+    row.extend([sparkline(&tool.buckets).into(), unknown]);
     row
 }
 

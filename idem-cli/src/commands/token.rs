@@ -32,13 +32,12 @@ pub enum Token {
 pub enum RoleName {
     /// Makes calls
     Agent,
-    /// Also searches the ledger and resolves calls in doubt
+    /// Also searches the ledger and resolves records
     Operator,
 }
 
 impl Token {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
-        location.require_own("token")?;
         let open =
             |access| -> Result<_> { Ok(Tokens::new(location.or_servers().own_store(access)?)?) };
         match self {

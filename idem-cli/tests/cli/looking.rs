@@ -28,10 +28,11 @@ fn list_says_how_to_get_the_next_page() {
         refund(&desk.ledger, order);
     }
     let first = desk.json(&["list", "--limit", "2"]);
-    let cursor = first["next_cursor"].as_str().unwrap();
+    let cursor = first["cursor"].as_str().unwrap();
     desk.idem(&["list", "--limit", "2"]).exits(0).remarks(&format!("--cursor {cursor}"));
     assert_eq!(desk.listed(&["--cursor", cursor]), ["a"]);
-    assert!(desk.json(&["list", "--cursor", cursor])["next_cursor"].is_null());
+    assert_eq!(first["more"], true);
+    assert_eq!(desk.json(&["list", "--cursor", cursor])["more"], false);
 }
 
 #[test]

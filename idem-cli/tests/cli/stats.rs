@@ -51,7 +51,7 @@ fn doubt_older_than_the_period_trips_the_alarm_even_into_a_closed_pipe() {
     desk.ago(3 * DAY, || lose_refund(&desk.ledger.namespace("acme").unwrap(), "a"));
     desk.idem(&["stats", "--max-unknown-age", "73.5h"]).exits(0);
     let args = ["stats", "--max-unknown-age", "2 days"];
-    desk.idem(&args).exits(1).remarks("refund in acme: a call has been in doubt for 3d");
+    desk.idem(&args).exits(1).remarks("refund in acme: a record has been unknown for 3d");
     run(desk.command(&args).stdout(std::io::pipe().unwrap().1), b"").exits(1);
     desk.idem(&["stats", "--max-unknown-age", "15"]).exits(2).remarks("`90m`");
 }

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[test]
-fn no_subcommand_creates_a_ledger() {
+fn no_operators_subcommand_creates_a_ledger() {
     let desk = Desk::new();
     for command in [
         "list",
@@ -60,6 +60,20 @@ fn a_password_in_the_location_is_never_printed() {
             assert!(!said.is_empty() && !said.contains("hunter2"), "{said}");
         }
     }
+}
+
+#[test]
+fn an_address_with_no_scheme_does_not_become_a_new_ledger() {
+    let desk = Desk::new();
+    let create = |ledger| desk.idem(&["token", "create", "--role", "agent", "--ledger", ledger]);
+    create("localhost:5432").exits(2).remarks("`./`");
+    assert!(!desk.path("localhost:5432").exists());
+    create("./localhost:5432").exits(0);
+}
+
+#[test]
+fn a_token_in_the_wrong_place_is_not_printed() {
+    assert!(!Desk::new().idem(&["list", "idem_61_hush"]).exits(2).err.contains("hush"));
 }
 
 #[test]

@@ -7,16 +7,17 @@ mod request;
 use std::sync::{Arc, OnceLock};
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use idem_core::KeyId;
+use axum::response::{IntoResponse, Response};
 use idem_core::host::detached::{self, Answer};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::KeyInPath;
 use crate::auth::Caller;
 use crate::body::Body;
 use crate::problem::Problem;
@@ -32,7 +33,7 @@ pub(crate) fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(recap_turn))
 }
 
-/// Asks whether a call may run.
+/// Ask whether a call may run
 #[utoipa::path(post, path = "/v1/calls", tag = "calls", request_body = BeginCall, responses(
     (status = 200, description = "What the call gets", body = CallAnswer),
     (status = 409, description = "The claim has had its run; ask again under a new one"),
@@ -41,7 +42,7 @@ async fn begin_call(
     State(state): State<AppState>,
     caller: Caller,
     Body(call): Body<BeginCall>,
-) -> Result<Json<CallAnswer>, Problem> {
+) -> Result<Response, Problem> {
     let ledger = caller.ledger.clone();
     // Taken at the first wait, so that waiting requests never keep out one that need not wait.
     let slot = Arc::new(OnceLock::new());
@@ -49,18 +50,20 @@ async fn begin_call(
         let slot = Arc::clone(&slot);
         move || slot.get_or_init(|| state.waiting_slot(&caller)).is_ok()
     };
-    Ok(Json(match detached::begin(&ledger, call.request()?, may_wait).await? {
+    let answer = detached::begin(&ledger, call.request()?, may_wait).await?;
+    let answer = match &answer {
         Answer::Run(lease) => CallAnswer::Run(lease.into()),
         Answer::Verify(lease) => CallAnswer::Verify(lease.into()),
         Answer::Spent => return Err(claim_lost("has had its run; ask again under a new claim")),
         Answer::Ended(receipt) => match Arc::into_inner(slot).and_then(OnceLock::into_inner) {
             Some(Err(no_slot)) if receipt.error.is_some() => return Err(no_slot),
-            _ => CallAnswer::try_from(&*receipt)?,
+            _ => CallAnswer::try_from(&**receipt)?,
         },
-    }))
+    };
+    Ok(Json(answer).into_response())
 }
 
-/// Extends a claim to run or to verify.
+/// Extend a claim to run or to verify
 #[utoipa::path(post, path = "/v1/calls/{key}/renew", tag = "calls", request_body = RenewCall,
     params(("key" = String, Path, description = "The key that `begin` answered with")),
     responses(
@@ -70,10 +73,10 @@ async fn begin_call(
 )]
 async fn renew_call(
     caller: Caller,
-    key: Result<Path<KeyId>, PathRejection>,
+    KeyInPath(key): KeyInPath,
     Body(call): Body<RenewCall>,
 ) -> Result<Json<CallRenewed>, Problem> {
-    let lease = detached::renew(&caller.ledger, key_in(key)?, call.claim).await?;
+    let lease = detached::renew(&caller.ledger, key, call.claim).await?;
     let lease = lease.ok_or_else(|| {
         claim_lost(
             "does not hold the call; do not start the tool, but settle a run that has started",
@@ -82,7 +85,7 @@ async fn renew_call(
     Ok(Json(CallRenewed { lease_seconds: lease.as_secs_f64() }))
 }
 
-/// Records how a run ended.
+/// Record how a run ended
 #[utoipa::path(post, path = "/v1/calls/{key}/settle", tag = "calls", request_body = SettleCall,
     params(("key" = String, Path, description = "The key that `begin` answered with")),
     responses(
@@ -92,10 +95,10 @@ async fn renew_call(
 )]
 async fn settle_call(
     caller: Caller,
-    key: Result<Path<KeyId>, PathRejection>,
+    KeyInPath(key): KeyInPath,
     Body(call): Body<SettleCall>,
 ) -> Result<Json<CallSettled>, Problem> {
-    let (key, origin) = (key_in(key)?, call.origin());
+    let origin = call.origin();
     let settled = detached::settle(&caller.ledger, key, call.claim, origin, call.report()).await?;
     let settled = settled.ok_or_else(|| {
         claim_lost("never ran the call; send the one that did, or ask an operator to resolve it")
@@ -111,21 +114,17 @@ struct WhichTurn {
     turn: String,
 }
 
-/// What a turn's writes came to, over all its attempts.
+/// Read what a turn's writes came to, over all its attempts
 #[utoipa::path(get, path = "/v1/recap", tag = "calls", params(WhichTurn), responses(
     (status = 200, description = "The recap", body = TurnRecap),
 ))]
 async fn recap_turn(
     caller: Caller,
     which: Result<Query<WhichTurn>, QueryRejection>,
-) -> Result<Json<TurnRecap>, Problem> {
+) -> Result<Response, Problem> {
     let Query(which) = which.map_err(|rejection| Problem::invalid(rejection.body_text()))?;
-    Ok(Json(caller.ledger.recap(which.conversation, which.turn).await?.into()))
-}
-
-fn key_in(path: Result<Path<KeyId>, PathRejection>) -> Result<KeyId, Problem> {
-    let fix = "a key is 64 hex digits; use the one that the call was answered with";
-    path.map(|Path(key)| key).map_err(|_| Problem::invalid(fix))
+    let recap = caller.ledger.recap(which.conversation, which.turn).await?;
+    Ok(Json(TurnRecap::from(&recap)).into_response())
 }
 
 fn claim_lost(how: &str) -> Problem {

@@ -8,21 +8,31 @@ pub(crate) mod store;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{FromRequestParts, MatchedPath, Path, Request, State};
+use axum::http::request::Parts;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
+use idem_core::KeyId;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::auth::Caller;
-use crate::problem;
+use crate::problem::{self, Problem};
 use crate::state::AppState;
 
 #[derive(utoipa::OpenApi)]
-#[openapi(info(title = "idem"), components(schemas(problem::Document)), security(("token" = [])))]
+#[openapi(
+    info(
+        title = "idem",
+        description = "A hosted ledger of tool calls. Answers may gain members, and a `state`, \
+                       `event`, `answer` or `code` may gain values. Run a tool only on `run`."
+    ),
+    components(schemas(problem::Document)),
+    security(("token" = []))
+)]
 struct Frame;
 
 pub(crate) fn routes(state: &AppState) -> Router<AppState> {
@@ -51,6 +61,19 @@ async fn admit(
     let response = next.run(request).await;
     meter.count_request(route.as_str(), response.status(), started.elapsed());
     response
+}
+
+/// The `{key}` of a route.
+struct KeyInPath(KeyId);
+
+impl FromRequestParts<AppState> for KeyInPath {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
+        let key = Path::from_request_parts(parts, state).await;
+        let fix = "a key is 64 hex digits; send the whole of the one that the server gave";
+        key.map(|Path(key)| Self(key)).map_err(|_| Problem::invalid(fix))
+    }
 }
 
 /// Read this document

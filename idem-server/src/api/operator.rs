@@ -1,25 +1,26 @@
-//! An operator's queries, and resolving a call in doubt.
+//! An operator's queries, and resolving an unknown record.
 
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, Query as Params};
+use axum::extract::Query as Params;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use idem_core::{
     Error, Event, HistoryQuery, KeyId, Obstacle, Query, Record, Resolution, State, Timestamp,
 };
 use serde::de::IntoDeserializer;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::KeyInPath;
 use crate::auth::{Caller, Role};
-use crate::body::Body;
+use crate::body::{Body, present};
 use crate::problem::Problem;
-use crate::shapes;
+use crate::shapes::{self, Paging};
 use crate::state::AppState;
 
 pub(super) fn routes() -> OpenApiRouter<AppState> {
@@ -27,7 +28,7 @@ pub(super) fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(list_records))
         .routes(routes!(show_record))
         .routes(routes!(list_history))
-        .routes(routes!(resolve))
+        .routes(routes!(resolve_record))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -47,7 +48,8 @@ struct WhichRecords {
     since: Option<String>,
     /// Created before this RFC 3339 time in UTC.
     before: Option<String>,
-    /// The previous page's `next_cursor`.
+    /// The previous page's `cursor`.
+    #[param(value_type = Option<String>)]
     cursor: Option<u64>,
     /// 100 unless set, and 1,000 at most.
     limit: Option<usize>,
@@ -56,8 +58,8 @@ struct WhichRecords {
 #[derive(Serialize, ToSchema)]
 struct RecordPage<'a> {
     records: Vec<shapes::Record<'a>>,
-    /// Null on the last page.
-    next_cursor: Option<u64>,
+    #[serde(flatten)]
+    paging: Paging,
 }
 
 /// List records, newest first
@@ -76,8 +78,8 @@ async fn list_records(
     (query.since, query.before) = (time(which.since)?, time(which.before)?);
     (query.cursor, query.limit) = (which.cursor, which.limit);
     let page = caller.ledger.records(query).await?;
-    let records = page.items.iter().map(|record| shapes::Record::of(record)).collect();
-    Ok(Json(RecordPage { records, next_cursor: page.cursor.filter(|_| page.more) }).into_response())
+    let records = shapes::Record::all(&page.items);
+    Ok(Json(RecordPage { records, paging: Paging::of(&page) }).into_response())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -93,7 +95,7 @@ fn shown(record: &Record) -> Response {
 #[utoipa::path(get, path = "/v1/records/{key}", tag = "operator",
     params(("key" = String, Path, description = "The whole key")),
     responses((status = 200, description = "The record", body = OneRecord)))]
-async fn show_record(caller: Caller, Path(key): Path<KeyId>) -> Result<Response, Problem> {
+async fn show_record(caller: Caller, KeyInPath(key): KeyInPath) -> Result<Response, Problem> {
     caller.require(Role::Operator)?;
     Ok(shown(&*find(&caller, key).await?))
 }
@@ -110,6 +112,7 @@ struct WhichEntries {
     /// Written at or after this RFC 3339 time in UTC.
     since: Option<String>,
     /// The previous page's `cursor`.
+    #[param(value_type = Option<String>)]
     cursor: Option<u64>,
     /// 100 unless set, and 1,000 at most.
     limit: Option<usize>,
@@ -118,10 +121,8 @@ struct WhichEntries {
 #[derive(Serialize, ToSchema)]
 struct EntryPage<'a> {
     entries: Vec<shapes::Entry<'a>>,
-    /// Whether another page follows now.
-    more: bool,
-    /// Where to continue, also to follow the history as it grows.
-    cursor: Option<u64>,
+    #[serde(flatten)]
+    paging: Paging,
 }
 
 /// List the history, oldest first
@@ -137,12 +138,12 @@ async fn list_history(
     (query.since, query.cursor, query.limit) = (time(which.since)?, which.cursor, which.limit);
     let page = caller.ledger.entries(query).await?;
     let entries = page.items.iter().map(shapes::Entry::of).collect();
-    Ok(Json(EntryPage { entries, more: page.more, cursor: page.cursor }).into_response())
+    Ok(Json(EntryPage { entries, paging: Paging::of(&page) }).into_response())
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Finding {
+struct ResolveRecord {
     state: ResolvedState,
     /// With `done`, what the tool would have returned. Null is a result; leave it out for none.
     #[serde(default, deserialize_with = "present")]
@@ -164,11 +165,7 @@ enum ResolvedState {
     NotApplied,
 }
 
-fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(from).map(Some)
-}
-
-impl Finding {
+impl ResolveRecord {
     fn resolution(&self) -> Result<(State, Resolution), Problem> {
         Ok(match (self.state, &self.result) {
             (ResolvedState::Done, Some(result)) => (State::Done, Resolution::done(result)?),
@@ -182,25 +179,24 @@ impl Finding {
     }
 }
 
-/// Say how a call in doubt ended
+/// Settle an unknown record
 ///
 /// Repeating a resolution that landed succeeds, and changes nothing.
-#[utoipa::path(post, path = "/v1/records/{key}/resolve", tag = "operator", request_body = Finding,
+#[utoipa::path(post, path = "/v1/records/{key}/resolve", tag = "operator", request_body = ResolveRecord,
     params(("key" = String, Path, description = "The whole key")),
     responses((status = 200, description = "The record as it now stands", body = OneRecord)))]
-async fn resolve(
+async fn resolve_record(
     caller: Caller,
-    Path(key): Path<KeyId>,
-    Body(finding): Body<Finding>,
+    KeyInPath(key): KeyInPath,
+    Body(asked): Body<ResolveRecord>,
 ) -> Result<Response, Problem> {
     caller.require(Role::Operator)?;
-    let (state, resolution) = finding.resolution()?;
-    let token = format!("token {}", caller.token_id);
-    let by = finding.by.as_ref().map_or(token.clone(), |name| format!("{name} ({token})"));
+    let (state, resolution) = asked.resolution()?;
+    let by = caller.signed(asked.by.as_deref().unwrap_or_default());
 
     let seen = find(&caller, key).await?;
-    let (record, obstacle) = if seen.runs() == finding.runs {
-        match caller.ledger.resolve(&seen, resolution.clone(), &by, &finding.reason).await {
+    let (record, obstacle) = if seen.runs() == asked.runs {
+        match caller.ledger.resolve(&seen, resolution.clone(), &by, &asked.reason).await {
             Ok(record) => return Ok(shown(&record)),
             Err(Error::Unresolvable(refusal)) => (refusal.record, refusal.reason),
             Err(error) => return Err(error.into()),
@@ -210,7 +206,7 @@ async fn resolve(
     };
 
     let has_landed = caller.ledger.history(key).await?.iter().any(|entry| {
-        (entry.event, entry.state, entry.runs) == (Event::Resolved, state, finding.runs)
+        (entry.event, entry.state, entry.runs) == (Event::Resolved, state, asked.runs)
             && entry.by.as_ref() == Some(&by)
     });
     let differs =

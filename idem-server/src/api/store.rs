@@ -2,53 +2,35 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::Json;
+use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
-use axum::{Extension, Json, Router};
+use axum::http::request::Parts;
 use idem_core::store::wire::{Answers, Batch, FORMAT, MAX_COMMANDS, Outcome, Question};
 use idem_core::store::{
     Authority, Clock, Command, Store, StoreError, StoreErrorKind, StoreFuture, SystemClock,
 };
-use idem_core::{Entry, Error, HistoryQuery, Page, Query, Record};
+use idem_core::{Entry, HistoryQuery, Page, Query, Record};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::auth::Caller;
+use crate::auth::{Caller, Role};
 use crate::body::Body;
 use crate::problem::Problem;
 use crate::state::AppState;
-use crate::{Config, Role};
 
 pub(crate) fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(commands)).routes(routes!(records)).routes(routes!(history))
+    OpenApiRouter::new()
+        .routes(routes!(store_commands))
+        .routes(routes!(store_records))
+        .routes(routes!(store_history))
 }
-
-/// The API, for idem's own tests. With `unconfined`, any valid token has the whole of that store on
-/// these routes, as the conformance suite needs. No [`Server`](crate::Server) can be set up so.
-#[doc(hidden)]
-pub fn router_for_tests(
-    store: Arc<dyn Store>,
-    config: &Config,
-    unconfined: Option<Arc<dyn Store>>,
-) -> Result<Router, Error> {
-    let state = AppState::new(store, config)?;
-    let router = super::routes(&state).with_state(state);
-    Ok(match unconfined {
-        Some(store) => router.layer(Extension(Unconfined(store))),
-        None => router,
-    })
-}
-
-#[derive(Clone)]
-struct Unconfined(Arc<dyn Store>);
 
 /// Apply a batch of idem-remote's commands
 #[utoipa::path(post, path = "/v1/store/commands", tag = "store", request_body = Object,
     responses((status = 200, description = "An outcome for each command", body = Object)))]
-async fn commands(
-    State(state): State<AppState>,
-    caller: Caller,
-    unconfined: Option<Extension<Unconfined>>,
+async fn store_commands(
+    rights: Rights,
     Body(batch): Body<Batch<Vec<Command>>>,
 ) -> Result<Json<Answers>, Problem> {
     check_format(batch.format)?;
@@ -60,7 +42,6 @@ async fn commands(
     if SystemClock.now() >= batch.expires_at {
         return Ok(Json(Answers { now: SystemClock.now(), outcomes: None }));
     }
-    let rights = Rights::of(caller, state, unconfined);
     let start = |command: Command| {
         rights.allow(command.authority(), command.namespace())?;
         command.check_limits()?;
@@ -78,14 +59,11 @@ async fn commands(
 /// Answer idem-remote's query of records
 #[utoipa::path(post, path = "/v1/store/records", tag = "store", request_body = Object,
     responses((status = 200, description = "A page of records, or a refusal", body = Object)))]
-async fn records(
-    State(state): State<AppState>,
-    caller: Caller,
-    unconfined: Option<Extension<Unconfined>>,
+async fn store_records(
+    rights: Rights,
     Body(Question { format, mut query }): Body<Question<Query>>,
 ) -> Result<Json<Outcome<Page<Arc<Record>>>>, Problem> {
     check_format(format)?;
-    let rights = Rights::of(caller, state, unconfined);
     query.all_namespaces &= !rights.is_confined;
     let allowed = rights.allow(query.authority(), query.namespace());
     Ok(Json(outcome(allowed.map(|()| rights.store.records(query))).await))
@@ -94,14 +72,11 @@ async fn records(
 /// Answer idem-remote's query of history
 #[utoipa::path(post, path = "/v1/store/history", tag = "store", request_body = Object,
     responses((status = 200, description = "A page of entries, or a refusal", body = Object)))]
-async fn history(
-    State(state): State<AppState>,
-    caller: Caller,
-    unconfined: Option<Extension<Unconfined>>,
+async fn store_history(
+    rights: Rights,
     Body(Question { format, mut query }): Body<Question<HistoryQuery>>,
 ) -> Result<Json<Outcome<Page<Entry>>>, Problem> {
     check_format(format)?;
-    let rights = Rights::of(caller, state, unconfined);
     query.all_namespaces &= !rights.is_confined;
     let allowed = rights.allow(Authority::Operator, query.namespace());
     Ok(Json(outcome(allowed.map(|()| rights.store.history(query))).await))
@@ -121,13 +96,20 @@ struct Rights {
     is_confined: bool,
 }
 
-impl Rights {
-    fn of(caller: Caller, state: AppState, unconfined: Option<Extension<Unconfined>>) -> Self {
-        let is_confined = unconfined.is_none();
-        let store = unconfined.map_or(state.store, |Extension(Unconfined(store))| store);
-        Self { caller, store, is_confined }
-    }
+impl FromRequestParts<AppState> for Rights {
+    type Rejection = Problem;
 
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
+        let caller = Caller::from_request_parts(parts, state).await?;
+        #[cfg(feature = "testing")]
+        if let Some(testing::Unconfined(store)) = parts.extensions.remove() {
+            return Ok(Self { caller, store, is_confined: false });
+        }
+        Ok(Self { caller, store: Arc::clone(&state.store), is_confined: true })
+    }
+}
+
+impl Rights {
     fn allow(&self, needed: Authority, namespace: &str) -> Result<(), StoreError> {
         let own = &self.caller.namespace;
         let refusal = match needed {
@@ -161,4 +143,29 @@ fn for_tenant(error: StoreError) -> StoreError {
     let message = format!("the hosted ledger's storage failed ({kind:?}); see the server's log");
     let told = StoreError::new(kind, message);
     if error.may_have_committed() { told.after_commit_began() } else { told }
+}
+
+#[cfg(feature = "testing")]
+pub(crate) mod testing {
+    use axum::{Extension, Router};
+
+    use super::{AppState, Arc, Store};
+
+    #[derive(Clone)]
+    pub(super) struct Unconfined(pub(super) Arc<dyn Store>);
+
+    /// The API, for idem's own tests. With `unconfined`, any valid token has the whole of that
+    /// store on these routes, as the conformance suite needs.
+    pub fn router_for_tests(
+        store: Arc<dyn Store>,
+        config: &crate::Config,
+        unconfined: Option<Arc<dyn Store>>,
+    ) -> Result<Router, idem_core::Error> {
+        let state = AppState::new(store, config)?;
+        let router = crate::api::routes(&state).with_state(state);
+        Ok(match unconfined {
+            Some(store) => router.layer(Extension(Unconfined(store))),
+            None => router,
+        })
+    }
 }

@@ -27,7 +27,7 @@ struct Dossier {
     meaning: &'static str,
     fields: Vec<(&'static str, Linked)>,
     succeeded_twice: bool,
-    timeline: Vec<Moment>,
+    history: Vec<Moment>,
     earlier_moments: usize,
     /// Its parts.
     rows: Vec<Row>,
@@ -75,7 +75,7 @@ pub(super) async fn page(
         meaning: words::meaning(&record),
         fields: fields(&record, now),
         succeeded_twice: history.iter().any(|entry| entry.event == Event::Duplicate),
-        timeline: latest.iter().map(|entry| Moment::of(entry, record.origin())).collect(),
+        history: latest.iter().map(|entry| Moment::of(entry, record.origin())).collect(),
         earlier_moments: earlier.len(),
         rows: parts.records.iter().take(MOST_PARTS).map(|part| Row::of(part)).collect(),
         more_parts: parts.missing + parts.records.len().saturating_sub(MOST_PARTS),
@@ -105,7 +105,7 @@ fn fields(record: &Record, now: Timestamp) -> Vec<(&'static str, Linked)> {
         ("Runs", Some(plain(&record.runs().to_string()))),
         ("Replays", Some(plain(&record.replays().to_string()))),
         ("First called", Some(past(record.created_at()))),
-        ("In doubt since", record.doubted_at().map(past)),
+        ("Unknown since", record.doubted_at().map(past)),
         ("Expires", record.expires_at().map(|at| Linked::plain(text::time(at)))),
         ("Key", Some(plain(&record.key().to_string()))),
     ];

@@ -47,7 +47,7 @@ impl Refusal {
 
     pub fn unavailable() -> Self {
         let advice = "Reload in a moment; the server's log has the cause. If you were resolving \
-                      a call, its page will say whether that was recorded.";
+                      a record, its page will say whether that was recorded.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "The ledger is not answering", advice)
     }
 }

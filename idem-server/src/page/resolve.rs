@@ -1,4 +1,4 @@
-//! Resolving a call in doubt.
+//! Resolving an unknown record.
 
 use axum::Form;
 use axum::extract::Path;
@@ -20,7 +20,7 @@ use super::text::record_path;
 pub(super) struct Decision {
     proof: String,
     seen: String,
-    pub outcome: String,
+    pub state: String,
     pub result: String,
     pub reason: String,
     pub name: String,
@@ -48,7 +48,7 @@ pub(super) async fn submit(
     }
     if refusal.status == StatusCode::CONFLICT {
         // What was found out may no longer hold, so the choice has to be made again.
-        decision.outcome.clear();
+        decision.state.clear();
     }
     record::page(session, key, decision, Some(refusal)).await
 }
@@ -57,22 +57,19 @@ impl Decision {
     async fn apply(&self, session: &Session, record: &Record) -> Result<(), Refusal> {
         if self.seen != fingerprint(record) {
             return Err(Refusal::conflict(
-                "The call changed after the form was shown. Read it as it stands now, \
-                 and if it is still in doubt, check the provider again.",
+                "The record changed after the form was shown. Read it as it stands now, \
+                 and if it is still unknown, check the provider again.",
             ));
         }
         let caller = &session.caller;
-        let by = match self.name.trim() {
-            "" => format!("token {}", caller.token_id),
-            name => format!("{name} (token {})", caller.token_id),
-        };
+        let by = caller.signed(&self.name);
         // The ledger itself refuses any change from here on.
         caller.ledger.resolve(record, self.resolution()?, by, &self.reason).await?;
         Ok(())
     }
 
     fn resolution(&self) -> Result<Resolution, Refusal> {
-        match (self.outcome.as_str(), self.result.trim()) {
+        match (self.state.as_str(), self.result.trim()) {
             ("done", "") => Ok(Resolution::Done(None)),
             ("failed", "") => Ok(Resolution::Failed),
             ("not_applied", "") => Ok(Resolution::NotApplied),
@@ -86,7 +83,7 @@ impl Decision {
                 Ok(Resolution::done(result)?)
             }
             ("failed" | "not_applied", _) => Err(Refusal::invalid(
-                "Only a call that is done has a result. Clear the result, or choose done.",
+                "Only a record that is done has a result. Clear the result, or choose done.",
             )),
             _ => Err(Refusal::invalid("Choose done, failed or not applied.")),
         }

@@ -1,4 +1,4 @@
-//! Finding calls.
+//! Finding records.
 
 use askama::Template;
 use axum::extract::rejection::QueryRejection;
@@ -75,7 +75,7 @@ impl Filter {
 struct Search {
     session: Session,
     filter: Filter,
-    states: [(&'static str, String); 6],
+    states: [&'static str; 6],
     rows: Vec<Row>,
     newest: Option<String>,
     older: Option<String>,
@@ -90,7 +90,7 @@ pub(super) async fn show(
     let from =
         |cursor: &str| link("/ui/search", &[&filter.fields()[..], &[("cursor", cursor)]].concat());
     let search = Search {
-        states: STATES.map(|state| (state.as_str(), text::state_name(state))),
+        states: STATES.map(State::as_str),
         rows: page.items.iter().map(|record| Row::of(record)).collect(),
         newest: filter.cursor.map(|_| from("")),
         older: page.cursor.filter(|_| page.more).map(|cursor| from(&cursor.to_string())),

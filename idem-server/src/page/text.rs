@@ -43,13 +43,6 @@ pub(super) fn link(path: &str, parameters: &[(&str, &str)]) -> String {
     format!("{path}?{query}")
 }
 
-pub(super) fn state_name(state: State) -> String {
-    match state {
-        State::Unknown => "in doubt".to_owned(),
-        state => state.as_str().replace('_', " "),
-    }
-}
-
 pub(super) fn record_path(key: KeyId) -> String {
     format!("/ui/records/{key}")
 }
@@ -80,7 +73,6 @@ pub(super) struct Row {
     pub key: String,
     pub tool: String,
     pub state: State,
-    pub state_name: String,
     pub arguments: String,
     pub provider_key: String,
     pub conversation: Option<Linked>,
@@ -96,7 +88,6 @@ impl Row {
             key: words::short_key(record),
             tool: show(record.tool()),
             state: record.state(),
-            state_name: state_name(record.state()),
             arguments: words::call(record, ROW_BYTES),
             provider_key: record.provider_key(),
             conversation: record.origin().conversation.as_deref().map(Linked::conversation),
@@ -107,7 +98,7 @@ impl Row {
     }
 }
 
-/// An entry in a timeline.
+/// An entry of the history.
 pub(super) struct Moment {
     pub time: String,
     pub event: String,

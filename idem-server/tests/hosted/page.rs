@@ -51,7 +51,7 @@ impl Seen {
     /// The form on this record's page, filled in.
     fn decision<'a>(&'a self, outcome: &'a str) -> Vec<(&'a str, &'a str)> {
         let (proof, seen) = (self.field("proof"), self.field("seen"));
-        vec![("proof", proof), ("seen", seen), ("outcome", outcome), ("reason", "asked the bank")]
+        vec![("proof", proof), ("seen", seen), ("state", outcome), ("reason", "asked the bank")]
     }
 }
 
@@ -272,7 +272,7 @@ async fn a_mistake_in_the_form_is_named_and_resolves_nothing() {
     let page = visitor.get(&path).await;
     for (outcome, result, reason, advice) in [
         ("done", "sent", "asked", "not JSON"),
-        ("failed", "1", "asked", "Only a call that is done"),
+        ("failed", "1", "asked", "Only a record that is done"),
         ("failed", "", " ", "reason is blank"),
         ("", "", "asked", "Choose done"),
     ] {

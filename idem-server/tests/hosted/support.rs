@@ -1,12 +1,12 @@
 //! A server in this process, on loopback.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use idem_core::store::{MemoryStore, Store};
 use idem_core::{Ledger, Options};
 use idem_server::{Config, Role, Server, Tokens};
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -18,7 +18,7 @@ pub struct Hosted {
     pub store: Arc<dyn Store>,
     pub tokens: Tokens,
     stop: oneshot::Sender<()>,
-    serving: JoinHandle<()>,
+    serving: JoinHandle<io::Result<()>>,
 }
 
 impl Hosted {
@@ -29,7 +29,7 @@ impl Hosted {
 
     pub async fn on(store: impl Store, config: Config) -> Self {
         let store: Arc<dyn Store> = Arc::new(store);
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let url = format!("{}://{address}", if config.tls.is_some() { "https" } else { "http" });
         let server = Server::new(Arc::clone(&store), config).unwrap();
@@ -51,7 +51,7 @@ impl Hosted {
     /// Shuts the server down, and waits for it.
     pub async fn stop(self) {
         drop(self.stop);
-        self.serving.await.unwrap();
+        self.serving.await.unwrap().unwrap();
     }
 }
 

@@ -1,41 +1,40 @@
 //! What a client is told about a call. No claim appears in any of it.
 
-use std::sync::Arc;
-
 use idem_agent::Notice;
 use idem_core::host::detached::{Lease, Settled};
-use idem_core::{Error, Json, KeyId, Recap, Receipt, Record, State};
+use idem_core::{Error, Json, KeyId, Recap, Receipt, State};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::request::{Seen, SeenDoubt};
+use super::request::{Seen, SeenUnknown};
+use crate::shapes::Record;
 
 /// What a call gets.
 #[derive(Serialize, ToSchema)]
 #[serde(tag = "answer", rename_all = "snake_case")]
-pub(super) enum CallAnswer {
+pub(super) enum CallAnswer<'a> {
     /// Run the tool, renew the claim, and settle it.
-    Run(CallGrant),
+    Run(CallClaim<'a>),
     /// Ask the provider about the first run, and begin again with a verdict.
-    Verify(CallGrant),
+    Verify(CallClaim<'a>),
     /// An earlier run's result.
-    Replay(CallEnd),
+    Replay(CallEnd<'a>),
     /// An earlier run failed for good.
-    Failed(CallEnd),
+    Failed(CallEnd<'a>),
     /// An earlier run took effect, and its result is not stored.
-    ResultUnavailable(CallEnd),
+    ResultUnavailable(CallEnd<'a>),
     /// It may be a reworded repeat of a call that the model has not seen.
-    Held(CallEnd),
+    Held(CallEnd<'a>),
     /// The key was first used with other arguments.
-    Conflict(CallEnd),
+    Conflict(CallEnd<'a>),
     /// Another caller is still running it.
-    InFlight(CallEnd),
+    InFlight(CallEnd<'a>),
     /// An earlier run may have taken effect.
-    Unknown(CallEnd),
+    Unknown(CallEnd<'a>),
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct CallGrant {
+pub(super) struct CallClaim<'a> {
     #[schema(value_type = String)]
     key: KeyId,
     provider_key: String,
@@ -44,11 +43,11 @@ pub(super) struct CallGrant {
     resend: bool,
     /// Those of the first run under this provider key, with `"[secret]"` for each secret.
     #[schema(value_type = Object)]
-    first_arguments: Json,
+    first_arguments: &'a Json,
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct CallEnd {
+pub(super) struct CallEnd<'a> {
     #[schema(value_type = String)]
     key: KeyId,
     /// For the model, beside the result.
@@ -59,36 +58,14 @@ pub(super) struct CallEnd {
     /// With `replay`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
-    result: Option<Json>,
+    result: Option<&'a Json>,
     /// With `conflict`: the arguments that differ.
     #[serde(skip_serializing_if = "Option::is_none")]
-    fields: Option<Vec<String>>,
-    /// The calls that the answer is about, except with `replay`. Only a hold has more than one.
+    fields: Option<&'a [String]>,
+    /// The records that the answer is about, except with `replay`. Only a hold has more than one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    earlier: Vec<EarlierCall>,
+    records: Vec<Record<'a>>,
     seen: Seen,
-}
-
-/// A call that is in the ledger.
-#[derive(Serialize, ToSchema)]
-struct EarlierCall {
-    #[schema(value_type = String)]
-    key: KeyId,
-    tool: String,
-    #[schema(value_type = String)]
-    state: State,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Value>)]
-    business_key: Option<Json>,
-    #[schema(value_type = Value)]
-    arguments: Json,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Value>)]
-    result: Option<Json>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    message: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -114,45 +91,45 @@ pub(super) struct CallSettled {
 
 /// What a turn's writes came to. Each list is oldest first.
 #[derive(Serialize, ToSchema)]
-pub(super) struct TurnRecap {
+pub(super) struct TurnRecap<'a> {
     /// For a prompt.
     text: String,
-    ran: Vec<EarlierCall>,
-    running: Vec<EarlierCall>,
-    in_doubt: Vec<EarlierCall>,
+    ran: Vec<Record<'a>>,
+    running: Vec<Record<'a>>,
+    unknown: Vec<Record<'a>>,
 }
 
-impl From<Lease> for CallGrant {
-    fn from(Lease { key, record, length, is_resend }: Lease) -> Self {
+impl<'a> From<&'a Lease> for CallClaim<'a> {
+    fn from(Lease { key, record, length, is_resend }: &'a Lease) -> Self {
         Self {
-            key,
+            key: *key,
             provider_key: record.provider_key(),
             lease_seconds: length.as_secs_f64(),
-            resend: is_resend,
-            first_arguments: record.arguments().clone(),
+            resend: *is_resend,
+            first_arguments: record.arguments(),
         }
     }
 }
 
-impl TryFrom<&Receipt> for CallAnswer {
+impl<'a> TryFrom<&'a Receipt> for CallAnswer<'a> {
     type Error = Error;
 
-    fn try_from(receipt: &Receipt) -> Result<Self, Error> {
+    fn try_from(receipt: &'a Receipt) -> Result<Self, Error> {
         let mut end = CallEnd {
             key: receipt.key,
             notice: Notice::of(receipt),
             retryable: receipt.error.as_ref().is_some_and(Error::is_retryable),
             result: None,
             fields: None,
-            earlier: Vec::new(),
+            records: Vec::new(),
             seen: Seen::default(),
         };
         let Some(error) = &receipt.error else {
-            end.result = receipt.record.as_ref().and_then(|record| record.result().cloned());
+            end.result = receipt.record.as_ref().and_then(|record| record.result());
             end.seen.results.push(receipt.key);
             return Ok(Self::Replay(end));
         };
-        end.earlier = listed(receipt.record.as_slice());
+        end.records = Record::all(receipt.record.as_slice());
         Ok(match error {
             Error::Failed(_) => {
                 end.seen.results.push(receipt.key);
@@ -160,15 +137,15 @@ impl TryFrom<&Receipt> for CallAnswer {
             }
             Error::Held(hold) => {
                 end.seen.holds.extend(hold.records.iter().map(|record| record.key()));
-                Self::Held(CallEnd { earlier: listed(&hold.records), ..end })
+                Self::Held(CallEnd { records: Record::all(&hold.records), ..end })
             }
             Error::Unknown(doubt) => {
-                let told = SeenDoubt { key: doubt.record.key(), runs: doubt.record.runs() };
-                end.seen.doubts.extend(doubt.model_decides.then_some(told));
+                let told = SeenUnknown { key: doubt.record.key(), runs: doubt.record.runs() };
+                end.seen.unknowns.extend(doubt.model_decides.then_some(told));
                 Self::Unknown(end)
             }
             Error::Conflict(conflict) => {
-                Self::Conflict(CallEnd { fields: Some(conflict.fields.clone()), ..end })
+                Self::Conflict(CallEnd { fields: Some(&conflict.fields), ..end })
             }
             Error::ResultUnavailable(_) => Self::ResultUnavailable(end),
             Error::InFlight(_) => Self::InFlight(end),
@@ -192,27 +169,13 @@ impl From<Settled> for CallSettled {
     }
 }
 
-impl From<Recap> for TurnRecap {
-    fn from(recap: Recap) -> Self {
+impl<'a> From<&'a Recap> for TurnRecap<'a> {
+    fn from(recap: &'a Recap) -> Self {
         Self {
             text: recap.to_string(),
-            ran: listed(&recap.ran),
-            running: listed(&recap.running),
-            in_doubt: listed(&recap.in_doubt),
+            ran: Record::all(&recap.ran),
+            running: Record::all(&recap.running),
+            unknown: Record::all(&recap.in_doubt),
         }
     }
-}
-
-fn listed(records: &[Arc<Record>]) -> Vec<EarlierCall> {
-    let earlier = |record: &Arc<Record>| EarlierCall {
-        key: record.key(),
-        tool: record.tool().to_owned(),
-        state: record.state(),
-        business_key: record.business_key().cloned(),
-        arguments: record.arguments().clone(),
-        result: record.result().cloned(),
-        message: record.failure().map(|failure| failure.message.clone()),
-        code: record.failure().and_then(|failure| failure.code.clone()),
-    };
-    records.iter().map(earlier).collect()
 }

@@ -5,9 +5,13 @@ use std::time::Duration;
 use idem_core::host::detached::{ClaimId, Recalled, Report, Request};
 use idem_core::host::{Policy, Roles};
 use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, Verdict};
+use serde::de::{Error as _, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
+use uuid::{Uuid, Version};
+
+use crate::body::present;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -16,7 +20,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BeginCall {
-    /// A random UUID for this try. Repeat it only to repeat a request whose reply was lost.
+    /// A random UUID for this try, of version 4 or 7. Repeat it only to repeat a request whose
+    /// reply was lost.
+    #[serde(deserialize_with = "random")]
     #[schema(value_type = String, format = "uuid")]
     claim: ClaimId,
     tool: String,
@@ -91,7 +97,7 @@ pub(super) struct Seen {
     #[schema(value_type = Vec<String>)]
     pub(super) holds: Vec<KeyId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) doubts: Vec<SeenDoubt>,
+    pub(super) unknowns: Vec<SeenUnknown>,
     /// Records that the host lets a blocked call pass. No answer has these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
@@ -100,7 +106,7 @@ pub(super) struct Seen {
 
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct SeenDoubt {
+pub(super) struct SeenUnknown {
     #[schema(value_type = String)]
     pub(super) key: KeyId,
     pub(super) runs: u32,
@@ -150,15 +156,15 @@ pub(super) struct RenewCall {
 pub(super) struct SettleCall {
     #[schema(value_type = String, format = "uuid")]
     pub(super) claim: ClaimId,
-    outcome: RunOutcome,
+    state: SettledState,
     /// With `done`. Left out, there is no result to replay; `null` is a result.
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Value>)]
     result: Option<Box<RawValue>>,
-    /// With any other outcome. It is stored as sent, so take secrets out first.
-    message: Option<String>,
+    /// With any other state. It is stored as sent, so take secrets out first.
+    error: Option<String>,
     /// With `failed`: a code that retries can match on.
-    code: Option<String>,
+    error_code: Option<String>,
     conversation: Option<String>,
     turn: Option<String>,
     call_id: Option<String>,
@@ -168,7 +174,7 @@ pub(super) struct SettleCall {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum RunOutcome {
+enum SettledState {
     Done,
     Failed,
     NotApplied,
@@ -195,7 +201,7 @@ impl BeginCall {
             seen: Recalled {
                 results: seen.results.iter().copied().collect(),
                 holds: seen.holds.iter().copied().collect(),
-                doubts: seen.doubts.iter().map(|doubt| (doubt.key, doubt.runs)).collect(),
+                doubts: seen.unknowns.iter().map(|told| (told.key, told.runs)).collect(),
                 released: seen.released.iter().copied().collect(),
             },
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
@@ -234,13 +240,15 @@ impl SettleCall {
     }
 
     pub(super) fn report(&self) -> Report<'_> {
-        let class = match self.outcome {
-            RunOutcome::Done => return Report::Done(self.result.as_deref()),
-            RunOutcome::Failed => self.code.clone().map_or(Class::Failed, Class::FailedWithCode),
-            RunOutcome::NotApplied => Class::NotApplied,
-            RunOutcome::Unknown => Class::Unknown,
+        let class = match self.state {
+            SettledState::Done => return Report::Done(self.result.as_deref()),
+            SettledState::Failed => {
+                self.error_code.clone().map_or(Class::Failed, Class::FailedWithCode)
+            }
+            SettledState::NotApplied => Class::NotApplied,
+            SettledState::Unknown => Class::Unknown,
         };
-        Report::Error(class, self.message.as_deref().unwrap_or("the client gave no message"))
+        Report::Error(class, self.error.as_deref().unwrap_or("the client gave no error"))
     }
 }
 
@@ -253,7 +261,12 @@ fn origin([conversation, turn, call_id, attempt, worker]: [&Option<String>; 5]) 
     origin
 }
 
-/// Tells `null` from a member that is left out.
-fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(from).map(Some)
+/// Whoever repeats a claim is told to run again. So a claim that a retry would make anew, such as
+/// the nil UUID or a hash of the call, would run the tool twice.
+fn random<'de, D: Deserializer<'de>>(from: D) -> Result<ClaimId, D::Error> {
+    let uuid = Uuid::deserialize(from)?;
+    if !matches!(uuid.get_version(), Some(Version::Random | Version::SortRand)) {
+        return Err(D::Error::custom("make a random UUID, of version 4 or 7, for each try"));
+    }
+    ClaimId::deserialize(uuid.to_string().into_deserializer())
 }

@@ -14,7 +14,7 @@ async fn a_call_runs_once_and_then_replays_or_conflicts() {
     let busy = client.begin(refund(2)).await;
     assert_eq!((&busy["answer"], &busy["retryable"]), (&json!("in_flight"), &json!(true)));
 
-    client.settle(&run, 1, json!({"outcome": "done", "result": null})).await;
+    client.settle(&run, 1, json!({"state": "done", "result": null})).await;
     let replay = client.begin(refund(3)).await;
     assert_eq!((&replay["answer"], replay.get("result")), (&json!("replay"), Some(&json!(null))));
     assert!(replay["notice"].as_str().unwrap().contains("did not run again"));
@@ -28,17 +28,17 @@ async fn a_call_runs_once_and_then_replays_or_conflicts() {
 #[tokio::test]
 async fn each_outcome_decides_what_the_retry_gets() {
     for (report, expected) in [
-        (json!({"outcome": "done"}), "result_unavailable"),
-        (json!({"outcome": "failed", "message": "no", "code": "declined"}), "failed"),
-        (json!({"outcome": "not_applied"}), "run"),
-        (json!({"outcome": "unknown"}), "unknown"),
+        (json!({"state": "done"}), "result_unavailable"),
+        (json!({"state": "failed", "error": "no", "error_code": "declined"}), "failed"),
+        (json!({"state": "not_applied"}), "run"),
+        (json!({"state": "unknown"}), "unknown"),
     ] {
         let client = Client::start().await;
         let run = client.begin(refund(1)).await;
         client.settle(&run, 1, report.clone()).await;
         let retry = client.begin(refund(2)).await;
         assert_eq!(retry["answer"], expected);
-        assert_eq!(retry["earlier"][0]["code"], report["code"]);
+        assert_eq!(retry["records"][0]["error_code"], report["error_code"]);
         assert_ne!(retry["provider_key"], run["provider_key"]);
     }
 }
@@ -49,7 +49,7 @@ async fn keys_are_those_that_rust_derives() {
     let invoice = json!({"claim": claim(1), "tool": "invoice", "business_key": "c1:June",
         "arguments": {"cents": 400.0}});
     let run = client.begin(invoice).await;
-    client.settle(&run, 1, json!({"outcome": "done", "result": 7})).await;
+    client.settle(&run, 1, json!({"state": "done", "result": 7})).await;
     let key = Key::business("invoice", "c1:June").unwrap().with_args(json!({"cents": 400}));
     assert_eq!(client.in_rust(key.unwrap(), 8).await, 7);
 
@@ -62,11 +62,11 @@ async fn keys_are_those_that_rust_derives() {
 async fn a_blocked_call_passes_only_once_it_is_released() {
     let client = Client::start().await;
     let run = client.begin(charge(1, 10)).await;
-    client.settle(&run, 1, json!({"outcome": "done", "result": 1})).await;
+    client.settle(&run, 1, json!({"state": "done", "result": 1})).await;
     let blocked =
         |n, seen| with(charge(n, 11), json!({"policy": {"replan": "block"}, "seen": seen}));
     let held = client.begin(blocked(2, json!({}))).await;
-    assert_eq!(held["earlier"][0]["arguments"], json!({"cents": 10}));
+    assert_eq!(held["records"][0]["arguments"], json!({"cents": 10}));
     assert_eq!(client.begin(blocked(3, held["seen"].clone())).await["answer"], "held");
     let released = json!({"released": held["seen"]["holds"]});
     assert_eq!(client.begin(blocked(4, released)).await["answer"], "run");
@@ -78,7 +78,7 @@ async fn a_later_turn_recovers_a_call_in_doubt_once_the_model_has_been_told() {
     let first = client.begin(charge(1, 10)).await;
     client.clock.advance(LEASE);
     let (_, recap) = client.get("/v1/recap?conversation=chat&turn=2").await;
-    assert_eq!(recap["in_doubt"][0]["key"], first["key"]);
+    assert_eq!(recap["unknown"][0]["key"], first["key"]);
 
     let later = |n, seen| {
         with(
@@ -94,7 +94,7 @@ async fn a_later_turn_recovers_a_call_in_doubt_once_the_model_has_been_told() {
         (&json!(true), &first["provider_key"])
     );
     assert_eq!(client.renew(&resent, 3).await, 200);
-    assert_eq!(client.settle(&resent, 3, json!({"outcome": "done"})).await["state"], "done");
+    assert_eq!(client.settle(&resent, 3, json!({"state": "done"})).await["state"], "done");
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ async fn repeats_of_a_request_get_the_same_grant_even_after_it_lapsed() {
     assert_eq!(client.begin(refund(1)).await, run);
     assert_eq!(client.begin(refund(3)).await["answer"], "in_flight");
 
-    let report = json!({"outcome": "done", "result": 7});
+    let report = json!({"state": "done", "result": 7});
     let settled = client.settle(&run, 1, report.clone()).await;
     assert_eq!(client.settle(&run, 1, report).await, settled);
     assert_eq!(settled["duplicate"], false);
@@ -85,7 +85,7 @@ async fn a_waiting_call_gets_the_owners_result() {
     let run = client.begin(refund(1)).await;
     let (waited, _) = tokio::join!(
         client.begin(with(refund(2), json!({"policy": {"wait_seconds": 60}}))),
-        client.settle(&run, 1, json!({"outcome": "done", "result": 7})),
+        client.settle(&run, 1, json!({"state": "done", "result": 7})),
     );
     assert_eq!(waited["result"], 7);
 }
@@ -95,7 +95,7 @@ async fn a_late_copy_of_a_request_starts_no_second_run() {
     let client = Client::start().await;
     for try_number in 1..3 {
         let run = client.begin(refund(try_number)).await;
-        client.settle(&run, try_number, json!({"outcome": "not_applied"})).await;
+        client.settle(&run, try_number, json!({"state": "not_applied"})).await;
     }
     for try_number in 1..3 {
         assert_eq!(client.post("/v1/calls", refund(try_number)).await.0, 409);
@@ -108,7 +108,7 @@ async fn only_a_claim_that_ran_the_call_settles_it() {
     let first = client.begin(refund(1)).await;
     client.clock.advance(LEASE);
     for outcome in ["done", "failed", "not_applied", "unknown"] {
-        let forged = json!({"claim": claim(2), "outcome": outcome});
+        let forged = json!({"claim": claim(2), "state": outcome});
         assert_eq!(client.post(&path(&first, "settle"), forged).await.0, 409);
     }
     assert_eq!(client.renew(&first, 2).await, 409);
@@ -116,8 +116,8 @@ async fn only_a_claim_that_ran_the_call_settles_it() {
 
     let second = client.begin(with(refund(3), json!({"policy": {"safe_to_repeat": true}}))).await;
     assert_eq!(client.renew(&first, 1).await, 409);
-    assert_eq!(client.settle(&first, 1, json!({"outcome": "done"})).await["state"], "done");
-    assert_eq!(client.settle(&second, 3, json!({"outcome": "done"})).await["duplicate"], true);
+    assert_eq!(client.settle(&first, 1, json!({"state": "done"})).await["state"], "done");
+    assert_eq!(client.settle(&second, 3, json!({"state": "done"})).await["duplicate"], true);
 }
 
 #[tokio::test]
@@ -128,6 +128,20 @@ async fn only_a_call_that_has_to_wait_needs_a_waiting_slot() {
     let patient = |try_number| with(refund(try_number), json!({"policy": {}}));
     let run = client.begin(patient(1)).await;
     assert_eq!(client.post("/v1/calls", patient(2)).await.0, 429);
-    client.settle(&run, 1, json!({"outcome": "done", "result": 7})).await;
+    client.settle(&run, 1, json!({"state": "done", "result": 7})).await;
     assert_eq!(client.begin(patient(2)).await["result"], 7);
+}
+
+#[tokio::test]
+async fn a_claim_that_a_retry_would_make_again_is_refused() {
+    let client = Client::start().await;
+    let under = |claim| with(refund(1), json!({ "claim": claim }));
+    let (nil, hashed) =
+        ("00000000-0000-0000-0000-000000000000", "2ed6657d-e927-568b-95e1-2665a8aea6a2");
+    for claim in [nil, hashed] {
+        let (status, problem) = client.post("/v1/calls", under(claim)).await;
+        assert_eq!(status, 400);
+        assert!(problem["detail"].as_str().unwrap().contains("random UUID"), "{problem}");
+    }
+    assert_eq!(client.begin(under("017f22e2-79b0-7cc3-98c4-dc0c0c07398f")).await["answer"], "run");
 }

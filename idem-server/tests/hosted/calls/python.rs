@@ -65,6 +65,7 @@ stories! {
     a_value_is_returned_if_it_cannot_be_stored: "results_that_cannot_be_stored" => ["object", "deep"],
     errors_are_classified_and_stored_without_secrets:
         "errors_and_secrets" => ["not_applied", "not_applied", "failed", "unknown"],
+    mistakes_that_would_merge_calls_or_show_the_token_are_refused: "mistakes" => ["O7"],
     verify_clears_doubt_both_ways: "verified" => ["O7"],
     a_slow_tool_renews_its_lease: "renewal" => ["O7"],
 }

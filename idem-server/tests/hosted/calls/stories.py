@@ -50,7 +50,7 @@ def effect(what: Any) -> int:
 def raised(call: Callable[[], object]) -> Exception:
     try:
         call()
-    except (Refused, OSError) as error:
+    except (Refused, OSError, TypeError, ValueError) as error:
         return error
     raise AssertionError("the call returned")
 
@@ -160,7 +160,7 @@ def errors_and_secrets() -> None:
     assert refusal(lambda: pay("unknown", "4242x")) == "unknown"
     failed = raised(lambda: pay("failed", "4242x"))
     assert isinstance(failed, Refused)
-    assert "card [secret] was refused" in failed.answer["earlier"][0]["message"]
+    assert "card [secret] was refused" in failed.answer["records"][0]["error"]
 
 
 def verified() -> None:
@@ -200,6 +200,22 @@ def renewal() -> None:
         return effect(order)
 
     slow("O7")
+
+
+def mistakes() -> None:
+    class Bank:
+        def charge(self, customer: str, cents: int) -> None: ...
+
+    assert "give it a `name`" in str(raised(lambda: idempotent(ledger)(Bank.charge)))
+    idempotent(ledger, name="bank_charge")(Bank.charge)
+    assert "list of names" in str(raised(lambda: idempotent(ledger, skip="client_id")))
+    assert TOKEN not in str(raised(lambda: Ledger(URL, f"{TOKEN}\n# for billing")))
+
+    @idempotent(Ledger(URL, f"{TOKEN}\r\n"), key=["order"])
+    def refund(order: str) -> int:
+        return effect(order)
+
+    refund("O7")
 
 
 globals()[sys.argv[1]]()

@@ -2,6 +2,7 @@
 
 mod connections;
 mod limits;
+mod monitoring;
 mod operator;
 mod tenants;
 mod tokens;

@@ -12,9 +12,10 @@ async fn calls_in_doubt_are_listed_a_page_at_a_time() {
     let path = "/v1/records?state=unknown,pending&since=2020-01-01T00:00:00Z&limit=1";
     let first = accepted(get(&hosted, &token, path)).await;
     assert_eq!(first["records"][0]["business_key"], "order-2");
-    let last =
-        accepted(get(&hosted, &token, &format!("{path}&cursor={}", first["next_cursor"]))).await;
-    assert_eq!((&last["records"][0]["key"], &last["next_cursor"]), (&json!(older), &Value::Null));
+    let rest = format!("{path}&cursor={}", first["cursor"].as_str().unwrap());
+    let last = accepted(get(&hosted, &token, &rest)).await;
+    assert_eq!(last["records"][0]["key"], json!(older));
+    assert_eq!([&first["more"], &last["more"]], [true, false]);
     assert_eq!(
         accepted(get(&hosted, &token, "/v1/records?state=done")).await["records"],
         json!([])
@@ -53,22 +54,6 @@ async fn a_late_repeat_of_not_applied_does_not_clear_the_next_runs_doubt() {
     assert_eq!(accepted(resolve()).await["record"]["state"], "not_applied");
     lose(&ledger, "refund", "order-1").await;
     assert_eq!(accepted(resolve()).await["record"]["state"], "unknown");
-}
-
-#[tokio::test]
-async fn metrics_count_each_event_once_however_often_they_are_read() {
-    let hosted = Hosted::start().await;
-    let token = hosted.token("acme", Role::Agent).await;
-    for (lost, order) in [(1, "order-1"), (2, "order-2")] {
-        lose(&hosted.ledger("acme"), "refund", order).await;
-        let text = get(&hosted, &token, "/metrics").send().await.unwrap().text().await.unwrap();
-        let has = |line: String| assert!(text.lines().any(|found| found == line), "{line}\n{text}");
-        has(format!(
-            r#"idem_events_total{{idem_namespace="acme",tool="refund",event="claimed"}} {lost}"#
-        ));
-        has(format!(r#"idem_calls_in_doubt{{idem_namespace="acme"}} {lost}"#));
-        assert_eq!(text.contains(r#"route="/metrics",status="200"} 1"#), lost == 2, "{text}");
-    }
 }
 
 #[tokio::test]

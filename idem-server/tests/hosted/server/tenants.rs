@@ -71,7 +71,7 @@ impl Walk {
                 "claim": claim, "tool": "other", "arguments": {}, "conversation": "chat", "turn": "turn",
             })),
             "/v1/calls/{key}/renew" => Some(json!({ "claim": claim })),
-            "/v1/calls/{key}/settle" => Some(json!({ "claim": claim, "outcome": "done" })),
+            "/v1/calls/{key}/settle" => Some(json!({ "claim": claim, "state": "done" })),
             "/v1/records/{key}/resolve" => {
                 Some(json!({ "state": "done", "runs": 1, "reason": "seen" }))
             }
@@ -191,8 +191,7 @@ impl Walk {
 
     async fn resolve_on_page(&self, cookie: &str, seen: &str) {
         let home = self.page("/", cookie).await;
-        let fields =
-            format!("proof={}&seen={seen}&outcome=done&reason=seen", field(&home, "proof"));
+        let fields = format!("proof={}&seen={seen}&state=done&reason=seen", field(&home, "proof"));
         self.form(RECORD_PAGE, cookie, fields).send().await.unwrap();
     }
 }
@@ -221,4 +220,18 @@ async fn only_its_own_operator_sees_or_resolves_a_record_on_the_page() {
     walk.resolve_on_page(&owner, field(&record, "seen")).await;
     let resolved = walk.hosted.ledger("acme").record(walk.key).await.unwrap().unwrap();
     assert_eq!(resolved.state(), idem_core::State::Done);
+}
+
+#[tokio::test]
+async fn a_verdict_from_a_caller_that_was_never_asked_settles_nothing() {
+    let walk = Walk::start().await;
+    let agent = walk.hosted.token("acme", Role::Agent).await;
+    let mut verdict = walk.read.clone();
+    verdict["op"] = json!({ "answer": {
+        "key": walk.key, "token": "7d444840-9dc0-41d1-b245-5ffdce74fad2",
+        "finding": { "happened": 7 }, "delivered": true,
+    } });
+    let batch = json!({ "format": FORMAT, "expires_at": i64::MAX, "commands": [verdict] });
+    accepted(post(&walk.hosted, &agent, "/v1/store/commands").json(&batch)).await;
+    walk.assert_unchanged().await;
 }
