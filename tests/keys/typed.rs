@@ -130,3 +130,27 @@ fn short_numbers_cannot_expand_past_the_limit() {
     let text = format!("[{}0]", "1e308,".repeat(MAX_JSON_BYTES / 308));
     assert!(refusal(raw(&text)).contains("16 MiB"));
 }
+
+#[test]
+fn a_member_that_serde_json_reserves_is_refused_wherever_it_stands() {
+    for name in ["$serde_json::private::RawValue", "$serde_json::private::Number"] {
+        let text = format!(r#"[{{"!":0,"z":0,"{name}":"1"}}]"#);
+        for why in [refusal(raw(&text)), refusal(HashMap::from([(name, "1")]))] {
+            assert!(why.contains("rename it"), "{why}");
+        }
+    }
+}
+
+#[test]
+fn a_result_with_a_reserved_member_leaves_a_record_that_can_be_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = idem::open(folder.path().join("ledger.db").to_str().unwrap()).unwrap();
+    let result = HashMap::from([("$serde_json::private::RawValue".to_owned(), 1)]);
+    let call = || {
+        let key = idem::Key::business("fetch", "order-7").unwrap();
+        ledger.call(key).run_blocking(|| Ok::<_, idem::Error>(result.clone()))
+    };
+    assert_eq!(call().unwrap().value, result);
+    let retried = call();
+    assert!(matches!(retried, Err(idem::Error::ResultUnavailable(_))), "{retried:?}");
+}

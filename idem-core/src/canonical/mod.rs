@@ -19,6 +19,8 @@ pub(crate) enum Fault {
     NotFinite,
     #[error("it has the member {0} twice; remove or rename one")]
     DuplicateMember(String),
+    #[error("it has a member whose name starts with `$serde_json::private::`; rename it")]
+    ReservedMember,
     #[error("it holds a map whose keys are not strings or numbers; use a list of pairs")]
     MemberName,
     #[error("it nests deeper than the limit of {MAX_DEPTH}; flatten it")]

@@ -11,6 +11,10 @@ use crate::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 /// Room for typical arguments twice over, as sorting them needs.
 const FIRST_CAPACITY: usize = 512;
 
+/// serde_json refuses an object that starts with such a member, or reads it as another value. So
+/// text with one could be stored and never read back.
+const RESERVED_NAME: &[u8] = b"\"$serde_json::private::";
+
 pub(crate) struct Writer {
     text: String,
     depth: usize,
@@ -159,6 +163,9 @@ impl Writer {
     pub(crate) fn close_object(&mut self, open: Open) -> Result<(), Fault> {
         self.end_item(open);
         let (text, members) = (&self.text, &mut self.items[open.first_item..]);
+        if members.iter().any(|member| text.as_bytes()[member.start..].starts_with(RESERVED_NAME)) {
+            return Err(Fault::ReservedMember);
+        }
         let order = |a: &Item, b: &Item| a.name(text).cmp(&b.name(text));
         if !members.is_sorted_by(|a, b| order(a, b).is_lt()) {
             members.sort_unstable_by(order);
