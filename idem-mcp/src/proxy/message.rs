@@ -103,7 +103,8 @@ impl Id {
         let normal = match (serde_json::from_str::<String>(text), text.parse::<i128>()) {
             (Ok(string), _) => format!("\"{string}"),
             (_, Ok(integer)) => integer.to_string(),
-            _ => text.parse::<f64>().ok()?.to_string(),
+            // Adding zero turns -0 into 0.
+            _ => (text.parse::<f64>().ok()? + 0.0).to_string(),
         };
         Some(Self { written: written.to_owned(), normal })
     }
@@ -256,4 +257,18 @@ pub fn protocol_meta(params: &Members) -> Option<Value> {
     meta.raw(PROTOCOL_VERSION)?;
     let names = [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITIES];
     Some(names.into_iter().filter_map(|name| Some((name, meta.get::<Value>(name)?))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_itself_in_any_spelling_that_a_peer_could_echo() {
+        let id = |text| Id::read(serde_json::from_str(text).unwrap()).unwrap();
+        for (sent, echoed) in [("1.0", "1"), ("-0.0", "0"), (r#""\u0031""#, r#""1""#)] {
+            assert_eq!(id(sent), id(echoed));
+        }
+        assert_ne!(id("1"), id(r#""1""#));
+    }
 }
