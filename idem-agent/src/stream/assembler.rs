@@ -105,6 +105,21 @@ impl fmt::Debug for Assembler {
 ///
 /// A transport error before the ending is the `source` of the [`Incomplete`]. A stream that stalls
 /// is waited for, so give the HTTP client a read timeout.
+///
+/// ```
+/// use idem::agent::stream::{Format, assemble};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let body = futures_util::stream::iter([
+///     r#"data: {"choices":[{"delta":{"tool_calls":[{"id":"call_1","function":{"name":"balance"}}]},"#,
+///     r#""finish_reason":"tool_calls"}]}"#,
+///     "\n\n",
+/// ].map(std::io::Result::Ok));
+///
+/// let reply = assemble(Format::OpenAiChat, body, |text| print!("{text}")).await?;
+/// assert_eq!(reply.all_calls()[0].tool, "balance");
+/// # Ok(()) }
+/// ```
 pub async fn assemble<E: Into<Box<dyn Error + Send + Sync>>>(
     format: Format,
     body: impl Stream<Item = Result<impl AsRef<[u8]>, E>>,

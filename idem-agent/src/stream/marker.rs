@@ -15,6 +15,18 @@ use crate::call::{Status, ToolResult};
 ///
 /// It prints as a whole server-sent event, and serialises as that event's data. It holds no
 /// arguments, results or error text.
+///
+/// ```
+/// use idem::agent::stream::{Ending, Marker, MarkerReader};
+///
+/// let turn = idem::open("memory:")?.turn("conversation-42", "message-7")?;
+/// let event = Marker::finished(&turn, []).to_string();
+///
+/// let mut reader = MarkerReader::new("conversation-42", "message-7");
+/// reader.feed(event);
+/// assert!(matches!(reader.finish(), Ending::Finished { .. }));
+/// # Ok::<(), idem::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marker {
     conversation: String,
@@ -44,7 +56,6 @@ pub enum Ending {
     },
     /// No marker arrived, so tools may or may not have run.
     /// [`Ledger::recap`](idem_core::Ledger::recap) says which did.
-    #[serde(skip)]
     Dropped,
 }
 

@@ -64,6 +64,8 @@ pub(super) struct Chat {
     /// One for each of the draft's calls.
     slots: Vec<Slot>,
     finished: bool,
+    /// How many calls the latest `finish_reason` said were whole.
+    whole_calls: usize,
 }
 
 struct Slot {
@@ -94,7 +96,9 @@ impl Grammar for Chat {
             }
             match choice.finish_reason.as_deref().unwrap_or_default() {
                 "" => {}
-                "tool_calls" | "stop" => self.finished = true,
+                "tool_calls" | "stop" => {
+                    (self.finished, self.whole_calls) = (true, self.slots.len())
+                }
                 why @ ("length" | "model_length") => {
                     return Err(Incomplete::new(Reason::Truncated, why));
                 }
@@ -144,6 +148,10 @@ impl Chat {
         self.finished = false;
 
         let position = match self.continued(fragment.index, &id, &name, draft) {
+            // A stream that had dropped a moment sooner would have released another call.
+            Some(position) if position < self.whole_calls => {
+                return Err(Incomplete::malformed("a call went on after its `finish_reason`"));
+            }
             Some(position) => position,
             None => {
                 self.slots.push(Slot { index: fragment.index, repeats_name: false });

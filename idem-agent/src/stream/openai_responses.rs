@@ -96,7 +96,7 @@ impl Grammar for Responses {
                 let ItemEvent { output_index, item } = event.parse()?;
                 match (item.is_call(), kind) {
                     (false, _) => {}
-                    (true, "output_item.added") => drop(self.open(output_index, &item, draft)?),
+                    (true, "output_item.added") => self.add(output_index, &item, draft)?,
                     (true, _) => self.close(output_index, &item, draft)?,
                 }
             }
@@ -112,6 +112,20 @@ impl Grammar for Responses {
 }
 
 impl Responses {
+    /// An open item that is announced again is still one call.
+    fn add(
+        &mut self,
+        index: Option<i64>,
+        item: &Item,
+        draft: &mut Draft,
+    ) -> Result<(), Incomplete> {
+        let known = self.find_open(index, item.id(), draft).and_then(|at| draft.calls().get(at));
+        if item.id().is_empty() || known.is_none_or(|call| call.id != item.id()) {
+            self.open(index, item, draft)?;
+        }
+        Ok(())
+    }
+
     fn open(
         &mut self,
         index: Option<i64>,
@@ -168,7 +182,10 @@ impl Responses {
 
         let differs =
             |now: &str, before: &str| !now.is_empty() && !before.is_empty() && now != before;
-        if differs(item.name(), &call.tool) || (was_done && differs(&whole, &call.arguments)) {
+        if differs(item.id(), &call.id)
+            || differs(item.name(), &call.tool)
+            || (was_done && differs(&whole, &call.arguments))
+        {
             return Err(Incomplete::malformed("two events disagree about a call"));
         }
         if whole.is_empty() { Ok(()) } else { draft.replace_arguments(position, &whole) }
@@ -176,7 +193,8 @@ impl Responses {
 
     /// The final `output` repeats the items, unless the server leaves it empty.
     fn complete(&mut self, output: &[Item], draft: &mut Draft) -> Result<Progress, Incomplete> {
-        for (position, item) in output.iter().filter(|item| item.is_call()).enumerate() {
+        let listed: Vec<_> = output.iter().filter(|item| item.is_call()).collect();
+        for (position, item) in listed.iter().enumerate() {
             if position == self.slots.len() {
                 self.open(None, item, draft)?;
             }
@@ -184,6 +202,9 @@ impl Responses {
         }
         if self.cut_short || self.slots.iter().any(|slot| !slot.done) {
             return Err(Incomplete::new(Reason::Truncated, "a call was not completed"));
+        }
+        if (1..self.slots.len()).contains(&listed.len()) {
+            return Err(Incomplete::malformed("the response lists fewer calls than it streamed"));
         }
 
         let (text_streamed, refusal_streamed) = (!draft.text().is_empty(), draft.is_refused());

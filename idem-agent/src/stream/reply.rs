@@ -3,7 +3,7 @@
 use crate::arguments::strict;
 use crate::call::{Status, ToolCall, ToolResult};
 
-/// A model's whole response.
+/// A model's whole response. It asks for no tool only if [`all_calls`](Self::all_calls) is empty.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reply {

@@ -127,3 +127,16 @@ fn a_damaged_event_cannot_take_digits_out_of_an_amount() {
         assert_eq!(reason(OpenAiChat, body), Reason::Malformed);
     }
 }
+
+#[test]
+fn a_finish_may_be_followed_by_a_new_call_and_never_by_more_of_an_old_one() {
+    let first = |id| fragment(Some(0), id, "f", "") + &finish("tool_calls");
+    assert_eq!(
+        calls(&[first("a"), call(1, &charge("b", 2))]),
+        [ToolCall::new("a", "f", "{}"), charge("b", 2)]
+    );
+    for (id, name, arguments) in [("a", "", r#"{"n":1}"#), ("a", "_more", ""), ("", "f", "")] {
+        let body = first(id) + &fragment(Some(0), "", name, arguments) + &finish("stop");
+        assert_eq!(reason(OpenAiChat, body), Reason::Malformed);
+    }
+}

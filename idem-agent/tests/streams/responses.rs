@@ -63,6 +63,12 @@ fn whole_arguments_are_withheld_after_an_unsafe_ending() {
         (end("failed", Value::Null), Reason::ProviderError),
         (end("completed", json!({"status": "something_new"})), Reason::UnknownEnding),
         (completed(&[item(&charge("a", 100), "completed")]), Reason::Malformed),
+        (completed(&["b", "a"].map(|id| item(&charge(id, 1), "completed"))), Reason::Malformed),
+        (
+            call(0, &charge("a", 1), "completed")
+                + &completed(&[item(&charge("a", 1), "completed")]),
+            Reason::Malformed,
+        ),
         (created.clone() + &completed(&[]), Reason::Malformed),
     ] {
         let body = created.clone() + &call(0, &charge("a", 1), "completed") + &ending;
@@ -80,6 +86,7 @@ fn a_call_is_released_once_however_many_events_report_it() {
         completed(&items),
         dones.clone() + &completed(&[]),
         starts.clone() + &completed(&items),
+        arguments(0, &calls[0]) + &starts + &dones + &completed(&items),
         starts + &dones + &dones + &completed(&items),
         call(0, &calls[0], "completed") + &call(0, &calls[1], "completed") + &completed(&items),
     ] {
