@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use idem_core::host::{check_json, excerpt};
 use idem_core::{Current, Json};
-use serde::de::{self, DeserializeOwned};
+use serde::de::{self, DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 
 /// Checks the text strictly. Some providers send none, or `null`, for a call without arguments.
@@ -67,13 +67,14 @@ pub(crate) fn as_first_sent_to(
     }
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;
     let first: Vec<(String, Option<Json>)> = current.ignored_arguments();
+    let stored: BTreeMap<String, IgnoredAny> = current.first_run().args().decode().ok()?;
     for (name, value) in &first {
         // The ledger has a field's Rust name, and the model may have been given it in another case.
         let letters = |name: &str| name.replace(['_', '-'], "").to_lowercase();
         let known = || members.keys().map(String::as_str).chain(fields.iter().copied());
-        let alike = known()
-            .find(|sent| sent == name)
-            .or_else(|| known().find(|sent| letters(sent) == letters(name)));
+        // A name that the ledger has is another argument's, however alike it looks.
+        let respells = |sent: &&str| letters(sent) == letters(name) && !stored.contains_key(*sent);
+        let alike = known().find(|sent| sent == name).or_else(|| known().find(respells));
         let sent_as = alike.unwrap_or(name).to_owned();
         match value {
             Some(value) => members.insert(sent_as, serde_json::from_str(value.as_str()).ok()?),

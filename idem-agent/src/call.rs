@@ -12,7 +12,8 @@ use crate::notice::Notice;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// The provider's id for the call, or empty if it gave none.
+    /// The provider's id for the call, or empty if it gave none. Identical calls in one response
+    /// each run only if their ids differ, so number them yourself if the provider does not.
     pub id: String,
     /// The tool's name.
     pub tool: String,
@@ -54,15 +55,14 @@ pub enum Status {
     Held,
     /// It did not run, because its key was first used with other arguments.
     Conflict,
-    /// It did not run, because the tool is unknown or the arguments are malformed.
+    /// It did not run, because the arguments are malformed, or the tool is missing or misdeclared.
     Invalid,
     /// It did not run, because the ledger failed.
     LedgerUnavailable,
 }
 
 impl Status {
-    /// What became of the call that left `receipt`.
-    pub fn of(receipt: &Receipt) -> Self {
+    pub(crate) fn of(receipt: &Receipt) -> Self {
         match (receipt.outcome, &receipt.error) {
             (_, Some(error)) => Self::of_error(error),
             (Outcome::Ran, _) => Self::Ran,
@@ -105,7 +105,7 @@ pub struct ToolResult {
     pub error: Option<String>,
     /// What idem has to tell the model.
     pub notice: Option<Notice>,
-    /// The ledger's account of a write's last try.
+    /// The receipt of a write's last try.
     pub receipt: Option<Receipt>,
 }
 

@@ -6,12 +6,10 @@ use std::io::ErrorKind;
 use idem_core::Class;
 
 /// A refused connection is not applied. Any other error can follow a write that went through,
-/// even "unreachable", which an established connection reports too.
+/// even "unreachable" or "address not available", which an established connection reports too.
 pub fn io(error: &std::io::Error) -> Class {
     match error.kind() {
-        ErrorKind::ConnectionRefused | ErrorKind::AddrNotAvailable | ErrorKind::AddrInUse => {
-            Class::NotApplied
-        }
+        ErrorKind::ConnectionRefused | ErrorKind::AddrInUse => Class::NotApplied,
         _ => Class::Unknown,
     }
 }
@@ -20,15 +18,15 @@ pub fn io(error: &std::io::Error) -> Class {
 ///
 /// | Status | Class |
 /// |---|---|
-/// | 401, 407, 408, 421, 425, 429 | not applied: turned away at the door, and may pass later |
-/// | 409, 499 | unknown: Stripe answers 409 while the first request runs |
+/// | 401, 407, 421, 425, 429 | not applied: turned away at the door, and may pass later |
+/// | 408, 409, 499 | unknown: a gateway may time out on a request that it passed on, and Stripe answers 409 while the first request runs |
 /// | any other 4xx | failed, with the status as its code |
 /// | 1xx, 3xx, 5xx | unknown |
 pub fn http_status(status: u16) -> Option<Class> {
     Some(match status {
         200..=299 => return None,
-        401 | 407 | 408 | 421 | 425 | 429 => Class::NotApplied,
-        409 | 499 => Class::Unknown,
+        401 | 407 | 421 | 425 | 429 => Class::NotApplied,
+        408 | 409 | 499 => Class::Unknown,
         400..=498 => Class::FailedWithCode(status.to_string()),
         _ => Class::Unknown,
     })

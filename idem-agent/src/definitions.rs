@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::toolbox::Toolbox;
 
 /// Why [`Toolbox::check`] failed. It prints every problem, one to a line.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CheckError {
     /// The tools that the model is offered and the toolbox does not declare.
@@ -24,8 +24,19 @@ impl Toolbox {
     ///
     /// `definitions` is the `tools` list in the shape of OpenAI Chat Completions, OpenAI Responses,
     /// Anthropic or MCP, or an object that holds it. A provider's own search tools need no contract.
+    ///
+    /// ```
+    /// use idem::agent::{Tool, Toolbox};
+    ///
+    /// let balance = Tool::read("balance", async |()| anyhow::Ok(4000));
+    /// let toolbox = Toolbox::new(&idem::open("memory:")?).register(balance)?;
+    ///
+    /// let offered = serde_json::json!([{"name": "balance"}, {"name": "wire"}]);
+    /// assert_eq!(toolbox.check(offered).unwrap_err().undeclared, ["wire"]);
+    /// # Ok::<(), idem::Error>(())
+    /// ```
     pub fn check(&self, definitions: impl Serialize) -> Result<(), CheckError> {
-        let mut found = CheckError::default();
+        let mut found = CheckError { undeclared: Vec::new(), problems: Vec::new() };
         match serde_json::to_value(definitions).as_ref().ok().and_then(list_in) {
             Some(list) => list
                 .iter()
@@ -36,7 +47,7 @@ impl Toolbox {
                     .to_owned(),
             ),
         }
-        if found == CheckError::default() { Ok(()) } else { Err(found) }
+        if found.undeclared.is_empty() && found.problems.is_empty() { Ok(()) } else { Err(found) }
     }
 
     fn check_one(&self, at: usize, definition: &Value, found: &mut CheckError) {

@@ -61,6 +61,23 @@ impl Response {
 impl Toolbox {
     /// Answers a request, with its `idempotency_key` as a business key. A repeat gets the same body,
     /// and the same key with another payload is a conflict.
+    ///
+    /// ```
+    /// use idem::agent::{Request, Status, Tool, Toolbox};
+    ///
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let charge = Tool::write("charge", async |_: serde_json::Value| anyhow::Ok(1001));
+    /// let toolbox = Toolbox::new(&idem::open("memory:")?).register(charge)?;
+    /// let request: Request = serde_json::from_str(
+    ///     r#"{"request_id": "r1", "operation": "charge", "idempotency_key": "order-7", "payload": {}}"#,
+    /// )?;
+    ///
+    /// for status in [Status::Ran, Status::Replayed] {
+    ///     let response = toolbox.handle(&request).await;
+    ///     assert_eq!((response.status, &*response.body), (status, r#"{"result":1001}"#));
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn handle(&self, request: &Request) -> Response {
         self.handle_on(&self.ledger, request).await
     }

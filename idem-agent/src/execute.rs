@@ -47,6 +47,14 @@ impl Registered {
         Ok(())
     }
 
+    fn lacks_guard(&self) -> String {
+        format!(
+            "the tool `{}` succeeded without a record, so it is not safe to retry and will not run again; \
+             give its function `#[idempotent]`, or declare it as a write",
+            host::excerpt(&self.contract.name, 80)
+        )
+    }
+
     pub(crate) fn key(&self, arguments: Arguments) -> Result<Key, Error> {
         let key = Key::from_args(&self.contract.name, arguments)?;
         self.contract.once.into_iter().try_fold(key, Key::once)
@@ -84,7 +92,7 @@ impl<'a> Execution<'a> {
                 Some(pause) => self.timer.sleep(pause).await,
                 None => return in_doubt.into_iter().fold(answer, after_doubt),
             }
-            if ran_into_doubt(&answer) {
+            if ran_into_doubt(&answer) || (answer.status == Status::Unknown && in_doubt.is_none()) {
                 in_doubt = Some(answer);
             }
         }
@@ -169,7 +177,16 @@ impl<'a> Execution<'a> {
     }
 
     async fn guarded(&self) -> Tried {
+        let has_guard = &self.tool.contract.has_guard;
+        if has_guard.get() == Some(&false) {
+            return ToolResult::with_error(Status::Invalid, self.tool.lacks_guard()).into();
+        }
         let (mut ran, receipts) = host::with_receipts(self.run(None)).await;
+        if !receipts.is_empty() {
+            let _ = has_guard.set(true);
+        } else if ran.is_ok() && has_guard.set(false).is_ok() {
+            tracing::error!(target: "idem", "{}", self.tool.lacks_guard());
+        }
         let Some(receipt) = receipts.into_iter().next_back() else {
             // It stopped short of its guard, or has none, so the ledger knows nothing of it.
             return match ran {
@@ -207,6 +224,9 @@ fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
         receipt.record.as_ref().is_some_and(|record| *record.origin() == *receipt.origin)
     });
     match last.status {
+        // Under `ask_model`, acknowledging the step counts the earlier notice as read.
+        Status::LedgerUnavailable => earlier,
+        _ if !ran_into_doubt(&earlier) => last,
         Status::Replayed if made_the_record => {
             ToolResult { status: Status::Ran, notice: None, ..last }
         }
@@ -221,7 +241,6 @@ fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
             );
             ToolResult { status: Status::Unknown, error: Some(error), ..last }
         }
-        Status::LedgerUnavailable => earlier,
         _ => last,
     }
 }

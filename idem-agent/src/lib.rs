@@ -1,7 +1,12 @@
 //! The agent loop of idem: dispatching a model's tool calls, telling it the truth about them, and
 //! reading and ending streams. Programs reach it as `idem::agent`, with the `agent` feature.
 //!
-//! Start at [`Toolbox`].
+//! | To | Use |
+//! |---|---|
+//! | run a model's calls | [`Toolbox`], with a [`Tool`] for each name |
+//! | serve callers who bring their own keys | [`Toolbox::handle`] |
+//! | tell a model what happened, without a toolbox | [`Notice`] |
+//! | take calls from a streamed response, and end your own stream | [`stream`] |
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 

@@ -9,6 +9,20 @@ use serde::Serialize;
 /// next. Put it beside the tool's result, never inside it.
 ///
 /// What it quotes is bounded and escaped, and holds no secret argument.
+///
+/// A [`ToolResult`](crate::ToolResult) comes with its notice. Without a toolbox:
+///
+/// ```
+/// use idem::agent::Notice;
+///
+/// let ledger = idem::open("memory:")?;
+/// for is_retry in [false, true] {
+///     let key = idem::Key::business("welcome_email", "user-7")?;
+///     let returned = ledger.call(key).run_blocking(|| anyhow::Ok(()))?;
+///     assert_eq!(Notice::of(&returned.receipt).is_some(), is_retry);
+/// }
+/// # anyhow::Ok(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct Notice(String);

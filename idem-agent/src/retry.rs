@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 /// ```
 /// use std::time::Duration;
 ///
-/// let patient = idem_agent::Retry::new().tries(5).timeout(Duration::from_secs(10));
+/// let patient = idem::agent::Retry::new().tries(5).timeout(Duration::from_secs(10));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -20,20 +20,40 @@ use crate::retry::Retry;
 type Handler<A, R> = Box<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
 type Sorter<Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync>;
 
-/// Marks a [`Tool`] that changes nothing.
+/// The kind of a [`Tool::read`], which changes nothing.
 #[derive(Debug)]
 pub enum Read {}
 
-/// Marks a [`Tool`] that the toolbox guards.
+/// The kind of a [`Tool::write`], which the toolbox guards.
 #[derive(Debug)]
 pub enum Write {}
 
-/// Marks a [`Tool`] that guards itself.
+/// The kind of a [`Tool::guarded`], which guards itself.
 #[derive(Debug)]
 pub enum Guarded {}
 
 /// A tool for a [`Toolbox`](crate::Toolbox): an async function from arguments `A` to
 /// `Result<T, E>`. Its kind `K` has to be declared, since no default is safe.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use idem::agent::{Tool, Toolbox, classify};
+/// use serde_json::Value;
+/// # async fn balance(_: ()) -> std::io::Result<u64> { Ok(4000) }
+/// # async fn refund(_: Value) -> std::io::Result<u64> { Ok(1001) }
+///
+/// // One refund for each order, however the model words its reason.
+/// let refund = Tool::write("refund", refund)
+///     .key("order")
+///     .ignore("reason")
+///     .classify(classify::io)
+///     .provider_dedupes(Duration::from_hours(24));
+///
+/// let ledger = idem::open("memory:")?;
+/// let toolbox = Toolbox::new(&ledger).register(Tool::read("balance", balance))?.register(refund)?;
+/// # Ok::<(), idem::Error>(())
+/// ```
 #[must_use = "a tool does nothing until it is registered"]
 pub struct Tool<K, A, T, E> {
     contract: Contract,
@@ -48,6 +68,8 @@ pub(crate) struct Contract {
     pub(crate) once: Option<Once>,
     pub(crate) policy: Policy,
     pub(crate) retry: Retry,
+    /// For a tool that claims to guard itself, what its first record or success has shown.
+    pub(crate) has_guard: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +93,7 @@ impl<K, A, T, E> Tool<K, A, T, E> {
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let (roles, policy, retry) = Default::default();
+        let (roles, policy, retry, has_guard) = Default::default();
         let code = Code {
             run: Box::new(move |arguments| run(arguments).boxed()),
             arguments: |_, _| Arguments::new(),
@@ -81,7 +103,7 @@ impl<K, A, T, E> Tool<K, A, T, E> {
             retry_after: Box::new(|_| None),
         };
         Self {
-            contract: Contract { name, kind, roles, once: None, policy, retry },
+            contract: Contract { name, kind, roles, once: None, policy, retry, has_guard },
             code,
             kind: PhantomData,
         }
@@ -125,7 +147,11 @@ impl<A, T, E> Tool<Guarded, A, T, E> {
     /// record.
     ///
     /// `run` should make that one call and have no other effect: the answer describes the last
-    /// guarded call that it made, and a function without the attribute is not guarded at all.
+    /// guarded call that it made.
+    ///
+    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever
+    /// reached a guard, that call gets its result, an error is logged, and every later call is
+    /// refused as [`Invalid`](crate::Status::Invalid).
     pub fn guarded<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
@@ -149,13 +175,14 @@ impl<A, T, E> Tool<Write, A, T, E> {
         tool
     }
 
+    /// Says what an error means; without it, each leaves the call in doubt.
     /// See [`Call::classify`](idem_core::Call::classify).
     pub fn classify(mut self, classify: impl Fn(&E) -> Class + Send + Sync + 'static) -> Self {
         self.code.classify = Box::new(classify);
         self
     }
 
-    /// See [`Call::classify_ok`](idem_core::Call::classify_ok).
+    /// Finds failures that arrive inside `Ok`. See [`Call::classify_ok`](idem_core::Call::classify_ok).
     pub fn classify_ok(
         mut self,
         classify: impl Fn(&T) -> Option<Class> + Send + Sync + 'static,
@@ -164,6 +191,7 @@ impl<A, T, E> Tool<Write, A, T, E> {
         self
     }
 
+    /// Asks the provider whether a run in doubt took effect.
     /// See [`Call::verify`](idem_core::Call::verify).
     pub fn verify<F>(mut self, verify: impl Fn(Run) -> F + Send + Sync + 'static) -> Self
     where
@@ -173,32 +201,34 @@ impl<A, T, E> Tool<Write, A, T, E> {
         self.with(|contract| contract.policy.verify = true)
     }
 
-    /// See [`Call::provider_dedupes`](idem_core::Call::provider_dedupes). A re-send is given the
-    /// first run's `ignore` arguments.
+    /// Re-sends a call in doubt under its provider key, with the first run's `ignore` arguments.
+    /// See [`Call::provider_dedupes`](idem_core::Call::provider_dedupes).
     pub fn provider_dedupes(self, window: Duration) -> Self {
         self.with(|contract| contract.policy.provider_dedupes = Some(window))
     }
 
-    /// See [`Call::safe_to_repeat`](idem_core::Call::safe_to_repeat).
+    /// Runs a call in doubt again. See [`Call::safe_to_repeat`](idem_core::Call::safe_to_repeat).
     pub fn safe_to_repeat(self) -> Self {
         self.with(|contract| contract.policy.safe_to_repeat = true)
     }
 
+    /// Runs again after a failure, replaying the parts that finished.
     /// See [`Call::resumable`](idem_core::Call::resumable).
     pub fn resumable(self) -> Self {
         self.with(|contract| contract.policy.resumable = true)
     }
 
-    /// See [`OnUnknown`].
+    /// What becomes of a call in doubt that no recovery settles.
     pub fn on_unknown(self, on_unknown: OnUnknown) -> Self {
         self.with(|contract| contract.policy.on_unknown = on_unknown)
     }
 
-    /// See [`Replan`].
+    /// What becomes of a call that may be an earlier one, reworded.
     pub fn replan(self, replan: Replan) -> Self {
         self.with(|contract| contract.policy.replan = replan)
     }
 
+    /// Runs identical calls once in `scope`, even if the model asks again.
     /// See [`Key::once`](idem_core::Key::once).
     pub fn once(self, scope: Once) -> Self {
         self.with(|contract| contract.once = Some(scope))

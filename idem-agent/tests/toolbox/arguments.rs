@@ -116,3 +116,15 @@ async fn untyped_arguments_take_their_roles_by_name() {
     assert_eq!(bank.memos(), ["null", "null"]);
     assert!(!format!("{:?}", agent.records().await).contains("hunter"));
 }
+
+#[tokio::test]
+async fn a_resend_leaves_alone_an_argument_whose_name_is_like_an_ignored_one() {
+    let bank = Bank::with([Trouble::LostReply]);
+    let payer = bank.clone();
+    let run = move |arguments: Value| payer.clone().charge(1, arguments["payee_id"].to_string());
+    let tool = Tool::write("pay", run).ignore("payeeId").safe_to_repeat();
+    let agent = Agent::with(tool.retry(Retry::never()));
+    agent.call("pay", json!({"payee_id": 7, "payeeId": 8})).await;
+    assert_eq!(agent.call("pay", json!({"payee_id": 7})).await.status, Ran);
+    assert_eq!(bank.memos(), ["7", "7"]);
+}

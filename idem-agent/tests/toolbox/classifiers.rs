@@ -64,6 +64,7 @@ async fn a_status_goes_by_what_the_server_can_have_done() {
     for (status, class) in [
         (500, Class::Unknown),
         (503, Class::Unknown),
+        (408, Class::Unknown),
         (409, Class::Unknown),
         (429, Class::NotApplied),
         (402, Class::FailedWithCode("402".into())),
@@ -75,4 +76,12 @@ async fn a_status_goes_by_what_the_server_can_have_done() {
         assert_eq!(classify::reqwest(&response.error_for_status().unwrap_err()), class, "{status}");
     }
     assert_eq!(classify::http_status(201), None);
+}
+
+#[test]
+fn a_network_that_goes_away_may_have_carried_the_request() {
+    use std::io::ErrorKind::{AddrNotAvailable, HostUnreachable, NetworkDown};
+    for kind in [AddrNotAvailable, HostUnreachable, NetworkDown] {
+        assert_eq!(classify::io(&kind.into()), Class::Unknown, "{kind}");
+    }
 }

@@ -1,4 +1,8 @@
-use idem::agent::Status::{Failed, Held, Ran, Replayed, Unknown};
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use idem::agent::Status::{Failed, Held, Invalid, Ran, Replayed, Unknown};
 use idem::agent::{Guarded, Retry, Tool, ToolCall};
 use idem::{Run, Verdict, idempotent};
 use serde_json::Value;
@@ -59,4 +63,37 @@ async fn one_that_times_out_with_no_guard_in_sight_is_not_called_a_failure() {
     let hang = |_: Value| std::future::pending::<anyhow::Result<()>>();
     let agent = Agent::with(Tool::guarded("hang", hang).retry(AT_ONCE.timeout(BRIEF)));
     assert_eq!(agent.call("hang", "{}").await.status, Unknown);
+}
+
+#[tokio::test]
+async fn one_that_lacks_the_attribute_runs_once_and_is_then_refused() {
+    let sent = Arc::new(AtomicUsize::new(0));
+    let outbox = Arc::clone(&sent);
+    let send = move |()| ready(anyhow::Ok(outbox.fetch_add(1, Ordering::SeqCst)));
+    let agent = Agent::with(Tool::guarded("send", send));
+    assert_eq!(agent.call("send", "{}").await.content(), r#"{"result":0}"#);
+    let retried = agent.call("send", "{}").await;
+    assert_eq!((retried.status, sent.load(Ordering::SeqCst)), (Invalid, 1));
+    assert!(retried.content().contains("#[idempotent]"));
+}
+
+#[tokio::test]
+async fn one_that_has_the_attribute_may_stop_short_of_it() {
+    let bank = Bank::default();
+    let payer = bank.clone();
+    let run = move |Charge { cents, .. }| {
+        let bank = payer.clone();
+        async move {
+            match cents {
+                0 => Ok(None),
+                1000.. => Err(Trouble::Declined),
+                _ => charge(bank, cents).await.map(Some),
+            }
+        }
+    };
+    let agent = Agent::with(Tool::guarded("charge", run));
+    for (amount, status) in [(1000, Failed), (4, Ran), (0, Ran), (4, Replayed)] {
+        assert_eq!(agent.call("charge", cents(amount)).await.status, status);
+    }
+    assert_eq!(bank.charges(), 1);
 }

@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use idem::agent::{Status, Toolbox};
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
-use idem::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
+use idem::{
+    Entry, HistoryQuery, Ledger, Observer, OnUnknown, Options, Outcome, Page, Query, Receipt,
+    Record, Verdict,
+};
 
 use crate::support::*;
 
@@ -33,11 +36,17 @@ impl Store for Unreliable {
     }
 }
 
+/// A ledger, and the switch that takes its store down.
+fn unreliable(options: impl FnOnce(Arc<AtomicBool>) -> Options) -> (Ledger, Arc<AtomicBool>) {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let store = Unreliable { store: MemoryStore::new(), is_down: Arc::clone(&is_down) };
+    (Ledger::new(store, options(Arc::clone(&is_down))).unwrap(), is_down)
+}
+
 #[tokio::test]
 async fn a_ledger_that_goes_away_between_tries_does_not_hide_the_doubt() {
-    let (bank, is_down) = (Bank::with([Trouble::LostReply]), Arc::new(AtomicBool::new(false)));
-    let store = Unreliable { store: MemoryStore::new(), is_down: Arc::clone(&is_down) };
-    let ledger = Ledger::new(store, Options::new()).unwrap();
+    let (bank, (ledger, is_down)) =
+        (Bank::with([Trouble::LostReply]), unreliable(|_| Options::new()));
     let tool = bank.tool().provider_dedupes(DAY).classify(move |trouble| {
         is_down.store(true, Ordering::SeqCst);
         sort(trouble)
@@ -48,4 +57,28 @@ async fn a_ledger_that_goes_away_between_tries_does_not_hide_the_doubt() {
     let next = agent.call("charge", cents(2)).await;
     assert_eq!((next.status, bank.requests()), (Status::LedgerUnavailable, 1));
     assert!(next.content().contains("did not run") && !next.content().contains("db-7"));
+}
+
+/// Takes the store down once a call has been refused for its doubt.
+struct DownAfterDoubt(Arc<AtomicBool>);
+
+impl Observer for DownAfterDoubt {
+    fn receipt(&self, receipt: &Receipt) {
+        self.0.fetch_or(receipt.outcome == Outcome::Unknown, Ordering::SeqCst);
+    }
+}
+
+#[tokio::test]
+async fn nor_does_it_hide_the_notice_that_lets_the_model_run_a_call_again() {
+    let bank = Bank::with([Trouble::LostReply]);
+    let (ledger, _) = unreliable(|is_down| Options::new().observer(DownAfterDoubt(is_down)));
+    let toolbox = |tool| Toolbox::new(&ledger).register(tool).unwrap();
+    let first = Agent { toolbox: toolbox(bank.tool()), ledger: ledger.clone() };
+    first.call("charge", cents(1)).await;
+
+    let tool =
+        bank.tool().verify(async |_| Ok(Verdict::CannotTell)).on_unknown(OnUnknown::AskModel);
+    let retried = Agent { toolbox: toolbox(tool), ..first }.call("charge", cents(1)).await;
+    assert_eq!(retried.status, Status::Unknown);
+    assert!(retried.content().contains("it will run again"), "{}", retried.content());
 }
