@@ -1,0 +1,19 @@
+//! The oracles of the fuzz targets. Each takes any bytes, and panics if idem breaks a rule on them.
+//!
+//! The workspace also builds this file as its test `fuzz_seeds`, which needs no fuzzer.
+
+mod chunks;
+mod forms;
+mod proxy;
+#[cfg(test)]
+mod seeds;
+mod streams;
+
+pub use forms::{canonical_text, canonical_value};
+pub use proxy::{framing, message};
+pub use streams::{anthropic, marker, openai_chat, openai_responses, written_stream};
+
+// Private code of idem-core's, and the two modules that it expects beside it.
+#[path = "../../idem-core/src/canonical/mod.rs"]
+mod canonical;
+use idem_core::{host as json, limits};
