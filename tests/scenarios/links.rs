@@ -22,7 +22,7 @@ const REWORDED: &str = "Rent for March";
 const CALL_IDS: [&str; 3] = ["call_1", "call_2", "call_3"];
 
 #[idempotent(once = "conversation", classify = sort_error)]
-async fn send_update(#[idem(skip)] api: &Service, text: &str) -> ToolResult {
+async fn send_report(#[idem(skip)] api: &Service, text: &str) -> ToolResult {
     api.perform(text).await
 }
 
@@ -120,16 +120,16 @@ async fn a_once_call_that_recovers_an_orphan_holds_a_reworded_redelivery(
 ) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     api.lose_next_reply();
-    assert!(shown(&worker.attempt(), send_update(api, MARCH)).await.is_err());
-    worker.resolve_doubt("send_update", Resolution::done(1)?).await?;
+    assert!(shown(&worker.attempt(), send_report(api, MARCH)).await.is_err());
+    worker.resolve_doubt("send_report", Resolution::done(1)?).await?;
     for _delivery in 0..2 {
-        assert_held_by(shown(&worker.attempt_at(2), send_update(api, REWORDED)).await, &[MARCH]);
-        assert_eq!(shown(&worker.attempt_at(2), send_update(api, MARCH)).await?, 1);
+        assert_held_by(shown(&worker.attempt_at(2), send_report(api, REWORDED)).await, &[MARCH]);
+        assert_eq!(shown(&worker.attempt_at(2), send_report(api, MARCH)).await?, 1);
     }
 
     let turn = worker.attempt_at(2);
-    shown(&turn, send_update(api, MARCH)).await?;
-    shown(&turn, send_update(api, APRIL)).await?;
+    shown(&turn, send_report(api, MARCH)).await?;
+    shown(&turn, send_report(api, APRIL)).await?;
     assert_eq!(api.effects(), [MARCH, APRIL]);
     Ok(())
 }
@@ -139,16 +139,16 @@ async fn a_once_call_that_moves_to_a_later_turn_leaves_no_gap_in_the_earlier(
 ) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     api.refuse_next(ToolError::TimedOut);
-    assert!(shown(&worker.attempt(), send_update(api, MARCH)).await.is_err());
+    assert!(shown(&worker.attempt(), send_report(api, MARCH)).await.is_err());
     let slow = worker.attempt();
-    assert_held_by(shown(&slow, send_update(api, APRIL)).await, &[MARCH]);
-    worker.resolve_doubt("send_update", Resolution::NotApplied).await?;
-    shown(&worker.attempt_at(2), send_update(api, MARCH)).await?;
+    assert_held_by(shown(&slow, send_report(api, APRIL)).await, &[MARCH]);
+    worker.resolve_doubt("send_report", Resolution::NotApplied).await?;
+    shown(&worker.attempt_at(2), send_report(api, MARCH)).await?;
 
     let fresh = worker.attempt();
-    assert_held_by(shown(&fresh, send_update(api, APRIL)).await, &[MARCH]);
-    shown(&fresh, send_update(api, APRIL)).await?;
-    assert_held_by(shown(&slow, send_update(api, "Rent for April")).await, &[APRIL]);
+    assert_held_by(shown(&fresh, send_report(api, APRIL)).await, &[MARCH]);
+    shown(&fresh, send_report(api, APRIL)).await?;
+    assert_held_by(shown(&slow, send_report(api, "Rent for April")).await, &[APRIL]);
     assert_eq!(api.effects(), [MARCH, APRIL]);
     Ok(())
 }

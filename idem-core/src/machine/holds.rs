@@ -100,8 +100,14 @@ pub(super) fn check(
         check.vacant = vacant(sight, &lane);
         candidates.extend(lane.iter().map(|record| (record.key, record.position)));
     }
+    let mut spoken_for = spoken_for(txn, sight, caller)?;
     for other in watched(txn, caller)? {
         let identical = other.arguments.fingerprint == caller.arguments.fingerprint;
+        let is_attached = own != caller.key;
+        // Recovering one of several identical orphans repeats none of the others.
+        if is_attached && identical && other.orphan && !other.shares_turn_with(caller) {
+            spoken_for.insert(other.key);
+        }
         if other.shares_turn_with(caller) {
             if other.orphan && other.key != own && sight.has_seen(&other) {
                 check.seen_orphans.push(other);
@@ -112,7 +118,6 @@ pub(super) fn check(
             candidates.push((other.key, None));
         }
     }
-    let spoken_for = spoken_for(txn, sight, caller)?;
     for (key, position) in candidates {
         let Some(found) = txn.current(key)? else { continue };
         let record = match found.attached_to {
