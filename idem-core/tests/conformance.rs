@@ -1,4 +1,7 @@
 //! The memory store passes the conformance suite, and stores with one flaw each do not.
+//!
+//! The naive store uses only the public API of the first release. If it stops compiling or
+//! conforming, so will other people's: change idem, and not this store.
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -55,6 +58,7 @@ rejected! {
     a_store_that_reuses_row_numbers_is_rejected: ReusesRows => "a_cursor_outlives";
     a_store_that_commits_entries_out_of_order_is_rejected: AppendsLate =>
         "a_follower_misses_no_entry";
+    a_store_that_filters_for_itself_is_rejected: FiltersForItself => "filtered_by_offer";
     a_store_that_keeps_visits_is_rejected: KeepsVisits => "erasing_leaves_only";
     a_store_on_its_own_clock_is_rejected: IgnoresTheClock => "leases_follow_the_stores_clock";
     a_store_that_reformats_json_is_rejected: ReformatsJson => "text_and_numbers_come_back";
@@ -69,6 +73,7 @@ enum Flaw {
     ReadsIndexesUnsorted,
     ReusesRows,
     AppendsLate,
+    FiltersForItself,
     KeepsVisits,
     IgnoresTheClock,
     ReformatsJson,
@@ -83,7 +88,8 @@ fn check_naive_store(flaw: Flaw) {
     });
 }
 
-/// A store that scans for everything, and leaves gaps between its row numbers.
+/// A store that scans for everything, offers rows past the end of a page, and leaves gaps between
+/// its row numbers.
 struct Naive(Mutex<Tables>);
 
 struct Tables {
@@ -125,8 +131,10 @@ impl Store for Naive {
         let tables = self.0.lock();
         let mut page = Page::new(query.cursor, tables.now());
         for (&row, (record, _)) in tables.records.range(..query.cursor.unwrap_or(u64::MAX)).rev() {
-            if !page.more {
+            if tables.flaw != Flaw::FiltersForItself {
                 query.offer(&mut page, row, Arc::clone(record));
+            } else if record.namespace() == query.namespace() {
+                page.items.push(Arc::clone(record));
             }
         }
         Box::pin(ready(Ok(page)))
@@ -144,7 +152,7 @@ impl Store for Naive {
                     place.is_some_and(|place| places.contains(&place)) || *tag == Some(*visit)
                 }
             };
-            if wanted && !page.more {
+            if wanted {
                 query.offer(&mut page, row, entry.clone());
             }
         }

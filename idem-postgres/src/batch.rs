@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use idem_core::store::{Authority, Command, Reply, StoreError};
+use idem_core::store::{Authority, Command, Reply, StoreError, StoreErrorKind};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::commit::{Verdict, commit, look_up};
@@ -59,7 +59,7 @@ pub(crate) async fn serve(
     requeue: mpsc::WeakUnboundedSender<Job>,
 ) {
     // One connection is left for queries and look-ups.
-    let lanes = u32::try_from(server.connections - 1).unwrap_or(u32::MAX).min(1024);
+    let lanes = u32::try_from(server.connections - 1).unwrap_or(u32::MAX);
     let free = Arc::new(Semaphore::new(lanes as usize));
     let mut waiting = Vec::new();
     while !waiting.is_empty() || queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
@@ -159,17 +159,17 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
                 }
                 Snapshot::new()
             }
-            Err(error)
-                if jobs.len() > 1 && error.kind() == idem_core::store::StoreErrorKind::Corrupt =>
-            {
-                break;
-            }
+            Err(error) if jobs.len() > 1 && may_be_about_one_record(&error) => break,
             Err(error) => return fail(jobs, &error),
         };
         forget_changed_leases(server, &plan, &snapshot);
         jobs = answer_readers(server, &snapshot, jobs);
     }
     jobs
+}
+
+fn may_be_about_one_record(error: &StoreError) -> bool {
+    matches!(error.kind(), StoreErrorKind::Corrupt | StoreErrorKind::Incompatible)
 }
 
 fn fail(jobs: Vec<Job>, error: &StoreError) -> Vec<Job> {

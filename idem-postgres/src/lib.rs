@@ -37,13 +37,32 @@ use server::Server;
 /// A ledger in its own schema of a Postgres database, version 14 or later.
 ///
 /// It does its I/O on a thread of its own, so callers need no runtime.
+///
+/// ```no_run
+/// use idem_core::{Ledger, Options};
+/// use idem_postgres::PostgresStore;
+///
+/// let store = PostgresStore::open("postgres://idem@db.example.com/shop?sslmode=verify-full")?;
+/// let ledger = Ledger::new(store, Options::new())?;
+/// # Ok::<(), idem_core::Error>(())
+/// ```
 pub struct PostgresStore {
     server: Arc<Server>,
     jobs: mpsc::UnboundedSender<Job>,
     runtime: Handle,
 }
 
-/// How to open a [`PostgresStore`].
+/// How to open a [`PostgresStore`], from [`PostgresStore::builder`].
+///
+/// ```no_run
+/// use std::time::Duration;
+///
+/// let store = idem_postgres::PostgresStore::builder("postgres://idem@db.example.com/shop")
+///     .connections(8)
+///     .timeout(Duration::from_secs(10))
+///     .open()?;
+/// # Ok::<(), idem_core::Error>(())
+/// ```
 #[must_use]
 pub struct Builder {
     url: String,
@@ -92,9 +111,10 @@ impl PostgresStore {
 }
 
 impl Builder {
-    /// The most connections to keep: 4 unless set. Calls share round trips, so few are needed.
+    /// The most connections to keep: 4 unless set, 2 at least and 1,024 at most. Calls share round
+    /// trips, so few are needed.
     pub fn connections(self, connections: usize) -> Self {
-        Self { connections: connections.max(2), ..self }
+        Self { connections: connections.clamp(2, 1024), ..self }
     }
 
     /// How long to wait for a connection or a reply: 5 seconds unless set, and longer for a large
@@ -119,6 +139,7 @@ impl Builder {
     }
 
     /// The arguments with which `pg_dump` copies this ledger. They leave out the password.
+    #[doc(hidden)]
     pub fn pg_dump_arguments(&self) -> Result<Vec<String>, StoreError> {
         let Address { schema, public_url, .. } = Address::parse(&self.url)?;
         Ok(vec![format!("--dbname={public_url}"), format!("--schema={schema}")])

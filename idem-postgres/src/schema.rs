@@ -10,7 +10,8 @@ use crate::Access;
 use crate::failure::{RELAX_ISOLATION, USE_ANOTHER_SCHEMA, explain};
 use crate::server::Server;
 
-/// Each takes the schema to the next version. A released one never changes.
+/// Each takes the schema to the next version. A released one never changes. Workers that are
+/// already running never look at the version: a migration stops them with the error code `ID002`.
 const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
 
 /// Version 14 brought `bit_xor`.

@@ -54,7 +54,10 @@ impl Table {
 
     pub(crate) fn remove(&mut self, key: KeyId) {
         let Some((_, index)) = self.rows.remove(&key) else { return };
-        index.place.map(|place| self.places.remove(&place));
+        // Another record may have taken its place already.
+        if let Some(place) = index.place.filter(|place| self.places.get(place) == Some(&key)) {
+            self.places.remove(&place);
+        }
         if let Some(tag) = index.watch
             && self.watches.get_mut(&tag).is_some_and(|keys| keys.remove(&key) && keys.is_empty())
         {

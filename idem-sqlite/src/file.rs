@@ -15,8 +15,10 @@ use crate::{Access, Database, rows};
 /// "idem" in ASCII, in the header's `application_id`.
 const APPLICATION_ID: i32 = 0x6964_656d;
 
-/// Each takes the schema to the next version. A released one never changes.
+/// Each takes the schema to the next version. A released one never changes. A new version stops
+/// every older process, so what those can work beside must be added without one.
 const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+const LATEST: i32 = MIGRATIONS.len() as i32;
 
 /// rusqlite panics on a timeout that does not fit SQLite's integer.
 pub(crate) const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_hours(24);
@@ -88,12 +90,21 @@ pub(crate) fn while_busy<T>(
 fn schema_version(connection: &Connection) -> Result<usize, Failure> {
     let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                   FROM pragma_application_id, pragma_user_version";
-    let known = i32::try_from(MIGRATIONS.len()).unwrap_or(i32::MAX);
     match connection.query_row(header, [], |row| <(i32, i32, i64)>::try_from(row))? {
         (0, 0, 0) => Ok(0),
-        (APPLICATION_ID, found, _) if found > known => Err(Failure::Newer { found, known }),
+        (APPLICATION_ID, found, _) if found > LATEST => {
+            Err(Failure::Newer { found, known: LATEST })
+        }
         (APPLICATION_ID, found @ 1.., _) => usize::try_from(found).map_err(|_| Failure::NotALedger),
         _ => Err(Failure::NotALedger),
+    }
+}
+
+/// For the start of each transaction: a newer idem may have migrated the file since it was opened.
+pub(crate) fn check_version(transaction: &Connection) -> Result<(), Failure> {
+    match transaction.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))? {
+        found if found > LATEST => Err(Failure::Newer { found, known: LATEST }),
+        _ => Ok(()),
     }
 }
 

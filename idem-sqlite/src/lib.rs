@@ -34,12 +34,36 @@ const IDLE_READERS: usize = 8;
 ///
 /// One thread writes, and commits together the commands that arrive while it syncs. A replay is
 /// read on the caller's thread, and does not wait for it.
+///
+/// ```
+/// use idem_core::{Ledger, Options};
+/// use idem_sqlite::SqliteStore;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let folder = folder.path();
+/// let store = SqliteStore::open(folder.join("ledger.db"))?;
+/// store.backup(folder.join("before-upgrade.db"))?;
+/// let ledger = Ledger::new(store, Options::new())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct SqliteStore {
     database: Arc<Database>,
     writer: Writer,
 }
 
-/// How to open a [`SqliteStore`].
+/// How to open a [`SqliteStore`], from [`SqliteStore::builder`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use idem_sqlite::SqliteStore;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("ledger.db");
+/// let worker = SqliteStore::builder(&path).busy_timeout(Duration::from_secs(20)).open()?;
+/// let report = SqliteStore::builder(&path).read_only().open()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct Builder {
     path: PathBuf,
@@ -78,8 +102,8 @@ impl SqliteStore {
         }
     }
 
-    /// Writes a consistent copy to a new file, while the ledger stays in use. It blocks until the
-    /// copy is synced.
+    /// Writes a consistent copy to `to`, which must not exist, while the ledger stays in use. It
+    /// blocks until the copy is synced.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<(), StoreError> {
         file::backup(&self.database, to.as_ref())
     }
@@ -149,7 +173,7 @@ impl Database {
         let connection = idle.map_or_else(|| file::connect(&self.path, Access::ReadOnly), Ok)?;
         connection.busy_timeout(patience.min(file::LONGEST_BUSY_TIMEOUT))?;
         rows::run(&connection, "BEGIN")?;
-        let found = read(&connection);
+        let found = file::check_version(&connection).and_then(|()| read(&connection));
         rows::run(&connection, "ROLLBACK")?;
         let mut readers = self.readers.lock();
         if readers.len() < IDLE_READERS {

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::Database;
 use crate::failure::{Failure, no_thread};
-use crate::file::while_busy;
+use crate::file::{check_version, while_busy};
 use crate::rows::{Rows, run};
 
 /// Bounds how long the write lock is kept from other processes.
@@ -24,6 +24,16 @@ type Outcome = Result<Reply, StoreError>;
 struct Job {
     command: Command,
     reply: oneshot::Sender<Outcome>,
+    /// Whether an earlier try failed in its commit, and so may have landed.
+    is_in_doubt: bool,
+}
+
+impl Job {
+    fn answer(self, outcome: Outcome) {
+        let mark =
+            |error: StoreError| if self.is_in_doubt { error.after_commit_began() } else { error };
+        let _ = self.reply.send(outcome.map_err(mark));
+    }
 }
 
 pub(crate) struct Writer(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
@@ -49,7 +59,7 @@ impl Writer {
         let (reply, outcome) = oneshot::channel();
         if let Some((jobs, _)) = &self.0 {
             // If the thread is gone, the job is dropped and `outcome` says so.
-            let _ = jobs.send(Job { command, reply });
+            let _ = jobs.send(Job { command, reply, is_in_doubt: false });
         }
         Box::pin(async { outcome.await.map_err(|error| no_thread(error).after_commit_began())? })
     }
@@ -79,25 +89,28 @@ fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
 }
 
 fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
-    let error = match commit(connection, database, &batch) {
+    let failure = match commit(connection, database, &batch) {
         Ok(outcomes) => {
-            for (job, outcome) in batch.into_iter().zip(outcomes) {
-                let _ = job.reply.send(outcome);
-            }
-            return;
+            return batch.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome));
         }
         Err(failure) => failure,
     };
     if !connection.is_autocommit() {
         let _ = run(connection, "ROLLBACK");
     }
-    if batch.len() > 1 && !error.is_busy() {
-        // One large result on a nearly full disk must not fail its neighbours.
-        return batch.into_iter().for_each(|job| serve(connection, database, vec![job]));
-    }
-    let error = error.explain(&database.path);
+    // One large result on a nearly full disk must not fail its neighbours.
+    let tries_each_alone = batch.len() > 1 && !failure.is_busy();
+    let error = failure.explain(&database.path);
     for job in batch {
-        let _ = job.reply.send(Err(error.clone()));
+        if tries_each_alone {
+            serve(
+                connection,
+                database,
+                vec![Job { is_in_doubt: error.may_have_committed(), ..job }],
+            );
+        } else {
+            job.answer(Err(error.clone()));
+        }
     }
 }
 
@@ -107,6 +120,7 @@ fn commit(
     batch: &[Job],
 ) -> Result<Vec<Outcome>, Failure> {
     while_busy(database.busy_timeout, || run(connection, "BEGIN IMMEDIATE"))?;
+    check_version(connection)?;
     let mut outcomes = Vec::with_capacity(batch.len());
     let mut has_erased = false;
     for job in batch {

@@ -136,6 +136,45 @@ fn a_newer_schema_asks_for_an_upgrade() {
 }
 
 #[test]
+fn a_worker_stops_once_a_newer_release_migrates_its_open_ledger() {
+    let (_folder, path) = folder();
+    let (ledger, charges) = (ledger(SqliteStore::open(&path).unwrap()), Cell::default());
+    charge(&ledger, 1, &charges).unwrap();
+
+    let newer = Connection::open(&path).unwrap();
+    let additions = "CREATE TABLE extra (id); ALTER TABLE records ADD COLUMN extra TEXT";
+    newer.execute_batch(additions).unwrap();
+    charge(&ledger, 2, &charges).unwrap();
+
+    newer.pragma_update(None, "user_version", 2).unwrap();
+    for order in [1, 3] {
+        let Err(Error::Store(error)) = charge(&ledger, order, &charges) else { panic!("{order}") };
+        assert_says(&error, Kind::Incompatible, "upgrade idem");
+    }
+    assert_eq!(charges.get(), 2);
+}
+
+#[test]
+fn a_record_from_a_newer_release_is_never_written_back_without_its_new_member() {
+    let (_folder, path) = folder();
+    with_orders(&path, 1);
+    let newer = Connection::open(&path).unwrap();
+    let body = || -> String {
+        newer.query_row("SELECT body FROM records WHERE id = 1", [], |row| row.get(0)).unwrap()
+    };
+    let grown = body().replacen('{', r#"{"novelty":1,"#, 1);
+    let row = (&grown, crc32fast::hash(grown.as_bytes()));
+    newer.execute("UPDATE records SET body = ?1, checksum = ?2", row).unwrap();
+
+    let (ledger, charges) = (ledger(SqliteStore::open(&path).unwrap()), Cell::default());
+    let Err(Error::Store(error)) = charge(&ledger, 0, &charges) else { panic!("it was used") };
+    assert_says(&error, Kind::Incompatible, "upgrade idem");
+    charge(&ledger, 1, &charges).unwrap();
+    ledger.flush_blocking();
+    assert_eq!((body(), charges.get()), (grown, 1));
+}
+
+#[test]
 fn a_truncated_ledger_or_one_without_its_tables_is_damaged() {
     let (_folder, path) = folder();
     with_orders(&path, 20);

@@ -27,7 +27,7 @@ pub enum StoreErrorKind {
     Full,
     /// What is stored is damaged.
     Corrupt,
-    /// It is not a ledger, or a newer idem wrote it.
+    /// It is not a ledger, or a newer idem wrote it or the record in question.
     Incompatible,
     /// The path, address or settings are wrong.
     Misconfigured,

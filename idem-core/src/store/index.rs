@@ -13,6 +13,8 @@ pub type Place = [u8; 40];
 pub type Tag = [u8; 16];
 
 /// What a store indexes for one record, besides its key.
+///
+/// A field that a later release adds will only make something faster, so a store may ignore it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Index {

@@ -3,8 +3,12 @@
 //! A store holds no policy. It lets a [`Command`] read through a [`View`], and commits the
 //! [`Write`]s that come back, as if no other command ran in between. [`MemoryStore`] is the worked
 //! example, and `docs/stores.md` is the guide.
+//!
+//! Later releases bring their operations inside [`Command`], their filters inside [`Query::offer`]
+//! and their members inside [`Record::encode`], so a store gains them without a change.
 
 mod error;
+mod format;
 pub(crate) mod index;
 mod memory;
 mod query;
@@ -31,16 +35,50 @@ pub type StoreFuture<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + S
 
 /// A durable home for records and their history.
 ///
-/// Methods that later releases add will have defaults.
+/// A method that a later release adds will have a default that is right for every store, also for
+/// one that wraps another and does not pass the new method on.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use idem_core::store::{Command, MemoryStore, Reply, Store, StoreFuture};
+/// use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
+///
+/// /// Prints the namespace of each command.
+/// struct Logged<S>(S);
+///
+/// impl<S: Store> Store for Logged<S> {
+///     fn apply(&self, command: Command) -> StoreFuture<Reply> {
+///         println!("a command in {:?}", command.namespace());
+///         self.0.apply(command)
+///     }
+///
+///     fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+///         self.0.records(query)
+///     }
+///
+///     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+///         self.0.history(query)
+///     }
+///
+///     fn default_namespace(&self) -> Option<&str> {
+///         self.0.default_namespace()
+///     }
+/// }
+///
+/// let ledger = Ledger::new(Logged(MemoryStore::new()), Options::new())?;
+/// # Ok::<(), idem_core::Error>(())
+/// ```
 pub trait Store: Send + Sync + 'static {
     /// Runs [`Command::decide`] and commits its writes, atomically, in isolation and durably,
     /// before it replies. Any command may be applied twice, so a store may retry when in doubt.
     fn apply(&self, command: Command) -> StoreFuture<Reply>;
 
-    /// A page of the records that `query` selects, newest first.
+    /// A page of the records that `query` selects, newest first. Fill it with [`Query::offer`].
     fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>>;
 
-    /// A page of the entries that `query` selects, oldest first.
+    /// A page of the entries that `query` selects, oldest first. Fill it with
+    /// [`HistoryQuery::offer`].
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>>;
 
     /// The namespace in which a ledger on this store starts, if that is not `default`.
@@ -49,25 +87,34 @@ pub trait Store: Send + Sync + 'static {
     }
 }
 
-impl<S: Store + ?Sized> Store for Arc<S> {
-    fn apply(&self, command: Command) -> StoreFuture<Reply> {
-        S::apply(self, command)
-    }
+macro_rules! store_behind {
+    ($($pointer:ident),*) => {$(
+        impl<S: Store + ?Sized> Store for $pointer<S> {
+            fn apply(&self, command: Command) -> StoreFuture<Reply> {
+                S::apply(self, command)
+            }
 
-    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
-        S::records(self, query)
-    }
+            fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+                S::records(self, query)
+            }
 
-    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
-        S::history(self, query)
-    }
+            fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+                S::history(self, query)
+            }
 
-    fn default_namespace(&self) -> Option<&str> {
-        S::default_namespace(self)
-    }
+            fn default_namespace(&self) -> Option<&str> {
+                S::default_namespace(self)
+            }
+        }
+    )*};
 }
 
+store_behind!(Arc, Box);
+
 /// What a command may read. It does not show the command's own writes.
+///
+/// Any command may make any of these reads. A method that a later release adds will have a default,
+/// and no promise of idem will rest on a store overriding it.
 pub trait View {
     /// The store's clock, which rules leases.
     fn now(&self) -> Timestamp;
@@ -89,8 +136,8 @@ pub trait View {
     fn due(&mut self, limit: usize) -> Result<Vec<Arc<Record>>, StoreError>;
 }
 
-/// One change. A decision's writes are applied in order. The list is closed, since a store could
-/// not safely pass over a write that it did not know.
+/// One change. A decision's writes are applied in order. The list is closed for good, since a
+/// store could not safely pass over a write that it did not know.
 #[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "most writes are entries")]
 pub enum Write {
@@ -109,51 +156,4 @@ pub enum Write {
     ClearVisits(Tag),
     /// Deletes a record, whose history has been cleared.
     Delete(KeyId),
-}
-
-impl Record {
-    /// The stored form: JSON text in which no byte is NUL.
-    pub fn encode(&self) -> Result<String, StoreError> {
-        encode(self)
-    }
-
-    /// Reads the stored form, and refuses a record that breaks the ledger's rules.
-    pub fn decode(stored: &str) -> Result<Self, StoreError> {
-        decode::<Self>(stored, "a record")?.checked()
-    }
-
-    pub(crate) fn checked(self) -> Result<Self, StoreError> {
-        match self.broken_rule() {
-            None => Ok(self),
-            Some(rule) => Err(StoreError::damaged(format_args!("of record {}, {rule}", self.key))),
-        }
-    }
-
-    /// A number that rises with every write of the record.
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-}
-
-impl Entry {
-    /// The stored form: JSON text in which no byte is NUL.
-    pub fn encode(&self) -> Result<String, StoreError> {
-        encode(self)
-    }
-
-    /// Reads the stored form.
-    pub fn decode(stored: &str) -> Result<Self, StoreError> {
-        decode(stored, "a history entry")
-    }
-}
-
-fn encode(value: &impl serde::Serialize) -> Result<String, StoreError> {
-    serde_json::to_string(value)
-        .map_err(|error| StoreError::damaged("a row does not encode").with_source(error))
-}
-
-fn decode<T: serde::de::DeserializeOwned>(stored: &str, what: &str) -> Result<T, StoreError> {
-    serde_json::from_str(stored).map_err(|error| {
-        StoreError::damaged(format_args!("{what} does not decode")).with_source(error)
-    })
 }

@@ -56,7 +56,8 @@ pub struct Query {
     pub(crate) namespace: String,
 }
 
-/// Where a store need look for the records of a [`Query`]. Looking at more is always right.
+/// Where a store need look for the records of a [`Query`]. Looking at more is always right, so
+/// treat a variant that you do not know as [`RecordScan::All`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum RecordScan {
@@ -116,6 +117,8 @@ impl Query {
     /// For a store: offers the next record of the scan, in falling order of `row`, a number that
     /// the store gave it when it was first put. Start below [`Query::cursor`], and stop once the
     /// page says that there is [`more`](Page::more).
+    ///
+    /// Put records on a page in no other way: this applies filters that a store cannot see.
     pub fn offer(&self, page: &mut Page<Arc<Record>>, row: u64, record: Arc<Record>) {
         let record = as_of(record, page.now);
         let bytes =
@@ -187,7 +190,8 @@ pub struct HistoryQuery {
     pub(crate) namespace: String,
 }
 
-/// Which entries a store offers to a [`HistoryQuery`]: exactly these.
+/// Which entries a store offers to a [`HistoryQuery`]: exactly these. So the list is closed for
+/// good, and later filters will be applied by [`HistoryQuery::offer`].
 #[derive(Clone, Debug)]
 pub enum EntryScan {
     /// Those of one record.
@@ -258,6 +262,10 @@ impl<T> Page<T> {
     }
 
     fn take(&mut self, row: u64, item: Option<T>, bytes: usize, limit: Option<usize>) {
+        // The cursor must not pass the item that did not fit, however long a store goes on offering.
+        if self.more {
+            return;
+        }
         if let Some(item) = item {
             let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
             self.more = self.items.len() >= limit || self.bytes >= PAGE_BYTES;

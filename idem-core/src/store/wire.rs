@@ -1,10 +1,13 @@
 //! What `idem-remote` and `idem-server` say to each other. `docs/remote.md` describes it.
 //!
 //! Released clients must keep working with later servers, so this JSON, and that of the commands,
-//! replies and queries inside it, may gain optional members and change in no other way.
+//! replies and queries inside it, may gain optional members and change in no other way. A request
+//! leaves such a member out unless it is used, because an older server refuses it.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::format::noting_unknown;
 use super::{Reply, StoreError, StoreErrorKind};
 use crate::time::Timestamp;
 
@@ -22,6 +25,7 @@ pub struct Batch<Commands> {
     /// When, on the server's clock, the sender stops waiting. A batch is not applied after that.
     pub expires_at: Timestamp,
     /// A list of commands.
+    #[serde(deserialize_with = "understood", bound(deserialize = "Commands: Deserialize<'de>"))]
     pub commands: Commands,
 }
 
@@ -40,7 +44,18 @@ pub struct Question<Q> {
     /// [`FORMAT`].
     pub format: u32,
     /// The query.
+    #[serde(deserialize_with = "understood", bound(deserialize = "Q: Deserialize<'de>"))]
     pub query: Q,
+}
+
+/// A member that was passed over could be a filter, or a condition on a run.
+fn understood<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    match noting_unknown(from) {
+        (value, None) => value,
+        (_, Some(member)) => Err(D::Error::custom(format_args!(
+            "this server does not know the member {member}; upgrade it"
+        ))),
+    }
 }
 
 /// What came of one command or query.

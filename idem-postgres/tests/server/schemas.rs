@@ -70,6 +70,30 @@ fn a_newer_schema_is_refused_in_every_mode() {
 
 #[test]
 #[ignore = "needs scripts/with-postgres"]
+fn a_later_migration_can_stop_a_running_worker() {
+    let (schema, admin) = (fresh_name(), Sql::connect(&shared_server()));
+    let store = PostgresStore::builder(shared_url(&schema)).connections(usize::MAX);
+    let (ledger, bank) = (worker_on(store.timeout(DEADLINE)), Bank::default());
+    admin.run(&format!("ALTER TABLE {schema}.records ADD COLUMN extra text"));
+    bank.pay(&ledger, "O1").unwrap();
+
+    let [signature] = &admin.run(&format!(
+        "SELECT format('(%s) RETURNS %s', pg_get_function_arguments(id), pg_get_function_result(id))
+         FROM to_regproc('{schema}.commit') AS id"
+    ))[..] else {
+        panic!("there is no function `commit`");
+    };
+    admin.run(&format!(
+        "CREATE OR REPLACE FUNCTION {schema}.commit{signature} LANGUAGE plpgsql
+         AS $$ BEGIN RAISE 'it has schema 2' USING ERRCODE = 'ID002'; END $$"
+    ));
+    let Err(Error::Store(error)) = bank.pay(&ledger, "O2") else { panic!("it was not stopped") };
+    assert_refused(Err::<(), _>(error), Incompatible, "upgrade idem");
+    bank.assert_each_paid_once(1);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
 fn a_role_that_owns_its_schema_needs_no_right_to_create_one() {
     let (schema, admin) = (fresh_name(), Sql::connect(&shared_server()));
     let (role, url) = new_role(&admin, &schema);

@@ -38,7 +38,7 @@ impl Call {
         let recipe = Recipe::Step {
             conversation: conversation.to_owned(),
             turn: turn.to_owned(),
-            occurrence: 1,
+            occurrence: 0,
             arguments: Digest::of(&arguments),
         };
         Self::new("charge", recipe, &arguments).during(conversation, turn).having_seen([])

@@ -81,3 +81,15 @@ pub(super) fn every_filter_narrows_the_records(subject: &mut Subject<'_>) {
     expect("before", &|q| q.before = Some(paid_at), &[&lapsed]);
     expect("tool and time", &|q| (q.tool, q.since) = (text("refund"), Some(paid_at)), &[&failed]);
 }
+
+/// A store that filters for itself would miss what later releases add. This filter is private, so it
+/// stands for those.
+pub(super) fn records_are_filtered_by_offer(subject: &mut Subject<'_>) {
+    let store = subject.open();
+    let (settled, open) = (Call::step("chat", "1", 40), Call::step("chat", "2", 50));
+    store.run(&settled, done());
+    store.run(&open, Ending::Unknown(failure()));
+    store.claim(&Call::business("elsewhere").abroad());
+    let found = store.keys(|query| query.only_open = true);
+    assert_eq!(found, keys([&open]), "a page was filled without `Query::offer`");
+}

@@ -41,6 +41,7 @@ const CHECKS: &[Check] = checks![
     indexes::expiries_follow_their_records,
     listing::records_are_paged_newest_first,
     listing::every_filter_narrows_the_records,
+    listing::records_are_filtered_by_offer,
     history::each_change_is_logged_in_order,
     history::entries_are_paged_oldest_first,
     history::every_filter_narrows_the_entries,
@@ -63,6 +64,8 @@ const CHECKS: &[Check] = checks![
 /// Commands use only the namespaces `conformance-a` and `conformance-b`. Every handle must accept
 /// both, a sweep (which needs [`Authority::Owner`](crate::store::Authority::Owner)), and queries
 /// that set `all_namespaces`.
+///
+/// Later releases may add checks, but only of the rules that `docs/stores.md` already states.
 ///
 /// ```no_run
 /// use std::sync::Arc;
