@@ -79,15 +79,19 @@ fn a_methods_key_has_its_flattened_fields_and_nothing_of_self() {
         reason: &'static str,
     }
 
-    struct Shop;
+    struct Shop {
+        is_open: bool,
+    }
 
     impl Shop {
         #[idempotent]
         fn pinned_method(&self, #[idem(flatten)] request: &Request) -> Keyed {
+            assert!(self.is_open);
             own_key()
         }
     }
 
     let key = "820d79d81e84a3116562349d8846930ab2921cefc4f4e7d6093f7035e82a035d";
-    assert_key(key, || Shop.pinned_method(&Request { order_id: 7, reason: "broken" }));
+    let shop = Shop { is_open: true };
+    assert_key(key, || shop.pinned_method(&Request { order_id: 7, reason: "broken" }));
 }
