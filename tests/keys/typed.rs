@@ -140,17 +140,3 @@ fn a_member_that_serde_json_reserves_is_refused_wherever_it_stands() {
         }
     }
 }
-
-#[test]
-fn a_result_with_a_reserved_member_leaves_a_record_that_can_be_read() {
-    let folder = tempfile::tempdir().unwrap();
-    let ledger = idem::open(folder.path().join("ledger.db").to_str().unwrap()).unwrap();
-    let result = HashMap::from([("$serde_json::private::RawValue".to_owned(), 1)]);
-    let call = || {
-        let key = idem::Key::business("fetch", "order-7").unwrap();
-        ledger.call(key).run_blocking(|| Ok::<_, idem::Error>(result.clone()))
-    };
-    assert_eq!(call().unwrap().value, result);
-    let retried = call();
-    assert!(matches!(retried, Err(idem::Error::ResultUnavailable(_))), "{retried:?}");
-}

@@ -11,8 +11,8 @@ use crate::limits::{MAX_DEPTH, MAX_JSON_BYTES};
 /// Room for typical arguments twice over, as sorting them needs.
 const FIRST_CAPACITY: usize = 512;
 
-/// serde_json refuses an object that starts with such a member, or reads it as another value. So
-/// text with one could be stored and never read back.
+/// serde_json refuses an object that starts with such a member, or reads it as another value,
+/// by its version and features. Refusing it anywhere keeps the order of members from counting.
 const RESERVED_NAME: &[u8] = b"\"$serde_json::private::";
 
 pub(crate) struct Writer {
