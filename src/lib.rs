@@ -20,6 +20,7 @@
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
+mod location;
 mod open;
 
 #[cfg(feature = "agent")]

@@ -13,6 +13,8 @@ use idem_core::{Arguments, Class, Error, Key, Role, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use crate::location::Location;
+
 /// A value that can be part of a key.
 #[diagnostic::on_unimplemented(
     message = "idem cannot record an argument of type `{Self}`",

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use idem::agent::{Tool, ToolCall, Toolbox};
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Class, Entry, HistoryQuery, Key, Ledger, Options, Page, Query, Record, Resolution};
 use idem_core::testing::TestClock;
@@ -177,8 +177,8 @@ fn the_gauges_follow_doubt_and_the_alert_rules_use_what_is_emitted() -> Result<(
     let (worker, _watcher) = (open(Arc::clone(&store), None), open(store, OFTEN));
     let shows = |in_doubt: u32, oldest: Duration| {
         until(|| {
-            value("idem_calls_in_doubt") == Some(in_doubt.into())
-                && value("idem_oldest_doubt_age_seconds") == Some(oldest.as_secs_f64())
+            value("idem_unknown_records") == Some(in_doubt.into())
+                && value("idem_oldest_unknown_seconds") == Some(oldest.as_secs_f64())
         });
     };
     shows(0, Duration::ZERO);
@@ -227,8 +227,8 @@ fn suppress_in_every_way(ledger: &Ledger) -> Result<()> {
         fail(ledger, key(order), class);
         refuse(key(order));
     }
-    let record = wait(ledger.record(ledger.key_id(&key("unknown"))?))?.unwrap();
-    wait(ledger.resolve(&record, Resolution::Done(None), "on-call", "it landed"))?;
+    let record = block_on(ledger.record(ledger.key_id(&key("unknown"))?))?.unwrap();
+    block_on(ledger.resolve(&record, Resolution::Done(None), "on-call", "it landed"))?;
     refuse(key("unknown"));
     for wording in ["first", "second"] {
         let step = ledger.turn("conversation-42", "message-7")?.step();

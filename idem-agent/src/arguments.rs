@@ -67,7 +67,7 @@ pub(crate) fn as_first_sent_to(
     }
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;
     let first: Vec<(String, Option<Json>)> = current.ignored_arguments();
-    let stored: BTreeMap<String, IgnoredAny> = current.first_run().args().decode().ok()?;
+    let stored: BTreeMap<String, IgnoredAny> = current.first_run().arguments().decode().ok()?;
     for (name, value) in &first {
         // The ledger has a field's Rust name, and the model may have been given it in another case.
         let letters = |name: &str| name.replace(['_', '-'], "").to_lowercase();

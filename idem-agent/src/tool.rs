@@ -28,7 +28,7 @@ pub enum Read {}
 #[derive(Debug)]
 pub enum Write {}
 
-/// The kind of a [`Tool::guarded`], which guards itself.
+/// The kind of a [`Tool::idempotent`], which guards itself.
 #[derive(Debug)]
 pub enum Guarded {}
 
@@ -152,7 +152,10 @@ impl<A, T, E> Tool<Guarded, A, T, E> {
     /// A missing attribute shows only once the tool has run. If it succeeds before it has ever
     /// reached a guard, that call gets its result, an error is logged, and every later call is
     /// refused as [`Invalid`](crate::Status::Invalid).
-    pub fn guarded<F>(name: impl Into<String>, run: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    pub fn idempotent<F>(
+        name: impl Into<String>,
+        run: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {

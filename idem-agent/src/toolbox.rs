@@ -112,7 +112,7 @@ impl Toolbox {
 
     /// The blocking form of [`Toolbox::dispatch`], for tools whose futures need no runtime.
     pub fn dispatch_blocking(&self, step: &Step, calls: &[ToolCall]) -> Vec<ToolResult> {
-        idem_core::blocking::wait(self.dispatch(step, calls))
+        idem_core::blocking::block_on(self.dispatch(step, calls))
     }
 
     fn prepare<'a>(&'a self, ledger: &Ledger, call: &'a ToolCall) -> Result<Execution<'a>, String> {

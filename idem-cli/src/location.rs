@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use idem::open_with::Location as Place;
+use idem::__private::Location as Place;
 use idem::store::{PostgresStore, RemoteStore, SqliteStore, Store};
 use idem::{Ledger, Options};
 

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Result, bail};
 use idem::agent::{Notice, Tool, ToolCall, Toolbox};
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::{Ledger, Outcome, Query, Receipt, Run, State, Step, Verdict, idempotent};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde::{Deserialize, Serialize};
@@ -69,7 +69,7 @@ fn find_wire(bank: &str, first: &Run) -> Result<Verdict<()>> {
 
 #[idempotent(resumable)]
 fn checkout(#[idem(secret)] card: &str, memo: &str) -> Result<()> {
-    wait(idem::part("charge", async || {
+    block_on(idem::part("charge", async || {
         idem::part("authorise", async || -> Result<()> { bail!("{card} timed out for {memo}") })
             .await
     }))
@@ -174,7 +174,7 @@ fn make_calls(ledger: &Ledger, places: &mut Places) -> Result<()> {
             places.add("tool messages", format!("{} {answer:?}", answer.content()));
         }
     }
-    let recap = wait(ledger.recap(CONVERSATION, "message-7"))?;
+    let recap = block_on(ledger.recap(CONVERSATION, "message-7"))?;
     places.add("recap", format!("{recap} {recap:?}"));
     Ok(())
 }
@@ -248,7 +248,7 @@ fn search_the_proxy(path: &Path, places: &mut Places) -> Result<()> {
 }
 
 fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
-    let records = wait(idem::open(path)?.records(Query::default()))?.items;
+    let records = block_on(idem::open(path)?.records(Query::default()))?.items;
     let mut in_doubt = records.iter().filter(|record| record.state() == State::Unknown);
     for (round, format) in [None, Some("--json")].into_iter().enumerate() {
         let copy = path.with_file_name(format!("copy-{round}.db"));

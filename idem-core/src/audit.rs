@@ -39,6 +39,9 @@ pub enum Event {
     Duplicate,
     /// A later turn made the same call and shares this outcome.
     Attached,
+    /// Something that a later release of idem recorded, and that this one has no name for.
+    #[serde(other)]
+    Other,
 }
 
 impl Event {
@@ -58,6 +61,7 @@ impl Event {
             Self::RunAgain => "run_again",
             Self::Duplicate => "duplicate",
             Self::Attached => "attached",
+            Self::Other => "other",
         }
     }
 }

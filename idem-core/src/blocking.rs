@@ -15,7 +15,7 @@ where
     T: Serialize + DeserializeOwned,
     E: From<Error> + Display,
 {
-    wait(crate::run(key, async || tool()))
+    block_on(crate::run(key, async || tool()))
 }
 
 /// The blocking form of [`part`](crate::part).
@@ -33,7 +33,7 @@ pub fn again<R>(label: impl Into<String>, body: impl FnOnce() -> R) -> R {
 }
 
 /// Blocks on any of idem's futures, such as [`Ledger::resolve`](crate::Ledger::resolve).
-pub fn wait<F: IntoFuture>(future: F) -> F::Output {
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     // Inside a tokio task, a spent budget would defer the wake-up to the thread that is blocked here.
     pollster::block_on(tokio::task::coop::unconstrained(future.into_future()))
 }

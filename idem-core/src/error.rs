@@ -13,7 +13,8 @@ pub(crate) type Source = Arc<dyn std::error::Error + Send + Sync>;
 /// these: its first caller gets them unchanged.
 ///
 /// ```
-/// use idem_core::Error;
+/// # use idem_core as idem;
+/// use idem::Error;
 ///
 /// fn next_move(error: &Error) -> &'static str {
 ///     match error {
@@ -160,6 +161,7 @@ pub struct Conflict {
 
 impl Conflict {
     /// The fields as a bounded phrase: `` `cents`, `currency` ``.
+    #[doc(hidden)]
     pub fn field_list(&self) -> String {
         if self.fields.is_empty() {
             return "payload".to_owned();

@@ -50,7 +50,7 @@ impl Json {
         serde_json::from_str(self.as_str())
     }
 
-    /// The start of the text, on one line and safe to show: see [`excerpt`].
+    /// The start of the text, on one line, with whatever could steer a terminal or a prompt escaped.
     pub fn excerpt(&self, max_bytes: usize) -> String {
         excerpt(self.as_str(), max_bytes)
     }

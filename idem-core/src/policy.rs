@@ -20,6 +20,7 @@ pub enum Class {
 
 /// What `verify` found out about a run in doubt.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict<T> {
     /// It took effect, with this result.
     Happened(T),

@@ -157,7 +157,8 @@ pub enum Warning {
     },
 }
 
-/// Sees every call on a ledger. Its methods are called inline, so they must not block.
+/// Sees every call on a ledger. Its methods are called inline, so they must not block. A panic in
+/// one is caught and logged.
 pub trait Observer: Send + Sync + 'static {
     /// A call has ended.
     fn receipt(&self, receipt: &Receipt);

@@ -1,7 +1,7 @@
 //! The record: all that the ledger knows of one intent.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -189,12 +189,15 @@ pub struct Record {
     pub(crate) earlier_runs: Vec<Token>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lease: Option<Lease>,
+    /// The latest callers that were let verify it. Each may still report that it happened.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) inquirers: Vec<Token>,
     /// The last moment at which a run in doubt could have been sending.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) quiet_since: Option<Timestamp>,
     /// When it first fell into doubt, while it is unresolved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) doubted_at: Option<Timestamp>,
+    pub(crate) unknown_since: Option<Timestamp>,
     /// When the latest run's lease was found lapsed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lapsed_at: Option<Timestamp>,
@@ -312,23 +315,23 @@ impl Record {
     }
 
     /// When it was first claimed.
-    pub fn created_at(&self) -> SystemTime {
-        self.created_at.into()
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
     }
 
     /// When its state last changed.
-    pub fn changed_at(&self) -> SystemTime {
-        self.changed_at.into()
+    pub fn changed_at(&self) -> Timestamp {
+        self.changed_at
     }
 
-    /// When it fell into doubt, if it is still unresolved.
-    pub fn doubted_at(&self) -> Option<SystemTime> {
-        self.doubted_at.map(Into::into)
+    /// When it first became unknown, if it is still unresolved.
+    pub fn unknown_since(&self) -> Option<Timestamp> {
+        self.unknown_since
     }
 
     /// When it may be swept. An unresolved record and a tombstone have no such time.
-    pub fn expires_at(&self) -> Option<SystemTime> {
-        self.expires_at.map(Into::into)
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires_at
     }
 
     /// Whether its arguments, result and history have expired or been erased.

@@ -125,6 +125,20 @@ impl<F> std::fmt::Debug for Scoped<F> {
 ///
 /// Take the label from what asked for the repeat, such as the user's message, so that a retry of
 /// the repeat replays. Step keys need none of this, and calls inside the tool are not repeated.
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// # idem::init(ledger)?;
+/// # idem::blocking::block_on(async {
+/// let invoice = Key::business("send_invoice", "INV-1001")?;
+/// let send = |copy: u32| idem::run(invoice.clone(), async move || Ok::<_, idem::Error>(copy));
+/// assert_eq!(send(1).await?, 1);
+/// assert_eq!(idem::again("message-9", send(2)).await?, 2);
+/// assert_eq!(idem::again("message-9", send(3)).await?, 2); // a retry of the repeat
+/// # Ok::<(), idem::Error>(()) })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn again<F: IntoFuture>(label: impl Into<String>, future: F) -> Scoped<F::IntoFuture> {
     Scoped::new(Entry::Again(label.into()), future)
 }

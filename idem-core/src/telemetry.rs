@@ -18,8 +18,8 @@ use crate::store::{Query, StoreError, StoreErrorKind};
 const CALLS: &str = "idem_calls_total";
 const DURATION: &str = "idem_call_duration_seconds";
 const WARNINGS: &str = "idem_warnings_total";
-const IN_DOUBT: &str = "idem_calls_in_doubt";
-const OLDEST_DOUBT: &str = "idem_oldest_doubt_age_seconds";
+const UNKNOWN_RECORDS: &str = "idem_unknown_records";
+const OLDEST_UNKNOWN: &str = "idem_oldest_unknown_seconds";
 
 /// A host can make up tool names as it goes, and every one would be a series for ever.
 const MAX_TOOLS: usize = 500;
@@ -84,8 +84,8 @@ pub(crate) fn describe() {
     describe_counter!(CALLS, "Guarded calls, by how they ended.");
     describe_histogram!(DURATION, Unit::Seconds, "How long calls took, with waits and the tool.");
     describe_counter!(WARNINGS, "Trouble that no caller was told of.");
-    describe_gauge!(IN_DOUBT, "Calls that may or may not have taken effect.");
-    describe_gauge!(OLDEST_DOUBT, Unit::Seconds, "How long the oldest has been in doubt.");
+    describe_gauge!(UNKNOWN_RECORDS, "Records whose calls may or may not have taken effect.");
+    describe_gauge!(OLDEST_UNKNOWN, Unit::Seconds, "How long the oldest has been unknown.");
     // Prometheus sees no increase in a series that starts at one.
     counter!(WARNINGS, "kind" => "duplicate").increment(0);
 }
@@ -114,8 +114,8 @@ impl Share {
         // A ledger that was never read must not report that all is well.
         if earlier.or(reading).is_some() {
             let total = readings.values().copied().fold(Reading::default(), Reading::plus);
-            gauge!(IN_DOUBT).set(total.in_doubt);
-            gauge!(OLDEST_DOUBT).set(total.oldest);
+            gauge!(UNKNOWN_RECORDS).set(total.in_doubt);
+            gauge!(OLDEST_UNKNOWN).set(total.oldest);
         }
     }
 }
@@ -156,8 +156,8 @@ async fn read_doubt(engine: &Weak<Engine>) -> Result<Option<Reading>, StoreError
             return Ok(None);
         };
         let page = page.await?;
-        for doubted_at in page.items.iter().filter_map(|record| record.doubted_at) {
-            let oldest = page.now.since(doubted_at).unwrap_or_default();
+        for unknown_since in page.items.iter().filter_map(|record| record.unknown_since) {
+            let oldest = page.now.since(unknown_since).unwrap_or_default();
             reading = reading.plus(Reading { in_doubt: 1, oldest });
         }
         if !page.more {

@@ -163,7 +163,7 @@ impl Builder {
             .name("idem-postgres".to_owned())
             .spawn(work)
             .map_err(no_thread)?;
-        let runtime = idem_core::blocking::wait(opening).map_err(no_thread)??;
+        let runtime = idem_core::blocking::block_on(opening).map_err(no_thread)??;
         Ok(PostgresStore { server, jobs, runtime })
     }
 }

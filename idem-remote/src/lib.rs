@@ -122,7 +122,7 @@ impl Builder {
             }
         };
         std::thread::Builder::new().name("idem-remote".into()).spawn(work).map_err(no_thread)?;
-        let runtime = idem_core::blocking::wait(starting).map_err(no_thread)??;
+        let runtime = idem_core::blocking::block_on(starting).map_err(no_thread)??;
         Ok(RemoteStore { server, namespace, jobs, runtime })
     }
 }

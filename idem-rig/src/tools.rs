@@ -63,7 +63,7 @@ impl Tools {
     /// A missing attribute shows only once the tool has run. If it succeeds before it has ever left
     /// a record, an error is logged, and its later calls are refused.
     pub fn idempotent(self, name: &str) -> Self {
-        let tool = Tool::guarded(name, body::run).retry(Retry::never());
+        let tool = Tool::idempotent(name, body::run).retry(Retry::never());
         self.declare(name, Kind::Idempotent, |toolbox| toolbox.register(tool))
     }
 

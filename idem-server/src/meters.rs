@@ -108,9 +108,9 @@ impl Meter {
         let (mut unknown, mut oldest) = (0.0, Duration::ZERO);
         loop {
             let page = ledger.records(query.clone()).await?;
-            for doubted_at in page.items.iter().filter_map(|record| record.doubted_at()) {
+            for unknown_since in page.items.iter().filter_map(|record| record.unknown_since()) {
                 unknown += 1.0;
-                oldest = oldest.max(page.now.since(doubted_at.into()).unwrap_or_default());
+                oldest = oldest.max(page.now.since(unknown_since).unwrap_or_default());
             }
             if !page.more {
                 break;

@@ -2,7 +2,6 @@
 //! and may only gain fields.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use idem_core::{Json, KeyId, Page, Timestamp};
 use serde::Serialize;
@@ -83,8 +82,8 @@ pub struct Removed {
     kept: u64,
 }
 
-fn time(at: SystemTime) -> String {
-    Timestamp::from(at).to_string()
+fn time(at: Timestamp) -> String {
+    at.to_string()
 }
 
 impl<'a> Record<'a> {
@@ -110,7 +109,7 @@ impl<'a> Record<'a> {
             replays: record.replays(),
             created_at: time(record.created_at()),
             changed_at: time(record.changed_at()),
-            unknown_since: record.doubted_at().map(time),
+            unknown_since: record.unknown_since().map(time),
             expires_at: record.expires_at().map(time),
             tombstone: record.is_tombstone(),
             parent: record.parent(),

@@ -97,7 +97,7 @@ impl Stored {
 /// use idem_core::store::MemoryStore;
 /// use idem_server::{Role, Tokens};
 ///
-/// # idem_core::blocking::wait(async {
+/// # idem_core::blocking::block_on(async {
 /// let tokens = Tokens::new(MemoryStore::new())?;
 /// let (secret, grant) = tokens.create("acme", Role::Operator, Some("on call")).await?;
 /// assert!(secret.starts_with("idem_"));

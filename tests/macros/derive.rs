@@ -44,7 +44,7 @@ async fn a_destructured_wrapper_flattens_its_binding() {
     async fn wrapped(
         #[idem(flatten)] Parameters(request): Parameters<Request>,
     ) -> anyhow::Result<Value> {
-        Ok(idem::current()?.first_run().args().decode()?)
+        Ok(idem::current()?.first_run().arguments().decode()?)
     }
 
     let stored = attempt(&ledger()).scope(wrapped(Parameters(request()))).await.unwrap();

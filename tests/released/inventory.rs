@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::{Entry, Error, HistoryQuery, KeyId, Ledger, Observer, Query, Receipt, Record, Warning};
 use serde_json::Value;
 
@@ -32,8 +32,8 @@ pub fn take(fixture: &Fixture, ledger: &Ledger) -> Vec<Arc<Record>> {
     let mut listed = 0;
     for record in &records {
         let home = ledger.namespace(record.namespace()).unwrap();
-        assert_eq!(wait(home.record(record.key())).unwrap().as_ref(), Some(record));
-        let history = wait(home.history(record.key())).unwrap();
+        assert_eq!(block_on(home.record(record.key())).unwrap().as_ref(), Some(record));
+        let history = block_on(home.history(record.key())).unwrap();
         assert!(history.iter().eq(entries.iter().filter(|entry| entry.key == record.key())));
         assert_eq!(history.is_empty(), record.is_tombstone());
         listed += history.len();
@@ -45,14 +45,14 @@ pub fn take(fixture: &Fixture, ledger: &Ledger) -> Vec<Arc<Record>> {
 pub fn records(ledger: &Ledger) -> Vec<Arc<Record>> {
     let mut query = Query::default();
     (query.all_namespaces, query.limit) = (true, Some(1000));
-    wait(ledger.records(query)).unwrap().items
+    block_on(ledger.records(query)).unwrap().items
 }
 
 pub fn entries(ledger: &Ledger, conversation: Option<&str>) -> Vec<Entry> {
     let mut query = HistoryQuery::default();
     (query.all_namespaces, query.limit) = (true, Some(1000));
     query.conversation = conversation.map(str::to_owned);
-    wait(ledger.entries(query)).unwrap().items
+    block_on(ledger.entries(query)).unwrap().items
 }
 
 fn parse(row: &str) -> serde_json::Map<String, Value> {

@@ -3,7 +3,7 @@
 use idem::store::StoreErrorKind::{Corrupt, Incompatible};
 use idem::store::wire::{Batch, Question};
 use idem::store::{Command, StoreError};
-use idem::{Checkpoint, Entry, Error, HistoryQuery, Ledger, Query, Record};
+use idem::{Checkpoint, Entry, Error, Event, HistoryQuery, Ledger, Query, Record};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -42,11 +42,11 @@ fn a_record_that_is_not_wholly_understood_is_refused() {
 }
 
 #[test]
-fn an_entry_is_read_without_the_members_that_are_new() {
+fn an_entry_is_read_without_what_is_new_in_it() {
     let stored = Fixture::sqlite().entries.pop().unwrap();
     let decode = |member| Entry::decode(&with(stored.parse().unwrap(), "", member, json!("new")));
     assert_eq!(decode("novelty").unwrap(), Entry::decode(&stored).unwrap());
-    assert_asks_for_an_upgrade(&decode("event").unwrap_err());
+    assert_eq!(decode("event").unwrap().event, Event::Other);
 }
 
 #[test]

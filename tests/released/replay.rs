@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::{Error, Event, Key, Ledger, State};
 
 use crate::bank::{Bank, Fault, Sent};
@@ -217,7 +217,7 @@ impl Reader<'_> {
 
     fn expiry(&self) {
         self.fixture.clock.advance(RETENTION);
-        wait(self.ledger.purge(|_| ())).unwrap();
+        block_on(self.ledger.purge(|_| ())).unwrap();
         let left = inventory::records(self.ledger);
         let in_doubt = left.iter().filter(|record| record.state() == State::Unknown);
         assert_eq!(in_doubt.count(), 5);

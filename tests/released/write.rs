@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::store::{Clock, SqliteStore, Store};
 use idem::{Checkpoint, Error, Event, Key, Ledger, Record, Resolution};
 use idem_core::testing::TestClock;
@@ -114,7 +114,7 @@ impl Author<'_> {
     /// Settles the record that keeps `call` in doubt.
     fn resolve(&self, call: Sent, resolution: Resolution) {
         let record = record_of(call);
-        wait(self.ledger.resolve(&record, resolution, "on-call", "asked the bank")).unwrap();
+        block_on(self.ledger.resolve(&record, resolution, "on-call", "asked the bank")).unwrap();
     }
 
     fn tombstones(&self) {
@@ -122,7 +122,7 @@ impl Author<'_> {
         self.bank.fail("refund expired 100", Fault::Declined);
         self.tools.refund("expired", 100, CARD).unwrap_err();
         self.clock.advance(RETENTION);
-        assert_eq!(wait(self.ledger.purge(|_| ())).unwrap().tombstoned, 2);
+        assert_eq!(block_on(self.ledger.purge(|_| ())).unwrap().tombstoned, 2);
     }
 
     fn business_keys(&self) {
@@ -167,7 +167,8 @@ impl Author<'_> {
         let hurried = Ledger::new(self.store.clone(), options().lease(lease)).unwrap();
         let revived = hurried.call(payout("revived")).run_blocking(|| {
             let (key, started) = (idem::current()?.key(), Instant::now());
-            let has = |event| wait(ledger.history(key)).unwrap().iter().any(|e| e.event == event);
+            let has =
+                |event| block_on(ledger.history(key)).unwrap().iter().any(|e| e.event == event);
             while !has(Event::LeaseRegained) {
                 assert!(started.elapsed() < DEADLINE, "the lease was never regained");
                 if !has(Event::LeaseLost) {

@@ -1,12 +1,13 @@
 //! The ledger fails, or cannot keep a result. Before the effect that stops the tool; after it, the
 //! caller still gets the value.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use idem::limits::MAX_JSON_BYTES;
 use idem::store::{SqliteStore, StoreErrorKind};
-use idem::{Error, Key, State, Warning, idempotent};
+use idem::{Error, Key, Ledger, Observer, Receipt, State, Warning, idempotent};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::support::*;
@@ -17,6 +18,8 @@ on_every_store!(
     a_result_that_does_not_serialise_still_reaches_its_caller,
     a_result_that_is_too_big_still_reaches_its_caller,
     a_result_whose_type_has_changed_is_unavailable,
+    an_observer_that_panics_hides_no_value_and_stops_no_write,
+    a_ledger_in_a_thread_local_closes_with_its_thread,
 );
 
 mod a_write_lock_held_before_the_claim_runs_nothing {
@@ -163,5 +166,47 @@ async fn a_result_whose_type_has_changed_is_unavailable(world: World) -> Result<
         idem::run(key, async || Ok(format!("INV-{}", world.api.perform("invoice").await?)));
     let retry = refusal(worker.scope(new_release).await);
     assert_done_without_result(&world, retry, "no longer decodes");
+    Ok(())
+}
+
+async fn an_observer_that_panics_hides_no_value_and_stops_no_write(world: World) -> Result<()> {
+    struct Faulty;
+    impl Observer for Faulty {
+        fn receipt(&self, _: &Receipt) {
+            panic!("the observer's own bug")
+        }
+
+        fn warning(&self, _: &Warning) {
+            panic!("the observer's own bug")
+        }
+    }
+
+    let worker = world.worker();
+    let ledger = Ledger::new(Arc::clone(&worker.link), options().observer(Faulty))?;
+    let ledger = ledger.namespace(&world.namespace)?;
+    let call = ledger.call(Key::business("pay", "O7")?).run(async || {
+        worker.link.fail(StoreErrorKind::Unavailable);
+        world.api.perform("pay").await
+    });
+    assert_eq!(call.await?.value, 1);
+    ledger.flush().await;
+    worker.link.restore();
+    until(async || worker.only_record().await.state() == State::Done).await;
+    Ok(())
+}
+
+async fn a_ledger_in_a_thread_local_closes_with_its_thread(world: World) -> Result<()> {
+    thread_local!(static LEDGER: OnceCell<Ledger> = const { OnceCell::new() });
+    let own = world.worker().ledger;
+    let pay_twice = move || {
+        LEDGER.with(|kept| {
+            let ledger = kept.get_or_init(|| own);
+            let pay = || ledger.call(Key::business("pay", "O7")?).run_blocking(|| anyhow::Ok(1));
+            pay().and_then(|_| pay())
+        })
+    };
+    assert!(std::thread::spawn(pay_twice).join().unwrap()?.replayed);
+    let reader = world.worker();
+    until(async || reader.only_record().await.replays() == 1).await;
     Ok(())
 }

@@ -43,7 +43,7 @@ async fn the_recap_sorts_what_ran_what_is_running_and_what_is_in_doubt(world: Wo
 
     let now = recap(&worker, 1).await?;
     assert_eq!(memos(&now.ran), ["done", "failed"]);
-    assert_eq!([memos(&now.running), memos(&now.in_doubt)], [["running"], ["in doubt"]]);
+    assert_eq!([memos(&now.running), memos(&now.unknown)], [["running"], ["in doubt"]]);
     assert_mentions(&now, &["returned 1", "was declined", "still running", "may or may not"]);
     let summary = json!({
         "key": now.ran[0].key(), "tool": "pay_rent", "state": "done", "turn": "message-1",
@@ -52,7 +52,7 @@ async fn the_recap_sorts_what_ran_what_is_running_and_what_is_in_doubt(world: Wo
     assert_eq!(serde_json::to_value(&now)?["ran"][0], summary);
 
     world.clock.advance(2 * LEASE);
-    assert_eq!(memos(&recap(&worker, 1).await?.in_doubt), ["in doubt", "running"]);
+    assert_eq!(memos(&recap(&worker, 1).await?.unknown), ["in doubt", "running"]);
     worker.crash(running).await;
     Ok(())
 }
@@ -63,7 +63,7 @@ async fn the_recap_tells_of_earlier_turns_only_what_nobody_saw_end(world: World)
     world.api.lose_next_reply();
     assert!(shown(&worker.attempt_at(2), pay_rent(&world.api, "lost")).await.is_err());
     let before = recap(&worker, 3).await?;
-    assert_eq!((before.ran.len(), memos(&before.in_doubt)), (0, vec!["lost".to_owned()]));
+    assert_eq!((before.ran.len(), memos(&before.unknown)), (0, vec!["lost".to_owned()]));
     assert!(worker.recap("conversation-2", "message-2").await?.is_empty());
 
     world.clock.advance(HOUR);

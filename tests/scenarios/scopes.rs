@@ -137,7 +137,9 @@ fn use_every_blocking_form(step: &Step, api: &Service) -> Result<()> {
             .verify_blocking(|first| Ok(api.look_up(&first.provider_key())))
             .settle(Duration::from_millis(5))
             .run_blocking(|| {
-                idem::blocking::wait(api.perform_with_key("book", idem::current()?.provider_key()))
+                idem::blocking::block_on(
+                    api.perform_with_key("book", idem::current()?.provider_key()),
+                )
             })
     };
     // The retry has to sleep out `settle`, with no timer of the caller's to do it on.

@@ -20,7 +20,8 @@ async fn look_up(bank: &Bank, first: &Run) -> Result<Verdict<Paid>, Trouble> {
 
 pub fn tool(bank: &Bank) -> Tool<Guarded, Charge, Paid, Trouble> {
     let bank = bank.clone();
-    Tool::guarded("charge", move |Charge { cents, .. }| charge(bank.clone(), cents)).retry(AT_ONCE)
+    Tool::idempotent("charge", move |Charge { cents, .. }| charge(bank.clone(), cents))
+        .retry(AT_ONCE)
 }
 
 #[tokio::test]
@@ -61,7 +62,7 @@ async fn its_reordered_batch_is_not_held() {
 #[tokio::test]
 async fn one_that_times_out_with_no_guard_in_sight_is_not_called_a_failure() {
     let hang = |_: Value| std::future::pending::<anyhow::Result<()>>();
-    let agent = Agent::with(Tool::guarded("hang", hang).retry(AT_ONCE.timeout(BRIEF)));
+    let agent = Agent::with(Tool::idempotent("hang", hang).retry(AT_ONCE.timeout(BRIEF)));
     assert_eq!(agent.call("hang", "{}").await.status, Unknown);
 }
 
@@ -70,7 +71,7 @@ async fn one_that_lacks_the_attribute_runs_once_and_is_then_refused() {
     let sent = Arc::new(AtomicUsize::new(0));
     let outbox = Arc::clone(&sent);
     let send = move |()| ready(anyhow::Ok(outbox.fetch_add(1, Ordering::SeqCst)));
-    let agent = Agent::with(Tool::guarded("send", send));
+    let agent = Agent::with(Tool::idempotent("send", send));
     assert_eq!(agent.call("send", "{}").await.content(), r#"{"result":0}"#);
     let retried = agent.call("send", "{}").await;
     assert_eq!((retried.status, sent.load(Ordering::SeqCst)), (Invalid, 1));
@@ -91,7 +92,7 @@ async fn one_that_has_the_attribute_may_stop_short_of_it() {
             }
         }
     };
-    let agent = Agent::with(Tool::guarded("charge", run));
+    let agent = Agent::with(Tool::idempotent("charge", run));
     for (amount, status) in [(1000, Failed), (4, Ran), (0, Ran), (4, Replayed)] {
         assert_eq!(agent.call("charge", cents(amount)).await.status, status);
     }

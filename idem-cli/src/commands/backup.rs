@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use idem::open_with::Location as Place;
+use idem::__private::Location as Place;
 use idem::store::PostgresStore;
 use serde_json::json;
 

@@ -152,7 +152,7 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
         ("Runs", Some(record.runs().to_string().into())),
         ("Replays", Some(record.replays().to_string().into())),
         ("First called", Some(past(record.created_at()))),
-        ("Unknown since", record.doubted_at().map(past)),
+        ("Unknown since", record.unknown_since().map(past)),
         ("Expires", record.expires_at().map(|at| words::time(at).into())),
     ];
     fields.into_iter().filter_map(|(name, value)| Some(vec![Cell::heading(name), value?])).collect()

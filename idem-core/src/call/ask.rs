@@ -136,7 +136,7 @@ impl Caller {
     }
 
     async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
-        self.engine().catch_up().await;
+        self.engine().catch_up().await?;
         let tenure = self.engine().tenure();
         let token = self.detached.as_ref().map_or(tenure.token, |detached| detached.token);
         let (key, policy) = (self.key, &self.begin.policy);

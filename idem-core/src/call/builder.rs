@@ -23,7 +23,7 @@ type Callback<'a, Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync + 'a>;
 /// A guarded call that is being set up, from [`Ledger::call`] or [`call`](crate::call()).
 ///
 /// ```
-/// # use idem_core::{Class, Key, Ledger, Options, store::MemoryStore};
+/// # use idem_core::{self as idem, Class, Key, Ledger, Options, store::MemoryStore};
 /// # use std::{io, time::Duration};
 /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
 /// let refund = ledger
@@ -33,7 +33,7 @@ type Callback<'a, Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync + 'a>;
 ///         _ => Class::Unknown,
 ///     })
 ///     .provider_dedupes(Duration::from_hours(24))
-///     .run_blocking(|| Ok(format!("sent with {}", idem_core::current()?.provider_key())))?;
+///     .run_blocking(|| Ok(format!("sent with {}", idem::current()?.provider_key())))?;
 /// assert!(!refund.replayed);
 /// # Ok::<(), io::Error>(())
 /// ```
@@ -240,7 +240,7 @@ where
 
     /// The blocking form of [`Call::run`].
     pub fn run_blocking(self, tool: impl FnOnce() -> Result<T, E>) -> Result<Returned<T>, E> {
-        blocking::wait(self.run(async || tool()))
+        blocking::block_on(self.run(async || tool()))
     }
 }
 

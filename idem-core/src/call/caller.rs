@@ -212,9 +212,7 @@ impl Caller {
             let (tool, key, outcome) = (&receipt.tool, display(self.key), outcome.as_str());
             tracing::info!(target: "idem", parent: &self.span, tool, key, outcome, "duplicate suppressed");
         }
-        if let Some(observer) = &self.engine().options.observer {
-            observer.receipt(&receipt);
-        }
+        self.engine().observe(|observer| observer.receipt(&receipt));
         if let Some(collector) = &self.collector {
             collector.lock().push(receipt.clone());
         }

@@ -186,9 +186,14 @@ impl Claim {
         self.ending = Ending::DoneWithoutResult;
     }
 
+    /// An error's text as it would be stored: cut short, and without secrets.
+    pub fn scrub(&self, message: &str) -> String {
+        self.caller.message(message)
+    }
+
     /// Takes note of a failure. Returns the message as it is stored, without secrets.
     pub fn failed(&mut self, class: Class, message: &str) -> String {
-        let message = self.caller.message(message);
+        let message = self.scrub(message);
         self.ending = Ending::of(class, message.clone());
         message
     }

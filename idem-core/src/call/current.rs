@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -16,9 +15,21 @@ use crate::ledger::Ledger;
 use crate::record::{Origin, Record};
 use crate::scope::{Entry, Scope, Scoped};
 use crate::telemetry::ToolLabel;
+use crate::time::Timestamp;
 use crate::turn::{Step, Turn};
 
 /// The call whose body is running. Fails outside a guarded tool, and in a task that one spawned.
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// let sent = ledger.call(Key::business("refund", "O7")?).run_blocking(|| {
+///     let header = format!("Idempotency-Key: {}", idem::current()?.provider_key());
+///     Ok::<_, idem::Error>(header)
+/// })?;
+/// assert!(sent.value.ends_with(&sent.receipt.record.unwrap().provider_key()));
+/// # Ok::<(), idem::Error>(())
+/// ```
 pub fn current() -> Result<Current, Error> {
     Scope::ambient().current.clone().ok_or_else(|| outside_a_tool("idem::current"))
 }
@@ -132,7 +143,7 @@ impl Run {
             .into());
         }
         let members: BTreeMap<String, &RawValue> =
-            serde_json::from_str(self.args().as_str()).unwrap_or_default();
+            serde_json::from_str(self.arguments().as_str()).unwrap_or_default();
         let Some(value) = members.get(name) else {
             let names = excerpt(&members.into_keys().collect::<Vec<_>>().join(", "), 200);
             return Err(
@@ -145,13 +156,13 @@ impl Run {
     }
 
     /// All its arguments, with `"[secret]"` for each secret one.
-    pub fn args(&self) -> &Json {
+    pub fn arguments(&self) -> &Json {
         self.0.arguments()
     }
 
     /// When it started.
-    pub fn started_at(&self) -> SystemTime {
-        self.0.first_run_at.into()
+    pub fn started_at(&self) -> Timestamp {
+        self.0.first_run_at
     }
 
     /// The call's record.

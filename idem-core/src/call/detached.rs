@@ -204,9 +204,7 @@ pub async fn settle(
         can_recover: false,
         elapsed,
     };
-    if let Some(observer) = &ledger.engine().options.observer {
-        observer.receipt(&receipt);
-    }
+    ledger.engine().observe(|observer| observer.receipt(&receipt));
     Ok(Some(Settled { receipt, is_duplicate, is_final }))
 }
 

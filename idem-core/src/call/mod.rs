@@ -41,7 +41,7 @@ pub(crate) use sole::check_sole_guard;
 /// ```
 /// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
 /// # idem::init(Ledger::new(MemoryStore::new(), Options::new())?)?;
-/// # idem::blocking::wait(async {
+/// # idem::blocking::block_on(async {
 /// let key = Key::business("create_invoice", "customer_123:2026-06")?;
 /// let first = idem::run(key.clone(), async || Ok::<_, idem::Error>(1001)).await?;
 /// let retry = idem::run(key, async || Ok::<_, idem::Error>(1002)).await?;
@@ -67,6 +67,20 @@ pub fn call<'a, T, E>(key: Key) -> Call<'a, T, E> {
 ///
 /// Each label can succeed once in a run. For a part with its own `classify` or recovery, pass
 /// [`Key::part`] to [`call`](call()).
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// # idem::blocking::block_on(async {
+/// let fulfil = ledger.call(Key::business("fulfil", "O7")?).resumable().run(async || {
+///     let receipt = idem::part("charge", async || Ok::<_, idem::Error>(1001)).await?;
+///     idem::part("ship", async || Ok::<_, idem::Error>(())).await?;
+///     Ok::<_, idem::Error>(receipt)
+/// });
+/// assert_eq!(fulfil.await?.value, 1001);
+/// # Ok::<(), idem::Error>(()) })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub async fn part<T, E>(
     label: impl AsRef<str>,
     effect: impl AsyncFnOnce() -> Result<T, E>,

@@ -15,33 +15,54 @@ use crate::store::{Reply, StoreError, StoreErrorKind, StoreFuture};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long a call waits for the backlog before it takes the store to be away.
+const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 
-/// A channel for each write that has yet to be tried. It closes when it has been.
+/// The writes that have yet to be tried.
 #[derive(Default)]
-pub(super) struct Backlog(Vec<watch::Receiver<()>>);
+pub(super) struct Backlog(Vec<Untried>);
+
+#[derive(Clone)]
+struct Untried {
+    /// The record, if this only reports a delivery. Other records' reports need not wait for it.
+    reports_on: Option<KeyId>,
+    /// Closes once the write has been tried.
+    tried: watch::Receiver<()>,
+}
 
 impl Backlog {
-    fn prune(&mut self) -> &mut Vec<watch::Receiver<()>> {
-        self.0.retain(|tried| tried.has_changed().is_ok());
+    fn prune(&mut self) -> &mut Vec<Untried> {
+        self.0.retain(|write| write.tried.has_changed().is_ok());
         &mut self.0
+    }
+}
+
+async fn until_tried(writes: Vec<Untried>) {
+    for mut write in writes {
+        let _ = write.tried.changed().await;
     }
 }
 
 impl Engine {
     /// Waits until the writes that are in the backlog now have each been tried, so that a retry
     /// finds the ledger as its cancelled predecessor left it.
-    pub(crate) fn catch_up(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
         let untried = self.backlog.lock().prune().clone();
-        async move {
-            for mut tried in untried {
-                let _ = tried.changed().await;
-            }
+        if untried.is_empty() {
+            return Ok(());
         }
+        self.within(CATCH_UP_TIME, until_tried(untried)).await.map_err(|elapsed| {
+            let message = "the ledger has not answered this process's earlier writes; \
+                           check that it can be reached, and try again";
+            StoreError::new(StoreErrorKind::Unavailable, message).with_source(elapsed)
+        })
     }
 
-    /// Applies `command` in the background, behind what is in the backlog now.
-    pub(crate) fn apply_later(self: &Arc<Self>, key: KeyId, command: Command) {
-        self.tenure().finish_after(key, self.catch_up(), vec![command]);
+    /// Applies a report of delivery in the background, behind the writes that it could depend on.
+    pub(crate) fn report_later(self: &Arc<Self>, key: KeyId, command: Command) {
+        let mut earlier = self.backlog.lock().prune().clone();
+        earlier.retain(|write| write.reports_on.is_none_or(|other| other == key));
+        self.tenure().finish_after(key, Some(key), until_tried(earlier), vec![command]);
     }
 }
 
@@ -58,17 +79,18 @@ impl Tenure {
                 let _ = earlier.await;
             }
         };
-        self.finish_after(key, earlier, commands);
+        self.finish_after(key, None, earlier, commands);
     }
 
     fn finish_after(
         self,
         key: KeyId,
+        reports_on: Option<KeyId>,
         earlier: impl Future<Output = ()> + Send + 'static,
         commands: Vec<Command>,
     ) {
         let (untried, tried) = watch::channel(());
-        self.engine.backlog.lock().prune().push(tried);
+        self.engine.backlog.lock().prune().push(Untried { reports_on, tried });
         self.engine.runtime.clone().spawn(async move {
             let mut untried = Some(untried);
             earlier.await;

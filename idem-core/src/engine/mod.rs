@@ -8,7 +8,8 @@ mod leases;
 mod notes;
 mod sweeper;
 
-use std::sync::{Arc, LazyLock, Once};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock, Once, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,10 +18,10 @@ use tokio::time::{Instant, Sleep};
 
 use crate::ledger::Options;
 use crate::machine::{Answer, Command};
-use crate::receipt::Warning;
+use crate::receipt::{Observer, Warning};
 use crate::record::{Origin, Record};
 use crate::store::{Reply, Store, StoreError, StoreErrorKind};
-use crate::{blocking, key::Token, telemetry};
+use crate::{key::Token, telemetry};
 pub(crate) use leases::Tenure;
 
 /// How long the last handle's drop waits for background writes.
@@ -110,8 +111,15 @@ impl Engine {
     pub(crate) fn warn(&self, warning: &Warning) {
         tracing::warn!(target: "idem", "{warning}");
         telemetry::count_warning(warning);
-        if let Some(observer) = &self.options.observer {
-            observer.warning(warning);
+        self.observe(|observer| observer.warning(warning));
+    }
+
+    /// An observer that panics must neither hide a tool's value nor end the background work.
+    pub(crate) fn observe(&self, tell: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = &self.options.observer
+            && catch_unwind(AssertUnwindSafe(|| tell(&**observer))).is_err()
+        {
+            tracing::warn!(target: "idem", "the ledger's observer panicked");
         }
     }
 
@@ -121,7 +129,9 @@ impl Engine {
     }
 
     pub(crate) async fn flush(&self) {
-        self.catch_up().await;
+        if let Err(error) = self.catch_up().await {
+            self.warn(&Warning::Background { task: "flushing", error });
+        }
         self.write_notes().await;
     }
 }
@@ -150,7 +160,13 @@ impl Drop for Owner {
         let can_wait = engine.options.runtime.is_none()
             && std::thread::current().name() != Some(KEEPER_THREAD);
         if can_wait {
-            let _ = blocking::wait(engine.within(CLOSING_TIME, engine.flush()));
+            // Not polled here: in a thread-local's destructor, tokio's context may be gone.
+            let (flushing, (flushed, has_flushed)) = (Arc::clone(engine), mpsc::channel::<()>());
+            engine.runtime.spawn(async move {
+                let _ = tokio::time::timeout(CLOSING_TIME, flushing.flush()).await;
+                drop((flushing, flushed));
+            });
+            let _ = has_flushed.recv_timeout(CLOSING_TIME);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Times, calls and events in words, which the command and the operator's page share.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::escape_json;
 use crate::{Entry, Event, Origin, Record, State, Timestamp};
@@ -23,8 +23,8 @@ pub fn duration(span: Duration) -> String {
 }
 
 /// How long before `now` something happened.
-pub fn age(at: SystemTime, now: Timestamp) -> String {
-    duration(now.since(at.into()).unwrap_or_default())
+pub fn age(at: Timestamp, now: Timestamp) -> String {
+    duration(now.since(at).unwrap_or_default())
 }
 
 /// `1 call`, `2 calls`.
@@ -79,7 +79,6 @@ pub fn cause(entry: &Entry, known: &Origin) -> String {
 pub fn event(entry: &Entry) -> String {
     let words = match (entry.event, entry.state) {
         (Event::Claimed, _) => "started".to_owned(),
-        (Event::Settled, State::Unknown) => "fell into doubt".to_owned(),
         (Event::Settled, state) => state.as_str().replace('_', " "),
         (Event::Resolved, state) => format!("resolved as {}", state.as_str().replace('_', " ")),
         (Event::Resent, _) => "re-sent".to_owned(),

@@ -51,7 +51,8 @@ pub enum Role {
 /// Arguments with roles, put together at run time for [`Key::from_args`](crate::Key::from_args).
 ///
 /// ```
-/// use idem_core::{Arguments, Key, Role};
+/// # use idem_core as idem;
+/// use idem::{Arguments, Key, Role};
 ///
 /// let mut arguments = Arguments::new();
 /// arguments.add("order", Role::Key, "O7").add("cents", Role::Plain, &400);

@@ -23,7 +23,8 @@ pub use roles::{Roles, check_json};
 /// What a call means to do. Calls with one key run once; the rest get the first one's result.
 ///
 /// ```
-/// use idem_core::Key;
+/// # use idem_core as idem;
+/// use idem::Key;
 /// use serde_json::json;
 ///
 /// // One invoice per customer and month, whoever asks.

@@ -45,6 +45,19 @@ pub fn init(ledger: Ledger) -> Result<(), Error> {
 /// One namespace of a store. Clones are cheap, and share the store.
 ///
 /// Dropping the last handle to a store waits briefly for [`Ledger::flush`].
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// let refund = |ledger: &Ledger| {
+///     let call = ledger.call(Key::business("refund", "O7")?);
+///     call.run_blocking(|| Ok::<_, idem::Error>("re_1001".to_owned()))
+/// };
+/// assert!(!refund(&ledger)?.replayed);
+/// assert!(refund(&ledger)?.replayed);
+/// assert!(!refund(&ledger.namespace("acme")?)?.replayed); // another tenant's order
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Ledger {
     owner: Arc<Owner>,
@@ -111,7 +124,7 @@ impl Ledger {
 
     /// The blocking form of [`Ledger::flush`].
     pub fn flush_blocking(&self) {
-        blocking::wait(self.flush());
+        blocking::block_on(self.flush());
     }
 
     pub(crate) fn global() -> Option<Self> {

@@ -83,6 +83,22 @@ impl Ledger {
     ///
     /// `record` is the record as the operator saw it. This fails with [`Error::Unresolvable`] if it
     /// has run again or settled since, or if a live worker holds it.
+    ///
+    /// ```
+    /// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+    /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+    /// # idem::blocking::block_on(async {
+    /// let key = Key::business("refund", "O7")?;
+    /// let refund = || ledger.call(key.clone()).run(async || Err::<u64, String>("timed out".into()));
+    /// assert!(refund().await.is_err());
+    ///
+    /// let record = ledger.record(ledger.key_id(&key)?).await?.expect("it was claimed");
+    /// let found = idem::Resolution::done(1001)?;
+    /// ledger.resolve(&record, found, "on-call", "the provider lists the refund").await?;
+    /// assert_eq!(refund().await?.value, 1001);
+    /// # Ok::<(), String>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub async fn resolve(
         &self,
         record: &Record,

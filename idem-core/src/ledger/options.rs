@@ -16,9 +16,10 @@ const MIN_LEASE: Duration = Duration::from_millis(10);
 /// The settings of a [`Ledger`](crate::Ledger).
 ///
 /// ```
+/// # use idem_core as idem;
 /// use std::time::Duration;
 ///
-/// let options = idem_core::Options::new().retention(Duration::from_hours(90 * 24));
+/// let options = idem::Options::new().retention(Duration::from_hours(90 * 24));
 /// ```
 #[derive(Clone)]
 #[must_use]

@@ -187,7 +187,7 @@ impl Ledger {
         loop {
             let page = self.records(in_doubt.clone()).await?;
             for record in &page.items {
-                let age = page.now.since(record.doubted_at.unwrap_or(record.changed_at));
+                let age = page.now.since(record.unknown_since.unwrap_or(record.changed_at));
                 let tool = tools.of(&record.namespace, &record.tool);
                 tool.unknown += 1;
                 tool.oldest_unknown = tool.oldest_unknown.max(Some(age.unwrap_or_default()));

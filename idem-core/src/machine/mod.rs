@@ -111,10 +111,11 @@ impl Command {
                 Change::Answer { token, finding: finding.clone(), delivered },
             )?,
             &Op::Withdraw { key, token } => {
-                let key = txn.get(key)?.and_then(|own| own.attached_to).unwrap_or(key);
+                let key = txn.followed(key)?;
                 change(&mut txn, key, Change::Withdraw { token })?
             }
             &Op::Deliver { key, delivered } => {
+                let key = txn.followed(key)?;
                 change(&mut txn, key, Change::Deliver { delivered })?
             }
             Op::Note { token, notes } => {

@@ -11,7 +11,7 @@ use crate::key::Token;
 use crate::record::{Failure, LatestRun, Lease, Record, State};
 use crate::time::Timestamp;
 
-/// How many runs before the latest a record remembers.
+/// How many runs before the latest, and how many inquiries, a record remembers.
 pub(super) const EARLIER_RUNS: usize = 32;
 
 /// Something that happens to a record.
@@ -110,9 +110,7 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
         Change::Claim { token, lease, resent_under } => {
             claim(record, new_lease(token, lease, now), resent_under)
         }
-        Change::Inquire { token, lease } => (record.state == State::Unknown
-            && record.lease.is_none())
-        .then(|| quietly(record, |next| next.lease = Some(new_lease(token, lease, now)))),
+        Change::Inquire { token, lease } => inquire(record, new_lease(token, lease, now)),
         Change::Renew { token, lease } => renew(record, new_lease(token, lease, now)),
         Change::Lapse => lapse(record, now),
         Change::End { token, ending, delivered } => end(record, token, ending, delivered, now),
@@ -173,11 +171,26 @@ fn claim(record: &Record, lease: Lease, resent_under: Option<&str>) -> Option<Tr
         }
         next.enter(State::Pending, lease.since);
         next.runs = next.runs.saturating_add(1);
-        next.earlier_runs.extend(next.latest_run.map(|run| run.token));
-        next.earlier_runs.drain(..next.earlier_runs.len().saturating_sub(EARLIER_RUNS));
+        if let Some(run) = next.latest_run {
+            remember(&mut next.earlier_runs, run.token);
+        }
         next.latest_run = Some(LatestRun { token: lease.token, reported: false, follows_doubt });
         (next.lease, next.failure) = (Some(lease), None);
     }))
+}
+
+fn inquire(record: &Record, lease: Lease) -> Option<Transition> {
+    (record.state == State::Unknown && record.lease.is_none()).then(|| {
+        quietly(record, |next| {
+            next.lease = Some(lease);
+            remember(&mut next.inquirers, lease.token);
+        })
+    })
+}
+
+fn remember(tokens: &mut Vec<Token>, token: Token) {
+    tokens.push(token);
+    tokens.drain(..tokens.len().saturating_sub(EARLIER_RUNS));
 }
 
 fn renew(record: &Record, fresh: Lease) -> Option<Transition> {
@@ -190,7 +203,7 @@ fn renew(record: &Record, fresh: Lease) -> Option<Transition> {
     Some(logged(record, Event::LeaseRegained, None, |next| {
         next.enter(State::Pending, fresh.since);
         next.lease = Some(fresh);
-        next.doubted_at = next.doubted_at.filter(|_| run.follows_doubt);
+        next.unknown_since = next.unknown_since.filter(|_| run.follows_doubt);
     }))
 }
 
@@ -295,7 +308,8 @@ fn answer(
     delivered: bool,
     now: Timestamp,
 ) -> Option<Transition> {
-    if record.state != State::Unknown {
+    // "Happened" is a fact, and its caller returns the value, so it counts after the inquiry lapses.
+    if record.state != State::Unknown || !record.inquirers.contains(&token) {
         return None;
     }
     let (ending, detail) = match finding {
@@ -364,8 +378,11 @@ impl Record {
     fn enter(&mut self, state: State, now: Timestamp) {
         (self.state, self.changed_at) = (state, now);
         (self.lease, self.lapsed_at, self.attached_to, self.expires_at) = (None, None, None, None);
+        if matches!(state, State::Done | State::Failed) {
+            self.inquirers.clear();
+        }
         if !state.is_unresolved() {
-            (self.quiet_since, self.doubted_at) = (None, None);
+            (self.quiet_since, self.unknown_since) = (None, None);
             self.expires_at = Some(now.plus(self.retention()));
         }
     }
@@ -373,7 +390,7 @@ impl Record {
     fn doubt(&mut self, quiet_since: Timestamp, now: Timestamp) {
         self.enter(State::Unknown, now);
         self.quiet_since = self.quiet_since.max(Some(quiet_since));
-        self.doubted_at.get_or_insert(quiet_since);
+        self.unknown_since.get_or_insert(quiet_since);
         self.orphan = self.can_be_orphan();
     }
 

@@ -57,6 +57,11 @@ impl<'a> Txn<'a> {
         Ok(self.load(key)?.filter(|record| record.namespace == self.namespace))
     }
 
+    /// The key of the record that answers for `key`: another, if that one is attached.
+    pub(super) fn followed(&mut self, key: KeyId) -> Result<KeyId, StoreError> {
+        Ok(self.get(key)?.and_then(|own| own.attached_to).unwrap_or(key))
+    }
+
     /// The record, marked unknown first if its lease has lapsed.
     pub(super) fn current(&mut self, key: KeyId) -> Found {
         self.get(key)?.map(|record| self.apply(record, Change::Lapse)).transpose()

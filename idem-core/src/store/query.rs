@@ -22,8 +22,9 @@ const PAGE_BYTES: usize = 16 << 20;
 /// Which records to list. Each field that is set narrows the list.
 ///
 /// ```
-/// let mut in_doubt = idem_core::Query::default();
-/// in_doubt.states = vec![idem_core::State::Unknown];
+/// # use idem_core as idem;
+/// let mut unknown = idem::Query::default();
+/// unknown.states = vec![idem::State::Unknown];
 /// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

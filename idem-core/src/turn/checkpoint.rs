@@ -11,6 +11,18 @@ use crate::numbers::Numbers;
 /// to [`Ledger::resume`](crate::Ledger::resume) to continue mid-turn.
 ///
 /// It holds ids, hashes and counters, and no arguments or results.
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// let turn = ledger.turn("conversation-42", "message-7")?;
+/// let stored = serde_json::to_string(&turn.checkpoint())?;
+///
+/// // After a restart:
+/// let turn = ledger.resume(serde_json::from_str(&stored)?)?;
+/// assert_eq!(turn.id(), "message-7");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: Version,

@@ -210,7 +210,7 @@ impl Exchange {
                 _ => continue,
             };
             let command = ledger.command(&receipt.origin, Op::Deliver { key, delivered });
-            ledger.engine().apply_later(key, command);
+            ledger.engine().report_later(key, command);
         }
     }
 }

@@ -28,13 +28,13 @@ pub use step::Step;
 /// attempts. Clones are cheap, and share the attempt.
 ///
 /// ```
-/// # use idem_core::{Key, Ledger, Options, blocking, store::MemoryStore};
+/// # use idem_core::{self as idem, Key, Ledger, Options, blocking, store::MemoryStore};
 /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
 /// let mut charges = 0;
 /// let mut charge = || {
 ///     blocking::run(Key::step("charge", 4000)?, || {
 ///         charges += 1;
-///         Ok::<_, idem_core::Error>(charges)
+///         Ok::<_, idem::Error>(charges)
 ///     })
 /// };
 ///

@@ -20,6 +20,21 @@ use crate::scope::{Entry, Scoped};
 /// The tool calls of one model response. Clones are cheap, and share the step.
 ///
 /// An identical call is a retry until the step that returned it is [acknowledged](Step::acknowledge).
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// let pay = |memo| idem::blocking::run(Key::step("pay", memo)?, || Ok::<_, idem::Error>(()));
+/// let turn = ledger.turn("conversation-42", "message-7")?;
+/// turn.step().call_blocking("call_1", || pay("March rent"))?;
+///
+/// // The stream dropped, and the retried model words its call differently.
+/// let retry = turn.step();
+/// let reworded = retry.call_blocking("call_2", || pay("Rent for March"));
+/// assert!(matches!(reworded, Err(idem::Error::Held(_))));
+/// retry.acknowledge(); // the model has read the hold, so its next request is an informed one
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Step(pub(super) Arc<Inner>);
 

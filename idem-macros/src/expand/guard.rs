@@ -91,7 +91,7 @@ fn wait(Tool { idem, shape, result, .. }: &Tool, future: &TokenStream) -> TokenS
     match shape {
         Shape::Blocking => {
             let idem = moved_to(span, idem);
-            quote_spanned!(span=> #idem::blocking::wait(#future))
+            quote_spanned!(span=> #idem::blocking::block_on(#future))
         }
         _ => quote_spanned!(span=> #future.await),
     }

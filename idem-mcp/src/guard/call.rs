@@ -141,7 +141,7 @@ impl Running {
                     }
                     // Errors often quote the arguments, and only a message has its secrets blanked.
                     Shape::Failure if self.has_secrets => {
-                        let message = self.claim.failed(Class::Unknown, &result::words(&result));
+                        let message = self.claim.scrub(&result::words(&result));
                         self.claim.succeeded(&Object::failure(Some(&message)).finish());
                     }
                     Shape::Success | Shape::Failure => self.claim.succeeded(&result),

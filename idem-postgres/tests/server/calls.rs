@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use idem::blocking::wait;
+use idem::blocking::block_on;
 use idem::store::PostgresStore;
 use idem::{Class, Error, Key};
 
@@ -92,7 +92,7 @@ fn leases_run_on_the_databases_clock() {
         assert!(matches!(retry(), Error::Unknown(_)));
     });
     let created_at = paid.unwrap().receipt.record.unwrap().created_at();
-    assert_eq!(SystemTime::now().duration_since(created_at).unwrap().as_secs() / 3600, 5);
+    assert_eq!(SystemTime::now().duration_since(created_at.into()).unwrap().as_secs() / 3600, 5);
     assert!(bank.pay(&rival, "O1").unwrap().replayed);
 }
 
@@ -106,7 +106,7 @@ fn text_with_nul_comes_back_unchanged() {
     bank.pay(&first, TEXT).unwrap();
     assert!(bank.pay(&second, TEXT).unwrap().replayed);
     assert!(!bank.pay(&second, "a").unwrap().replayed);
-    assert!(!wait(second.history(id)).unwrap().is_empty());
+    assert!(!block_on(second.history(id)).unwrap().is_empty());
 
     let call = first.call(key("declined")).classify(|_| Class::FailedWithCode(TEXT.into()));
     call.run_blocking(|| Err::<(), _>(TEXT.to_owned())).unwrap_err();

@@ -115,8 +115,8 @@ fn the_grants_in_the_manual_are_enough_to_read_and_to_write() {
     let reader = worker_on(PostgresStore::builder(&url).read_only().timeout(DEADLINE));
     assert_eq!(states(&reader), [State::Done]);
     let id = reader.key_id(&key("O1")).unwrap();
-    assert!(idem::blocking::wait(reader.record(id)).unwrap().is_some());
-    assert!(!idem::blocking::wait(reader.history(id)).unwrap().is_empty());
+    assert!(idem::blocking::block_on(reader.record(id)).unwrap().is_some());
+    assert!(!idem::blocking::block_on(reader.history(id)).unwrap().is_empty());
 
     admin.run(&format!(
         "GRANT INSERT, UPDATE, DELETE ON {schema}.records, {schema}.history TO {role}"

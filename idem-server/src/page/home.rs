@@ -1,6 +1,6 @@
 //! The first page: calls in doubt, then the duplicates that were suppressed.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use askama::Template;
 use axum::extract::rejection::QueryRejection;
@@ -43,7 +43,7 @@ struct Doubts {
 }
 
 struct Doubt {
-    since: SystemTime,
+    since: Timestamp,
     age: String,
     row: Row,
 }
@@ -73,7 +73,7 @@ impl Doubts {
             let page = ledger.records(query.clone()).await?;
             total += page.items.len();
             oldest.extend(page.items.iter().map(|record| {
-                let since = record.doubted_at().unwrap_or(record.changed_at());
+                let since = record.unknown_since().unwrap_or(record.changed_at());
                 Doubt { since, age: words::age(since, page.now), row: Row::of(record) }
             }));
             oldest.sort_by_key(|doubt| doubt.since);

@@ -105,7 +105,7 @@ fn fields(record: &Record, now: Timestamp) -> Vec<(&'static str, Linked)> {
         ("Runs", Some(plain(&record.runs().to_string()))),
         ("Replays", Some(plain(&record.replays().to_string()))),
         ("First called", Some(past(record.created_at()))),
-        ("Unknown since", record.doubted_at().map(past)),
+        ("Unknown since", record.unknown_since().map(past)),
         ("Expires", record.expires_at().map(|at| Linked::plain(text::time(at)))),
         ("Key", Some(plain(&record.key().to_string()))),
     ];

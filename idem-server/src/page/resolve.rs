@@ -28,7 +28,7 @@ pub(super) struct Decision {
 
 /// Differs once the record has settled, run again, or been erased and made anew.
 pub(super) fn fingerprint(record: &Record) -> String {
-    let created = Timestamp::from(record.created_at()).millis();
+    let created = record.created_at().millis();
     format!("{}-{}-{created}", record.state(), record.runs())
 }
 

@@ -3,8 +3,6 @@
 //! The templates escape markup. What is done here is the rest: hidden characters are made visible,
 //! and long values are cut.
 
-use std::time::SystemTime;
-
 use idem_core::host::{escape, escape_json, words};
 use idem_core::limits::MAX_NAME_BYTES;
 use idem_core::{Entry, Event, Json, KeyId, Origin, Record, State, Timestamp};
@@ -120,6 +118,6 @@ impl Moment {
     }
 }
 
-pub(super) fn past(at: SystemTime, now: Timestamp) -> String {
+pub(super) fn past(at: Timestamp, now: Timestamp) -> String {
     format!("{} ({} ago)", time(at), words::age(at, now))
 }

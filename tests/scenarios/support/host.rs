@@ -69,7 +69,7 @@ impl Host {
     }
 
     pub fn token(&self, namespace: &str, role: Role) -> String {
-        idem::blocking::wait(self.tokens.create(namespace, role, None)).unwrap().0
+        idem::blocking::block_on(self.tokens.create(namespace, role, None)).unwrap().0
     }
 
     /// Answers every request with `status`, and passes none on.

@@ -78,7 +78,7 @@ impl Service {
     }
 
     pub fn perform_blocking(&self, what: impl Into<String>) -> ToolResult {
-        idem::blocking::wait(self.perform(what))
+        idem::blocking::block_on(self.perform(what))
     }
 
     pub async fn perform_with_key(&self, what: impl Into<String>, key: String) -> ToolResult {

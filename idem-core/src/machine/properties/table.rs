@@ -11,35 +11,36 @@ const ELDER: u8 = 4;
 /// Each cell is the state afterwards, starred if an entry is logged, or `-` if nothing changes.
 ///
 /// The owner made the only run. `lapsed` is unknown because its lease ran out, `errored` because it
-/// said so, and `verifying` is `errored` under a verifier's lease. In `resent` the owner's run
-/// follows the elder's, which is in doubt, and in `redone` it has succeeded. The stranger never ran.
+/// said so, and `verifying` is `errored` under a verifier's lease, which in `overdue` has run out.
+/// In `resent` the owner's run follows the elder's, which is in doubt, and in `redone` it has
+/// succeeded. The stranger never ran.
 const TABLE: &str = "
-change               | new      pending      lapsed       errored      verifying resent   done failed redone
-claim                | pending* -            -            -            -         -        -    -      -
-resend               | -        -            pending*     pending*     -         -        -    -      -
-inquire              | -        -            unknown      unknown      -         -        -    -      -
-owner renews         | -        pending      pending*     -            -         pending  -    -      -
-elder renews         | -        -            -            -            -         -        -    -      -
-stranger renews      | -        -            -            -            -         -        -    -      -
-lease runs out       | -        unknown*     -            -            unknown   unknown* -    -      -
-owner succeeds       | -        done*        done*        done*        done*     done*    -    done*  -
-elder succeeds       | -        -            -            -            -         done*    -    -      done*
-stranger succeeds    | -        -            -            -            -         -        -    -      -
-owner fails          | -        failed*      failed*      -            -         unknown* -    -      -
-elder fails          | -        -            -            -            -         -        -    -      -
-stranger fails       | -        -            -            -            -         -        -    -      -
-owner did nothing    | -        not_applied* not_applied* -            -         unknown* -    -      -
-owner cannot tell    | -        unknown*     unknown*     -            -         unknown* -    -      -
-elder cannot tell    | -        -            -            -            -         pending  -    -      -
-stranger cannot tell | -        -            -            -            -         -        -    -      -
-owner withdraws      | -        not_applied* not_applied* -            -         unknown* -    -      -
-verifier withdraws   | -        -            -            -            unknown   -        -    -      -
-it happened          | -        -            done*        done*        done*     -        -    -      -
-it did not           | -        -            -            -            unknown*  -        -    -      -
-resolved as done     | -        -            done*        done*        -         -        -    -      -
-resolved as nothing  | -        -            not_applied* not_applied* -         -        -    -      -
-resolved too late    | -        -            -            -            -         -        -    -      -
-a part starts        | unknown* pending      unknown      unknown      unknown   pending  done failed done
+change               | new      pending      lapsed       errored      verifying overdue      resent   done failed redone
+claim                | pending* -            -            -            -         -            -        -    -      -
+resend               | -        -            pending*     pending*     -         pending*     -        -    -      -
+inquire              | -        -            unknown      unknown      -         unknown      -        -    -      -
+owner renews         | -        pending      pending*     -            -         -            pending  -    -      -
+elder renews         | -        -            -            -            -         -            -        -    -      -
+stranger renews      | -        -            -            -            -         -            -        -    -      -
+lease runs out       | -        unknown*     -            -            unknown   -            unknown* -    -      -
+owner succeeds       | -        done*        done*        done*        done*     done*        done*    -    done*  -
+elder succeeds       | -        -            -            -            -         -            done*    -    -      done*
+stranger succeeds    | -        -            -            -            -         -            -        -    -      -
+owner fails          | -        failed*      failed*      -            -         -            unknown* -    -      -
+elder fails          | -        -            -            -            -         -            -        -    -      -
+stranger fails       | -        -            -            -            -         -            -        -    -      -
+owner did nothing    | -        not_applied* not_applied* -            -         -            unknown* -    -      -
+owner cannot tell    | -        unknown*     unknown*     -            -         -            unknown* -    -      -
+elder cannot tell    | -        -            -            -            -         -            pending  -    -      -
+stranger cannot tell | -        -            -            -            -         -            -        -    -      -
+owner withdraws      | -        not_applied* not_applied* -            -         -            unknown* -    -      -
+verifier withdraws   | -        -            -            -            unknown   -            -        -    -      -
+it happened          | -        -            -            -            done*     done*        -        -    -      -
+it did not           | -        -            -            -            unknown*  -            -        -    -      -
+resolved as done     | -        -            done*        done*        -         done*        -        -    -      -
+resolved as nothing  | -        -            not_applied* not_applied* -         not_applied* -        -    -      -
+resolved too late    | -        -            -            -            -         -            -        -    -      -
+a part starts        | unknown* pending      unknown      unknown      unknown   unknown      pending  done failed done
 ";
 
 fn change(name: &str) -> Change {
@@ -92,6 +93,7 @@ fn situation(name: &str) -> Record {
         "lapsed" => &["claim", "lease runs out"],
         "errored" => &["claim", "owner cannot tell"],
         "verifying" => &["claim", "owner cannot tell", "inquire"],
+        "overdue" => &["claim", "owner cannot tell", "inquire", "lease runs out"],
         "resent" => &["elder claims", "lease runs out", "resend"],
         "redone" => &["elder claims", "lease runs out", "resend", "owner succeeds"],
         "done" => &["claim", "owner succeeds"],

@@ -60,7 +60,7 @@ pub fn assert_conforms(server: &str) {
 
 /// The state of every record, newest first.
 pub fn states(ledger: &Ledger) -> Vec<State> {
-    let page = idem::blocking::wait(ledger.records(Query::default())).unwrap();
+    let page = idem::blocking::block_on(ledger.records(Query::default())).unwrap();
     page.items.iter().map(|record| record.state()).collect()
 }
 

@@ -175,7 +175,7 @@ impl<'a> From<&'a Recap> for TurnRecap<'a> {
             text: recap.to_string(),
             ran: Record::all(&recap.ran),
             running: Record::all(&recap.running),
-            unknown: Record::all(&recap.in_doubt),
+            unknown: Record::all(&recap.unknown),
         }
     }
 }
