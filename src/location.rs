@@ -5,6 +5,7 @@ use std::path::Path;
 use idem_core::store::{StoreError, StoreErrorKind};
 
 /// It has no `Debug`, since a URL may hold a password.
+#[doc(hidden)]
 pub enum Location<'a> {
     Memory,
     File(&'a Path),

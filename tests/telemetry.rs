@@ -14,6 +14,7 @@ use idem::blocking::block_on;
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Class, Entry, HistoryQuery, Key, Ledger, Options, Page, Query, Record, Resolution};
 use idem_core::testing::TestClock;
+use idem_server::{Config, Role, Server, Tokens};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -174,7 +175,7 @@ fn the_gauges_follow_doubt_and_the_alert_rules_use_what_is_emitted() -> Result<(
     let (clock, denying) = (TestClock::new(), Arc::new(Denying::default()));
     let _tenant = open(Arc::clone(&denying), OFTEN);
     let store = Arc::new(MemoryStore::with_clock(clock.clone()));
-    let (worker, _watcher) = (open(Arc::clone(&store), None), open(store, OFTEN));
+    let (worker, _watcher) = (open(Arc::clone(&store), None), open(Arc::clone(&store), OFTEN));
     let shows = |in_doubt: u32, oldest: Duration| {
         until(|| {
             value("idem_unknown_records") == Some(in_doubt.into())
@@ -210,8 +211,20 @@ fn the_gauges_follow_doubt_and_the_alert_rules_use_what_is_emitted() -> Result<(
     assert_eq!(denying.0.load(Ordering::SeqCst), 1, "a store that said no is not asked again");
 
     suppress_in_every_way(&worker)?;
-    assert_rules_match(&scrape());
+    worker.flush_blocking();
+    assert_rules_match(&(scrape() + &scrape_a_server_on(store)?));
     Ok(())
+}
+
+/// The rules read a server's metrics as well as a program's.
+#[tokio::main(flavor = "current_thread")]
+async fn scrape_a_server_on(store: Arc<MemoryStore>) -> Result<String> {
+    let (token, _) = Tokens::new(store.clone())?.create("default", Role::Operator, None).await?;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}/metrics", listener.local_addr()?);
+    tokio::spawn(Server::new(store, Config::default())?.serve(listener, std::future::pending()));
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    Ok(client.get(url).bearer_auth(token).send().await?.error_for_status()?.text().await?)
 }
 
 fn suppress_in_every_way(ledger: &Ledger) -> Result<()> {
@@ -251,6 +264,10 @@ fn assert_rules_match(scrape: &str) {
         for (at, _) in line.match_indices("idem_") {
             let end = line[at..].find(|c: char| !c.is_ascii_lowercase() && c != '_');
             let (metric, rest) = line[at..].split_at(end.unwrap_or(line.len() - at));
+            // A label, and the names of the file's own recording rules.
+            if metric == "idem_namespace" || line[..at].ends_with(':') {
+                continue;
+            }
             assert!(is_emitted(metric, ""), "{metric} is not in\n{scrape}");
 
             let groups = grouped_by.iter().flat_map(|(labels, _)| labels.split(", "));

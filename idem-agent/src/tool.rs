@@ -382,7 +382,7 @@ impl<A: DeserializeOwned, T: Serialize, E: Display> Erased for Code<A, T, E> {
                     to_raw_value(&value).map(Verdict::Happened).map_err(|error| error.to_string())
                 }
                 Verdict::DidNot => Ok(Verdict::DidNot),
-                Verdict::CannotTell => Ok(Verdict::CannotTell),
+                _ => Ok(Verdict::CannotTell),
             };
         verify(first).map(erase).boxed()
     }

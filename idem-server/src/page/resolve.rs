@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::extract::rejection::{FormRejection, PathRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use idem_core::{KeyId, Record, Resolution, Timestamp};
+use idem_core::{KeyId, Record, Resolution};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
