@@ -78,7 +78,7 @@ impl<'a> Execution<'a> {
             let Tried { answer, may_retry, retry_after } =
                 match (&self.key, self.tool.contract.kind) {
                     (Some(key), _) => self.write(key).await,
-                    (None, Kind::Guarded) => self.guarded().await,
+                    (None, Kind::Idempotent) => self.guarded().await,
                     (None, _) => self.read().await,
                 };
             tries += 1;

@@ -27,7 +27,7 @@ pub use definitions::CheckError;
 pub use envelope::{Request, Response};
 pub use notice::Notice;
 pub use retry::{Retry, retry_after};
-pub use tool::{Guarded, Read, Tool, Write};
+pub use tool::{Idempotent, Read, Tool, Write};
 pub use toolbox::Toolbox;
 
 /// What idem's own adapters share with the toolbox. It is not public API.

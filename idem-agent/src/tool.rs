@@ -30,7 +30,7 @@ pub enum Write {}
 
 /// The kind of a [`Tool::idempotent`], which guards itself.
 #[derive(Debug)]
-pub enum Guarded {}
+pub enum Idempotent {}
 
 /// A tool for a [`Toolbox`](crate::Toolbox): an async function from arguments `A` to
 /// `Result<T, E>`. Its kind `K` has to be declared, since no default is safe.
@@ -76,7 +76,7 @@ pub(crate) struct Contract {
 pub(crate) enum Kind {
     Read,
     Write,
-    Guarded,
+    Idempotent,
 }
 
 struct Code<A, T, E> {
@@ -142,7 +142,7 @@ impl<A, T, E> Tool<Read, A, T, E> {
     }
 }
 
-impl<A, T, E> Tool<Guarded, A, T, E> {
+impl<A, T, E> Tool<Idempotent, A, T, E> {
     /// A write whose function has `#[idempotent]`. It keeps its own key and recovery, and gets one
     /// record.
     ///
@@ -159,7 +159,7 @@ impl<A, T, E> Tool<Guarded, A, T, E> {
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let mut tool = Self::new(name.into(), Kind::Guarded, run);
+        let mut tool = Self::new(name.into(), Kind::Idempotent, run);
         // This sorts only the errors that come before its guard.
         tool.code.classify = Box::new(|_| Class::Failed);
         tool

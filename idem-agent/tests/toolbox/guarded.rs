@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use idem::agent::Status::{Failed, Held, Invalid, Ran, Replayed, Unknown};
-use idem::agent::{Guarded, Retry, Tool, ToolCall};
+use idem::agent::{Idempotent, Retry, Tool, ToolCall};
 use idem::{Run, Verdict, idempotent};
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ async fn look_up(bank: &Bank, first: &Run) -> Result<Verdict<Paid>, Trouble> {
     Ok(bank.find(&first.provider_key()).map_or(Verdict::CannotTell, Verdict::Happened))
 }
 
-pub fn tool(bank: &Bank) -> Tool<Guarded, Charge, Paid, Trouble> {
+pub fn tool(bank: &Bank) -> Tool<Idempotent, Charge, Paid, Trouble> {
     let bank = bank.clone();
     Tool::idempotent("charge", move |Charge { cents, .. }| charge(bank.clone(), cents))
         .retry(AT_ONCE)

@@ -1,12 +1,5 @@
 //! The handle that users hold.
 
-mod dry_run;
-mod operator;
-mod options;
-mod parts;
-mod recap;
-mod stats;
-
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -149,3 +142,11 @@ impl fmt::Debug for Ledger {
         f.debug_struct("Ledger").field("namespace", &self.namespace).finish_non_exhaustive()
     }
 }
+
+// Declared last, since rustdoc lists `Ledger`'s methods in the order in which it meets them.
+mod dry_run;
+mod operator;
+mod options;
+mod parts;
+mod recap;
+mod stats;
