@@ -237,6 +237,9 @@ pub struct Record {
 
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) parent: Option<KeyId>,
+    /// The parent's `generation` when this was claimed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) parent_generation: u32,
     /// How many of its parts are done, running or in doubt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) live_parts: u32,

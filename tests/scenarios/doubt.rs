@@ -1,8 +1,9 @@
 //! A run may have taken effect, and only what its tool declares allows another.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use idem::{Class, Error, Event, Outcome, Run, State, Verdict, Warning, idempotent};
+use idem::{Class, Error, Event, Key, Outcome, Run, State, Verdict, Warning, idempotent};
 
 use crate::support::*;
 
@@ -17,6 +18,7 @@ on_every_store!(
     a_tool_that_is_safe_to_repeat_runs_again,
     a_tool_past_its_timeout_loses_its_claim_and_its_late_success_counts,
     a_second_success_is_audited_as_a_duplicate,
+    a_slow_verify_is_not_asked_for_ever,
 );
 
 #[idempotent]
@@ -221,5 +223,23 @@ async fn a_second_success_is_audited_as_a_duplicate(world: World) -> Result<()> 
         [Event::Claimed, Event::LeaseLost, Event::Resent, Event::Settled, Event::Duplicate]
     );
     assert_eq!(retry().await?, 1, "the first result stands");
+    Ok(())
+}
+
+async fn a_slow_verify_is_not_asked_for_ever(world: World) -> Result<()> {
+    let (worker, api, asked) = (world.impatient_worker(), &world.api, AtomicUsize::new(0));
+    let call = async || {
+        let outlasts_its_lease = |_: &Run| {
+            world.clock.advance(2 * LEASE);
+            let is_stuck = asked.fetch_add(1, Ordering::SeqCst) >= 100;
+            Ok(if is_stuck { Verdict::CannotTell } else { Verdict::DidNot })
+        };
+        let call = worker.call(Key::business("slow", "O7")?).timeout(Duration::from_secs(5));
+        call.verify_blocking(outlasts_its_lease).run(async || api.perform("slow").await).await
+    };
+    api.refuse_next(ToolError::TimedOut);
+    assert!(call().await.is_err());
+    let _ = call().await;
+    assert_matches!(asked.load(Ordering::SeqCst), 1..=3);
     Ok(())
 }

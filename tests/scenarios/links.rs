@@ -1,7 +1,8 @@
 //! A turn that meets several open calls at once, or meets one by its own `once` key, keeps track of
 //! each of them.
 
-use idem::{Error, Key, Resolution, Step, Turn, idempotent};
+use idem::{Error, Key, Resolution, Run, Step, Turn, Verdict, idempotent};
+use idem_core::host::{Policy, Roles, detached};
 use serde_json::json;
 
 use crate::support::*;
@@ -14,6 +15,10 @@ on_every_store!(
     a_hold_names_a_record_once_however_the_turn_met_it,
     a_once_call_that_recovers_an_orphan_holds_a_reworded_redelivery,
     a_once_call_that_moves_to_a_later_turn_leaves_no_gap_in_the_earlier,
+    a_fresh_run_through_an_attachment_stores_its_own_arguments,
+    a_tombstone_names_no_turn,
+    a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery,
+    a_stateless_attempt_is_held_again_by_a_record_that_ran_anew,
 );
 
 const MARCH: &str = "March rent";
@@ -150,5 +155,93 @@ async fn a_once_call_that_moves_to_a_later_turn_leaves_no_gap_in_the_earlier(
     shown(&fresh, send_report(api, APRIL)).await?;
     assert_held_by(shown(&slow, send_report(api, "Rent for April")).await, &[APRIL]);
     assert_eq!(api.effects(), [MARCH, APRIL]);
+    Ok(())
+}
+
+#[idempotent(verify = find_wire)]
+async fn wire(#[idem(skip)] api: &Service, cents: u64, #[idem(ignore)] tag: &str) -> ToolResult {
+    let current = idem::current()?;
+    let tag = if current.is_resend() { current.first_run().arg("tag")? } else { tag.to_owned() };
+    api.perform_with_key(format!("wire {cents}"), tag).await
+}
+
+async fn find_wire(api: &Service, first: &Run) -> ToolResult<Verdict<usize>> {
+    Ok(api.look_up(&first.arg::<String>("tag")?))
+}
+
+async fn a_fresh_run_through_an_attachment_stores_its_own_arguments(world: World) -> Result<()> {
+    let (worker, api) = (world.impatient_worker(), &world.api);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(shown(&worker.attempt(), wire(api, 40, "a")).await.is_err());
+    let turn = worker.attempt_at(2);
+    assert_matches!(refusal(shown(&turn, wire(api, 40, "b")).await), Error::Unknown(_));
+    worker.resolve_doubt("wire", Resolution::NotApplied).await?;
+
+    api.lose_next_reply();
+    assert_matches!(shown(&turn, wire(api, 40, "b")).await, Err(ToolError::LostReply));
+    world.clock.advance(HOUR);
+    shown(&turn, wire(api, 40, "b")).await?;
+    assert_eq!(api.effects(), ["wire 40"]);
+    Ok(())
+}
+
+async fn a_tombstone_names_no_turn(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    api.lose_next_reply();
+    for turn in [1, 2] {
+        assert!(shown(&worker.attempt_at(turn), send_report(api, "Shipped")).await.is_err());
+    }
+    worker.resolve_doubt("send_report", Resolution::done(1)?).await?;
+    assert_eq!(worker.erase("conversation-1").await?.kept, 0);
+    let tombstone = serde_json::to_string(&worker.only_record().await)?;
+    assert!(!tombstone.contains("message-2"), "{tombstone}");
+    Ok(())
+}
+
+async fn a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let resend = |text| idem::again("ticket-9", send_report(api, text));
+    shown(&worker.attempt(), send_report(api, "Shipped")).await?;
+    api.lose_next_reply();
+    assert!(shown(&worker.attempt_at(2), resend("Shipped")).await.is_err());
+    worker.resolve_doubt("send_report", Resolution::done(2)?).await?;
+    assert_eq!(shown(&worker.attempt_at(3), resend("Shipped")).await?, 2);
+    assert_held_by(shown(&worker.attempt_at(3), resend("It shipped")).await, &["Shipped"]);
+    Ok(())
+}
+
+async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let reworded = serde_json::value::to_raw_value(&json!({ "memo": "Rent for March" }))?;
+    let ask = async |claim: u8, seen| {
+        let request = detached::Request {
+            claim: serde_json::from_value(json!(format!("00000000-0000-4000-8000-{claim:012}")))?,
+            tool: "pay_rent",
+            arguments: &reworded,
+            roles: Roles::default(),
+            business_key: None,
+            once: None,
+            again: None,
+            origin: serde_json::from_value(
+                json!({ "conversation": "conversation-1", "turn": "message-1" }),
+            )?,
+            policy: Policy::default(),
+            seen,
+            step: Vec::new(),
+            verdict: None,
+        };
+        anyhow::Ok(match detached::begin(&worker, request, || false).await? {
+            detached::Answer::Ended(receipt) => receipt.error,
+            _ => None,
+        })
+    };
+    api.refuse_next(ToolError::TimedOut);
+    assert!(worker.step().scope(pay_rent(api, "March rent")).await.is_err());
+    let mut seen = detached::Recalled::default();
+    let Some(Error::Held(hold)) = ask(1, seen.clone()).await? else { panic!("expected a hold") };
+    seen.holds.extend(hold.records.iter().map(|record| detached::sighting(record)));
+    worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
+    worker.step().scope(pay_rent(api, "March rent")).await?;
+    assert_matches!(ask(2, seen).await?, Some(Error::Held(_)));
     Ok(())
 }

@@ -113,7 +113,7 @@ impl Caller {
                     }
                 }
                 Begun::Unknown { placed, settles_in } => {
-                    match settles_in.filter(|span| *span <= self.patience()) {
+                    match settles_in.filter(|span| *span < self.patience()) {
                         Some(span) => self.engine().sleep(span.max(FIRST_POLL)).await,
                         None => return Err(self.doubt(placed.record)),
                     }
@@ -136,12 +136,12 @@ impl Caller {
     }
 
     async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
-        self.engine().catch_up().await?;
+        self.engine().catch_up(self.origin.conversation.as_deref()).await?;
         let tenure = self.engine().tenure();
         let token = self.detached.as_ref().map_or(tenure.token, |detached| detached.token);
         let (key, policy) = (self.key, &self.begin.policy);
         let sight = self.seat.as_ref().map(|seat| {
-            let sight = seat.sight(policy.replan);
+            let sight = seat.sight();
             let repeats = waiting.repeats.clone();
             Sight { exempt: &sight.exempt | &waiting.exempt, repeats, ..sight }
         });

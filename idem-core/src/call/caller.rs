@@ -13,7 +13,7 @@ use crate::error::{Error, Invalid};
 use crate::json::{Json, excerpt};
 use crate::key::{Form, Key, KeyId, Recipe, Secrets, Token};
 use crate::ledger::Ledger;
-use crate::limits::{MAX_MESSAGE_BYTES, MAX_NAME_BYTES, check_name, clip};
+use crate::limits::{MAX_NAME_BYTES, check_name, clip};
 use crate::machine::{Begin, Command, Note, Noted, Op};
 use crate::policy::Policy;
 use crate::receipt::{Outcome, Receipt};
@@ -31,6 +31,8 @@ pub(super) struct Caller {
     pub(super) seat: Option<Seat>,
     pub(super) step: Option<Step>,
     pub(super) parent: Option<Current>,
+    /// The tool that is running, even if this call has a scope of its own and so no parent.
+    pub(super) outer: Option<Current>,
     collector: Option<Collector>,
     pub(super) secrets: Secrets,
     pub(super) span: tracing::Span,
@@ -70,11 +72,15 @@ impl Caller {
                 let numbering = parent.as_ref().map(Current::body).or(own_step);
                 let within = if *form == Form::Step { numbering } else { own_step };
                 seat = numbering.zip(within).and_then(|(numbering, within)| {
-                    Seat::take(numbering, &key, call_id, again, within.turn())
+                    let within = [within.turn().conversation(), within.turn().id()];
+                    let within = parent.as_ref().and_then(Current::first_turn).unwrap_or(within);
+                    Seat::take(numbering, &key, call_id, again, within)
                 });
                 seat.as_ref().ok_or_else(|| no_turn(&key.tool, step.is_some()))?.recipe.clone()
             }
         };
+
+        seat.iter_mut().for_each(|seat| seat.replan = policy.replan);
 
         let ledger = ledger.ok_or(Error::NoLedger)?;
         let engine = ledger.engine();
@@ -82,6 +88,7 @@ impl Caller {
         engine.start();
         let origin = origin(engine, &scope, &recipe);
         let Key { mut tool, mut payload, business_value, .. } = key;
+        scope.current.iter().for_each(|tool| tool.learn(&payload.secrets));
         if let Some(parent) = &parent {
             payload.secrets.extend(&parent.0.secrets);
             if matches!(recipe, Recipe::Part { .. }) {
@@ -129,6 +136,7 @@ impl Caller {
             seat,
             step,
             parent,
+            outer: scope.current.clone(),
             secrets,
             span,
             label,
@@ -158,11 +166,6 @@ impl Caller {
         let left = wait.saturating_sub(self.engine().now() - self.started);
         let may_wait = || self.detached.as_ref().is_none_or(|detached| (detached.may_wait)());
         if left.is_zero() || may_wait() { left } else { Duration::ZERO }
-    }
-
-    /// An error's text, fit to be stored.
-    pub(super) fn message(&self, text: &str) -> String {
-        clip(&self.secrets.scrub(text), MAX_MESSAGE_BYTES)
     }
 
     pub(super) fn note(&self, record: &Record, what: Noted, detail: Option<String>) {
@@ -195,6 +198,11 @@ impl Caller {
         error: Option<Error>,
     ) -> Receipt {
         self.has_receipt = true;
+        let is_settled = record.as_ref().is_some_and(|record| !record.state.is_unresolved());
+        if let Some(parent) = self.parent.as_ref().filter(|_| is_settled || outcome == Outcome::Ran)
+        {
+            parent.0.open_parts.lock().remove(&self.key);
+        }
         let receipt = Receipt {
             tool: self.begin.tool.clone(),
             key: self.key,

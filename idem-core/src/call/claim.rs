@@ -112,12 +112,18 @@ impl Claim {
             record: Arc::clone(&grant.placed.record),
             origin: Arc::clone(&caller.origin),
             step: caller.step.clone(),
+            outer: caller.outer.clone(),
             secrets: caller.secrets.clone(),
+            inner_secrets: Default::default(),
             label: caller.label,
             ignored: caller.begin.arguments.ignored.clone(),
             body: OnceLock::new(),
             finished_parts: Default::default(),
+            open_parts: Default::default(),
         }));
+        if let Some(parent) = &caller.parent {
+            parent.0.open_parts.lock().insert(caller.key);
+        }
         let message = "the call was cancelled, or the tool panicked".to_owned();
         Self {
             caller,
@@ -188,12 +194,18 @@ impl Claim {
 
     /// An error's text as it would be stored: cut short, and without secrets.
     pub fn scrub(&self, message: &str) -> String {
-        self.caller.message(message)
+        let mut secrets = self.current.0.inner_secrets.lock().clone();
+        secrets.extend(&self.caller.secrets);
+        secrets.message(message)
     }
 
     /// Takes note of a failure. Returns the message as it is stored, without secrets.
     pub fn failed(&mut self, class: Class, message: &str) -> String {
         let message = self.scrub(message);
+        // A final failure would let the next call start afresh, and repeat the part that is open.
+        let has_open_part = !self.current.0.open_parts.lock().is_empty();
+        let is_final = matches!(class, Class::Failed | Class::FailedWithCode(_));
+        let class = if is_final && has_open_part { Class::Unknown } else { class };
         self.ending = Ending::of(class, message.clone());
         message
     }

@@ -50,12 +50,18 @@ pub(super) struct Running {
     pub(super) record: Arc<Record>,
     pub(super) origin: Arc<Origin>,
     pub(super) step: Option<Step>,
+    /// The tool in whose body this one runs, in whatever scope.
+    pub(super) outer: Option<Current>,
     pub(super) secrets: Secrets,
+    /// Those of the calls inside it, whose errors it may pass on.
+    pub(super) inner_secrets: Mutex<Secrets>,
     pub(super) label: ToolLabel,
     /// This call's `ignore` arguments, which the first run may not all have had.
     pub(super) ignored: Vec<String>,
     pub(super) body: OnceLock<Step>,
     pub(super) finished_parts: Mutex<HashSet<String>>,
+    /// The parts and nested calls that this run started, and that are running or in doubt.
+    pub(super) open_parts: Mutex<HashSet<KeyId>>,
 }
 
 impl Current {
@@ -111,8 +117,24 @@ impl Current {
         }
     }
 
+    /// The conversation and turn of its record, which stay the same when a later turn resumes it.
+    pub(super) fn first_turn(&self) -> Option<[&str; 2]> {
+        let Origin { conversation, turn, .. } = &self.0.record.origin;
+        Some([conversation.as_deref()?, turn.as_deref()?])
+    }
+
     pub(super) fn body(&self) -> &Step {
-        self.0.body.get_or_init(|| Turn::body_of(self.0.ledger.clone(), self.key()))
+        let Running { body, ledger, step, .. } = &*self.0;
+        body.get_or_init(|| {
+            Turn::body_of(ledger.clone(), self.key(), step.as_ref().map(Step::turn))
+        })
+    }
+
+    /// Keeps the secrets of a call inside this tool out of its errors, and out of its callers'.
+    pub(super) fn learn(&self, secrets: &Secrets) {
+        for tool in std::iter::successors(Some(self), |tool| tool.0.outer.as_ref()) {
+            tool.0.inner_secrets.lock().extend(secrets);
+        }
     }
 }
 

@@ -154,6 +154,11 @@ pub async fn begin(
     }
 }
 
+/// What a client lists in [`Recalled::holds`] once its model has read a hold that names `record`.
+pub fn sighting(record: &Record) -> KeyId {
+    record.sighting()
+}
+
 /// Extends a claim, and returns for how long. `None` if the record is not the claim's.
 pub async fn renew(ledger: &Ledger, key: KeyId, claim: ClaimId) -> Result<Option<Duration>, Error> {
     let (token, lease) = (claim.0, ledger.engine().options.lease);

@@ -64,9 +64,10 @@ impl Inquiry {
             }
             Ok(Verdict::DidNot) => (None, Finding::DidNot),
             Ok(Verdict::CannotTell) => (None, Finding::CannotTell(None)),
-            Err(error) => {
-                (None, Finding::CannotTell(Some(self.caller.message(&format!("{error:#}")))))
-            }
+            Err(error) => (
+                None,
+                Finding::CannotTell(Some(self.caller.secrets.message(&format!("{error:#}")))),
+            ),
         };
         Answering { inquiry: self, value, finding }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{Engine, Tenure};
 use crate::key::KeyId;
@@ -18,51 +18,89 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a call waits for the backlog before it takes the store to be away.
 const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 
-/// The writes that have yet to be tried.
+/// The writes that have not landed.
 #[derive(Default)]
-pub(super) struct Backlog(Vec<Untried>);
+pub(super) struct Backlog(Vec<Waiting>);
 
 #[derive(Clone)]
-struct Untried {
-    /// The record, if this only reports a delivery. Other records' reports need not wait for it.
-    reports_on: Option<KeyId>,
-    /// Closes once the write has been tried.
-    tried: watch::Receiver<()>,
+struct Waiting {
+    key: KeyId,
+    conversation: Option<String>,
+    /// Whether it has been tried. It changes with each failed try, and closes after the last.
+    tried: watch::Receiver<bool>,
+    /// Cuts short the pause before the next try.
+    hurry: Arc<Notify>,
+}
+
+/// A write's own end of its place in the backlog.
+struct Place {
+    tried: watch::Sender<bool>,
+    hurry: Arc<Notify>,
 }
 
 impl Backlog {
-    fn prune(&mut self) -> &mut Vec<Untried> {
+    fn waiting(&mut self) -> Vec<Waiting> {
         self.0.retain(|write| write.tried.has_changed().is_ok());
-        &mut self.0
+        self.0.clone()
     }
-}
 
-async fn until_tried(writes: Vec<Untried>) {
-    for mut write in writes {
-        let _ = write.tried.changed().await;
+    fn join(&mut self, key: KeyId, commands: &[Command]) -> Place {
+        let (tried, hurry) = (watch::Sender::new(false), Arc::<Notify>::default());
+        let conversation = commands.first().and_then(|first| first.origin.conversation.clone());
+        self.0.retain(|write| write.tried.has_changed().is_ok());
+        self.0.push(Waiting { key, conversation, tried: tried.subscribe(), hurry: hurry.clone() });
+        Place { tried, hurry }
     }
 }
 
 impl Engine {
-    /// Waits until the writes that are in the backlog now have each been tried, so that a retry
-    /// finds the ledger as its cancelled predecessor left it.
-    pub(crate) async fn catch_up(&self) -> Result<(), StoreError> {
-        let untried = self.backlog.lock().prune().clone();
-        if untried.is_empty() {
+    /// Waits until the writes in the backlog have each been tried, so that a retry finds the ledger
+    /// as its cancelled predecessor left it. Those of `conversation` are tried once more, or its next
+    /// call could take a result that was returned, and not yet recorded, for an orphan.
+    pub(crate) async fn catch_up(&self, conversation: Option<&str>) -> Result<(), StoreError> {
+        let mut writes = self.backlog.lock().waiting();
+        if writes.is_empty() {
             return Ok(());
         }
-        self.within(CATCH_UP_TIME, until_tried(untried)).await.map_err(|elapsed| {
+        writes.retain_mut(|write| {
+            let was_tried = *write.tried.borrow_and_update();
+            !was_tried || (conversation.is_some() && write.conversation.as_deref() == conversation)
+        });
+        writes.iter().for_each(|write| write.hurry.notify_one());
+        let tries = async {
+            for write in &mut writes {
+                let _ = write.tried.changed().await;
+            }
+        };
+        self.within(CATCH_UP_TIME, tries).await.map_err(|elapsed| {
             let message = "the ledger has not answered this process's earlier writes; \
                            check that it can be reached, and try again";
             StoreError::new(StoreErrorKind::Unavailable, message).with_source(elapsed)
         })
     }
 
-    /// Applies a report of delivery in the background, behind the writes that it could depend on.
-    pub(crate) fn report_later(self: &Arc<Self>, key: KeyId, command: Command) {
-        let mut earlier = self.backlog.lock().prune().clone();
-        earlier.retain(|write| write.reports_on.is_none_or(|other| other == key));
-        self.tenure().finish_after(key, Some(key), until_tried(earlier), vec![command]);
+    /// Applies a report of delivery in the background, once the record's earlier writes have landed.
+    /// An outcome that is not recorded may be waiting under another key of the conversation.
+    pub(crate) fn report_later(self: &Arc<Self>, key: KeyId, is_recorded: bool, command: Command) {
+        let (commands, tenure, mut backlog) = (vec![command], self.tenure(), self.backlog.lock());
+        let conversation = commands.first().and_then(|first| first.origin.conversation.as_ref());
+        let mut earlier = backlog.waiting();
+        earlier.retain(|write| {
+            write.key == key || (!is_recorded && write.conversation.as_ref() == conversation)
+        });
+        let place = backlog.join(key, &commands);
+        self.runtime.spawn(async move {
+            for Waiting { mut tried, .. } in earlier {
+                // A failed try of the write in front counts as one of this.
+                while tried.has_changed().is_ok() {
+                    if *tried.borrow_and_update() {
+                        place.tried.send_replace(true);
+                    }
+                    let _ = tried.changed().await;
+                }
+            }
+            tenure.land(key, place, commands).await;
+        });
     }
 }
 
@@ -74,52 +112,43 @@ impl Tenure {
         earlier: Option<StoreFuture<Reply>>,
         commands: Vec<Command>,
     ) {
-        let earlier = async {
+        let place = self.engine.backlog.lock().join(key, &commands);
+        self.engine.runtime.clone().spawn(async move {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
             }
-        };
-        self.finish_after(key, None, earlier, commands);
+            self.land(key, place, commands).await;
+        });
     }
 
-    fn finish_after(
-        self,
-        key: KeyId,
-        reports_on: Option<KeyId>,
-        earlier: impl Future<Output = ()> + Send + 'static,
-        commands: Vec<Command>,
-    ) {
-        let (untried, tried) = watch::channel(());
-        self.engine.backlog.lock().prune().push(Untried { reports_on, tried });
-        self.engine.runtime.clone().spawn(async move {
-            let mut untried = Some(untried);
-            earlier.await;
-            let mut is_duplicate = false;
-            for command in commands {
-                let mut pause = FIRST_PAUSE;
-                let record = loop {
-                    let error = match self.engine.change(command.clone()).await {
-                        Ok(record) => break record,
-                        Err(error) => error,
-                    };
-                    let is_final = is_final(&error);
-                    if untried.take().is_some() || is_final {
-                        self.engine.warn(&Warning::NotRecorded { key, error });
-                    }
-                    if is_final {
-                        return;
-                    }
-                    tokio::time::sleep(pause).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+    async fn land(self, key: KeyId, place: Place, commands: Vec<Command>) {
+        let (mut is_duplicate, mut has_warned) = (false, false);
+        for command in commands {
+            let mut pause = FIRST_PAUSE;
+            let record = loop {
+                let error = match self.engine.change(command.clone()).await {
+                    Ok(record) => break record,
+                    Err(error) => error,
                 };
-                is_duplicate |=
-                    record.is_some_and(|record| record.duplicated_by == Some(self.token));
-            }
-            if is_duplicate {
-                self.engine.warn(&Warning::Duplicate { key });
-            }
-            drop(self);
-        });
+                let is_final = is_final(&error);
+                if !std::mem::replace(&mut has_warned, true) || is_final {
+                    self.engine.warn(&Warning::NotRecorded { key, error });
+                }
+                if is_final {
+                    return;
+                }
+                place.tried.send_replace(true);
+                tokio::time::sleep(FIRST_PAUSE).await;
+                let _ = tokio::time::timeout(pause - FIRST_PAUSE, place.hurry.notified()).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            };
+            is_duplicate |= record.is_some_and(|record| record.duplicated_by == Some(self.token));
+        }
+        if is_duplicate {
+            self.engine.warn(&Warning::Duplicate { key });
+        }
+        // The claim ends before anyone who waits for this write goes on.
+        drop((self, place));
     }
 
     /// Applies `command`. If the returned future is dropped, the command still runs to its end, and

@@ -1,5 +1,6 @@
 //! Argument roles: what names an intent, what must match on a retry, and what may be stored.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -9,7 +10,7 @@ use super::id::Digest;
 use crate::canonical::{self, Fault, Writer};
 use crate::error::Invalid;
 use crate::json::excerpt;
-use crate::limits::check_name;
+use crate::limits::{MAX_MESSAGE_BYTES, check_name, clip};
 
 /// What stands in the ledger for a `secret` argument.
 pub(crate) const REDACTED: &str = "[secret]";
@@ -251,15 +252,20 @@ impl Payload {
 
 /// The canonical text of a call's secret arguments, kept in memory to scrub its messages.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Vec<String>);
+pub(crate) struct Secrets(BTreeSet<String>);
 
 impl Secrets {
     pub(crate) fn extend(&mut self, more: &Self) {
-        self.0.extend_from_slice(&more.0);
+        self.0.extend(more.0.iter().cloned());
+    }
+
+    /// An error's text, fit to be stored.
+    pub(crate) fn message(&self, text: &str) -> String {
+        clip(&self.scrub(text), MAX_MESSAGE_BYTES)
     }
 
     /// Blanks out each secret that `message` quotes, bare or escaped as by JSON or `Debug`.
-    pub(crate) fn scrub(&self, message: &str) -> String {
+    fn scrub(&self, message: &str) -> String {
         let mut spellings = Vec::new();
         for canonical in &self.0 {
             spellings.push(canonical.trim_matches('"').to_owned());

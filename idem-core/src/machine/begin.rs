@@ -77,9 +77,15 @@ impl Begin {
         let target = own.as_ref().and_then(|own| own.attached_to);
         let target = target.map(|target| txn.current(target)).transpose()?.flatten();
         let blank = self.blank(txn, key)?;
-        let sight = self.sight.as_ref().filter(|_| self.again.is_none());
+        let own = own.map(|own| forget_stale_failure(own, &blank));
+        let sight = self.sight.as_ref();
 
         let (link, record) = match (own, target) {
+            (link, Some(target)) if target.state == State::NotApplied => {
+                // It stays in its own turn, whose redelivery must find it.
+                let (origin, position) = (target.origin.clone(), target.position);
+                (link, Arc::new(Record { origin, position, ..self.corrected(&target, &blank) }))
+            }
             (link, Some(target)) => (link, target),
             (Some(own), None) if !matches!(own.state, State::NotApplied | State::Attached) => {
                 match sight.map(|sight| orphans::revisit(txn, sight, &blank, &own)).transpose()? {
@@ -94,7 +100,7 @@ impl Begin {
                 }
                 let fresh = own.map_or_else(|| blank.clone(), |own| self.corrected(&own, &blank));
                 let attach = |sight| orphans::attach(txn, sight, &self.recipe, &fresh);
-                match sight.map(attach).transpose()? {
+                match sight.filter(|_| self.again.is_none()).map(attach).transpose()? {
                     Some(Some([link, orphan])) => (Some(link), orphan),
                     _ => (None, Arc::new(fresh)),
                 }
@@ -110,7 +116,7 @@ impl Begin {
 
     /// The record of this call before anything has happened to it.
     fn blank(&self, txn: &mut Txn<'_>, key: KeyId) -> Result<Record, StoreError> {
-        let mut origin = txn.origin.clone();
+        let (mut origin, mut parent_generation) = (txn.origin.clone(), 0);
         let kind = self.recipe.kind();
         if let Some(parent) =
             self.recipe.parent().or(self.parent).filter(|_| kind != Kind::Business)
@@ -121,6 +127,7 @@ impl Begin {
                 txn.get(parent)?.ok_or_else(|| StoreError::new(StoreErrorKind::Denied, message))?;
             let Origin { conversation, turn, .. } = parent.origin.clone();
             origin = Origin { conversation, turn, ..origin };
+            parent_generation = parent.generation;
         }
         Ok(Record {
             key,
@@ -163,6 +170,7 @@ impl Begin {
             attached_to: None,
             attached_turns: Vec::new(),
             parent: self.parent.filter(|parent| *parent != key),
+            parent_generation,
             live_parts: 0,
             replays: Default::default(),
             holds: Default::default(),
@@ -172,7 +180,8 @@ impl Begin {
 
     /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
     fn corrected(&self, old: &Record, blank: &Record) -> Record {
-        let Record { origin, arguments, parent, retention_secs, .. } = blank.clone();
+        let Record { origin, arguments, parent, parent_generation, retention_secs, .. } =
+            blank.clone();
         let silent = old
             .latest_run
             .filter(|run| !run.reported && old.arguments.fingerprint != arguments.fingerprint);
@@ -183,12 +192,22 @@ impl Begin {
             origin,
             arguments,
             parent,
+            parent_generation,
             retention_secs,
             given_up,
             position: None,
             ..old.clone()
         }
     }
+}
+
+/// A part's failure is final for one provider key of its parent. A parent that was not applied starts
+/// afresh, perhaps corrected, and so do its parts.
+fn forget_stale_failure(own: Arc<Record>, caller: &Record) -> Arc<Record> {
+    let is_stale = matches!(own.kind, Kind::Part | Kind::Nested)
+        && own.parent_generation != caller.parent_generation
+        && !own.may_have_effect();
+    if is_stale { Arc::new(Record { state: State::NotApplied, ..(*own).clone() }) } else { own }
 }
 
 /// A call that has found its record.

@@ -139,6 +139,7 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
         succeeded_by: None,
         position: None,
         orphan: false,
+        attached_turns: Vec::new(),
         parent: None,
         ..record
     })?;

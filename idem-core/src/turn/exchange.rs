@@ -12,11 +12,11 @@ use super::progress::Shown;
 use super::seat::Sibling;
 use super::{Step, Turn};
 use crate::error::Error;
-use crate::key::Token;
+use crate::key::{KeyId, Token};
 use crate::ledger::Ledger;
 use crate::machine::Op;
-use crate::receipt::Outcome;
-use crate::record::State;
+use crate::receipt::{Outcome, Receipt};
+use crate::record::{Origin, State};
 
 /// How many delivered notices a conversation remembers when it has no turn. Forgetting one costs a
 /// second hold.
@@ -74,11 +74,21 @@ pub(super) struct Company {
 struct Calls {
     derived: Vec<(String, Sibling)>,
     is_cancelled: bool,
+    /// The records whose outcomes its reply has delivered.
+    delivered: Vec<KeyId>,
 }
 
 impl Company {
     pub(super) fn derived(&self, tool: &str, call: Sibling) {
         self.own.lock().derived.push((tool.to_owned(), call));
+    }
+
+    /// Marks the request as cancelled. Says whether another has delivered the same outcome.
+    fn cancel(&self) -> bool {
+        let own = std::mem::take(&mut self.own.lock().delivered);
+        self.own.lock().is_cancelled = true;
+        let others = self.others.lock();
+        others.iter().any(|other| other.lock().delivered.iter().any(|key| own.contains(key)))
     }
 
     /// The other requests' calls of `tool`, as far as their clients still want the replies.
@@ -174,6 +184,10 @@ impl Exchange {
             }
         }
         *fate = Fate::Delivered(shown);
+        if let Some(company) = step.0.company.get() {
+            let delivered = self.outcomes().into_iter().map(|(key, _)| key).collect();
+            company.own.lock().delivered = delivered;
+        }
         self.report(true);
     }
 
@@ -181,11 +195,9 @@ impl Exchange {
     /// cancellation that crossed the reply on the way takes [`Self::delivered`] back.
     pub fn cancelled(&self) {
         let (turn, mut open) = (self.step().turn(), self.0.state.lock());
-        if let Some(company) = self.step().0.company.get() {
-            company.own.lock().is_cancelled = true;
-        }
+        let is_delivered_anyway = self.step().0.company.get().is_some_and(Company::cancel);
         let fate = std::mem::replace(&mut *self.0.fate.lock(), Fate::Cancelled);
-        if let Fate::Delivered(shown) = fate {
+        if let (Fate::Delivered(shown), false) = (fate, is_delivered_anyway) {
             shown.iter().for_each(|(tool, shown)| turn.0.progress.lock().retract(tool, shown));
             if let Some(notices) = open.notices.get_mut(turn.conversation()) {
                 notices.retain(|notice| notice.turn != turn.id());
@@ -194,23 +206,26 @@ impl Exchange {
         }
     }
 
-    /// Writes to the records whose outcomes the reply carried, off the caller's path.
+    /// The records whose outcomes the reply carries, each with whether that outcome is recorded.
+    fn outcomes(&self) -> Vec<(KeyId, bool)> {
+        let outcome = |receipt: Receipt| match receipt.record {
+            Some(record) => {
+                let is_settled = matches!(record.state, State::Done | State::Failed);
+                (record.can_be_orphan() && is_settled).then_some((record.key, true))
+            }
+            None => (receipt.outcome == Outcome::Ran).then_some((receipt.key, false)),
+        };
+        self.step().receipts().into_iter().filter_map(outcome).collect()
+    }
+
+    /// Writes to those records, off the caller's path.
     fn report(&self, delivered: bool) {
-        let ledger = self.step().ledger();
-        for receipt in self.step().receipts() {
-            let key = match &receipt.record {
-                Some(record)
-                    if record.can_be_orphan()
-                        && matches!(record.state, State::Done | State::Failed) =>
-                {
-                    record.key
-                }
-                // The outcome is still in the backlog, and this goes in behind it.
-                None if receipt.outcome == Outcome::Ran => receipt.key,
-                _ => continue,
-            };
-            let command = ledger.command(&receipt.origin, Op::Deliver { key, delivered });
-            ledger.engine().report_later(key, command);
+        let (ledger, turn) = (self.step().ledger(), self.step().turn());
+        let conversation = Some(turn.conversation().to_owned());
+        let origin = Arc::new(Origin { conversation, ..Origin::default() });
+        for (key, is_recorded) in self.outcomes() {
+            let command = ledger.command(&origin, Op::Deliver { key, delivered });
+            ledger.engine().report_later(key, is_recorded, command);
         }
     }
 }

@@ -7,6 +7,7 @@ mod recalled;
 mod seat;
 mod step;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -90,9 +91,10 @@ impl Turn {
     }
 
     /// The one step in which all the calls inside a run of `parent` are made.
-    pub(crate) fn body_of(ledger: Ledger, parent: KeyId) -> Step {
-        let subject = Subject::Body { parent };
-        Self(Arc::new(Attempt { ledger, subject, progress: Mutex::default() })).step()
+    pub(crate) fn body_of(ledger: Ledger, parent: KeyId, within: Option<&Self>) -> Step {
+        let (subject, mut progress) = (Subject::Body { parent }, Progress::default());
+        progress.released.extend(within.into_iter().flat_map(Self::released));
+        Self(Arc::new(Attempt { ledger, subject, progress: Mutex::new(progress) })).step()
     }
 
     /// The conversation's id.
@@ -130,10 +132,14 @@ impl Turn {
         checkpoint
     }
 
-    /// Stops the record `key` from holding this attempt's calls, at once. Under
-    /// `replan = "block"` nothing else does. Take the keys from [`Hold::records`](crate::Hold).
+    /// Stops the record `key` from holding this attempt's calls, at once. Under `replan = "block"`,
+    /// and for a call inside another tool, nothing else does. Take the keys from [`Hold::records`](crate::Hold).
     pub fn release(&self, key: KeyId) {
         self.0.progress.lock().released.insert(key);
+    }
+
+    fn released(&self) -> BTreeSet<KeyId> {
+        self.0.progress.lock().released.clone()
     }
 
     pub(crate) fn attempt(&self) -> Option<&str> {

@@ -20,6 +20,7 @@ pub(crate) enum Shown {
     },
     Position(u64),
     Key(KeyId),
+    Released(KeyId),
     Doubt {
         key: KeyId,
         runs: u32,
@@ -64,18 +65,17 @@ impl Progress {
         checkpoint.released = self.released.clone();
     }
 
-    /// The `rank`th lowest occurrence that was not acknowledged by `epoch`.
-    pub(super) fn occurrence(
+    /// The occurrences that were not acknowledged by `epoch`, lowest first.
+    pub(super) fn unseen_occurrences(
         &self,
         tool: &str,
         arguments: Digest,
         epoch: Epoch,
-        rank: usize,
-    ) -> u64 {
+    ) -> impl Iterator<Item = u64> + use<> {
         let versions = self.occurrences.get(tool).and_then(|all| all.get(&arguments));
         let then = versions.and_then(|versions| versions.iter().rfind(|(at, _)| *at <= epoch));
         let none = Numbers::default();
-        then.map_or(&none, |(_, numbers)| numbers).gaps(0).flatten().nth(rank).unwrap_or(u64::MAX)
+        Vec::from_iter(then.map_or(&none, |(_, numbers)| numbers).gaps(0)).into_iter().flatten()
     }
 
     pub(super) fn acknowledge(&mut self, tool: &str, shown: &Shown) {
@@ -95,6 +95,7 @@ impl Progress {
             }
             Shown::Position(position) => self.seen_of(tool).positions.insert(position),
             Shown::Key(key) => drop(self.seen_of(tool).keys.insert(key)),
+            Shown::Released(key) => drop(self.released.insert(key)),
             Shown::Doubt { key, runs } => drop(self.seen_of(tool).doubts.insert(key, runs)),
         }
     }
@@ -114,6 +115,7 @@ impl Progress {
             }
             Shown::Position(position) => self.seen_of(tool).positions.remove(position),
             Shown::Key(key) => drop(self.seen_of(tool).keys.remove(&key)),
+            Shown::Released(key) => drop(self.released.remove(&key)),
             Shown::Doubt { key, .. } => drop(self.seen_of(tool).doubts.remove(&key)),
         }
     }

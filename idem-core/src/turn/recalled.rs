@@ -17,7 +17,7 @@ use crate::limits::check_name;
 pub struct Recalled {
     /// Calls that returned a value or a final failure.
     pub results: BTreeSet<KeyId>,
-    /// Records that a hold named.
+    /// The sightings of the records that holds named.
     pub holds: BTreeSet<KeyId>,
     /// Records in doubt that the model may decide on, each with its count of runs.
     pub doubts: Vec<(KeyId, u32)>,

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::Subject;
 use super::progress::Shown;
 use super::step::{Returned, Step};
-use super::{Subject, Turn};
 use crate::key::{Digest, Form, Key, KeyId, Once, Recipe};
 use crate::machine::{Placed, Rival, Sight};
 use crate::numbers::Numbers;
@@ -23,6 +23,8 @@ pub(super) struct Derived {
     positions_and_seen: Numbers,
     /// By hash of arguments, the call ids in the order in which they came.
     call_ids: HashMap<Digest, Vec<String>>,
+    /// The hash of arguments and the occurrence of each nested call that has not returned.
+    overlapping: HashSet<(Digest, u64)>,
 }
 
 /// A key that a step has derived.
@@ -39,17 +41,18 @@ pub(crate) struct Seat {
     call_id: Option<String>,
     key: KeyId,
     pub(crate) recipe: Recipe,
+    pub(crate) replan: Replan,
 }
 
 impl Seat {
-    /// Numbers a step key or a `once` key in `step`. `turn` is the scope of a `once` key, which is
-    /// not the step's own inside a tool's body.
+    /// Numbers a step key or a `once` key in `step`. The conversation and turn are the step's own,
+    /// except inside a tool's body.
     pub(crate) fn take(
         step: &Step,
         key: &Key,
         call_id: Option<&str>,
         again: Option<&str>,
-        turn: &Turn,
+        [conversation, turn]: [&str; 2],
     ) -> Option<Self> {
         if !matches!(key.form, Form::Step | Form::Once(_)) {
             return None;
@@ -74,9 +77,13 @@ impl Seat {
 
         let attempt = &step.0.turn.0;
         let (conversation, turn, arguments) =
-            (turn.conversation().to_owned(), turn.id().to_owned(), key.identity);
-        let occurrence =
-            attempt.progress.lock().occurrence(&key.tool, arguments, step.0.epoch, rank);
+            (conversation.to_owned(), turn.to_owned(), key.identity);
+        // Code does not retry a call that it still waits for, so it means this one as another.
+        let is_free = |number: &u64| !derived.overlapping.contains(&(arguments, *number));
+        let progress = attempt.progress.lock();
+        let unseen = progress.unseen_occurrences(&key.tool, arguments, step.0.epoch);
+        let occurrence = unseen.filter(is_free).nth(rank).unwrap_or(u64::MAX);
+        drop(progress);
         let recipe = match (&key.form, &attempt.subject) {
             (Form::Once(Once::Turn), _) => Recipe::OnceInTurn { conversation, turn, arguments },
             (Form::Once(Once::Conversation), _) => {
@@ -86,6 +93,9 @@ impl Seat {
             (_, &Subject::Body { parent }) => Recipe::Nested { parent, occurrence, arguments },
         };
 
+        if matches!(recipe, Recipe::Nested { .. }) {
+            derived.overlapping.insert((arguments, occurrence));
+        }
         let first = recipe.id(&attempt.ledger.namespace, &key.tool);
         let id = again.map_or(first, |label| first.again(label));
         for id in [first, id].into_iter().filter(|id| derived.keys.insert(*id)) {
@@ -100,6 +110,7 @@ impl Seat {
             call_id: call_id.map(str::to_owned),
             key: id,
             recipe,
+            replan: Replan::default(),
         })
     }
 
@@ -112,7 +123,8 @@ impl Seat {
         self.step.expects_calls()
     }
 
-    pub(crate) fn sight(&self, replan: Replan) -> Sight {
+    pub(crate) fn sight(&self) -> Sight {
+        let replan = self.replan;
         let mut sight = self.with_derived(|derived| Sight {
             positions: if replan == Replan::Block {
                 &derived.positions
@@ -164,11 +176,14 @@ impl Seat {
         };
         let still_an_orphan =
             (record.orphan && position.is_none()).then_some(Shown::Key(record.sighting()));
+        // A host that only relays requests has no other moment at which to release a record.
+        let is_released = self.replan == Replan::Block && self.step.reports_delivery();
         self.show(
             occurrence
                 .into_iter()
                 .chain(position.map(Shown::Position))
                 .chain(still_an_orphan)
+                .chain(is_released.then_some(Shown::Released(record.key)))
                 .collect(),
         );
         if !self.is_nested() {
@@ -245,6 +260,14 @@ impl Seat {
         match calls.derived.get_mut(&self.tool) {
             Some(derived) => edit(derived),
             None => edit(&mut Derived::default()),
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if let Recipe::Nested { arguments, occurrence, .. } = self.recipe {
+            self.with_derived(|derived| derived.overlapping.remove(&(arguments, occurrence)));
         }
     }
 }

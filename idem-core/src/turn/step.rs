@@ -122,8 +122,9 @@ impl Step {
     /// Derives the keys of a whole response, given as (call id, key), before any call runs. No call
     /// is then held by the record of another that comes later in the same response.
     pub fn announce<'a>(&self, calls: impl IntoIterator<Item = (&'a str, &'a Key)>) {
+        let within = [self.turn().conversation(), self.turn().id()];
         for (call_id, key) in calls {
-            Seat::take(self, key, given(call_id), None, self.turn());
+            Seat::take(self, key, given(call_id), None, within);
         }
     }
 

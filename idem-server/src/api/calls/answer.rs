@@ -1,7 +1,7 @@
 //! What a client is told about a call. No claim appears in any of it.
 
 use idem_agent::Notice;
-use idem_core::host::detached::{Lease, Settled};
+use idem_core::host::detached::{Lease, Settled, sighting};
 use idem_core::{Error, Json, KeyId, Recap, Receipt, State};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -136,7 +136,7 @@ impl<'a> TryFrom<&'a Receipt> for CallAnswer<'a> {
                 Self::Failed(end)
             }
             Error::Held(hold) => {
-                end.seen.holds.extend(hold.records.iter().map(|record| record.key()));
+                end.seen.holds.extend(hold.records.iter().map(|record| sighting(record)));
                 Self::Held(CallEnd { records: Record::all(&hold.records), ..end })
             }
             Error::Unknown(doubt) => {
