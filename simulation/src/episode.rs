@@ -76,8 +76,9 @@ fn in_simulated_time<T>(episode: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(episode)
 }
 
-fn agent(world: &World, model: Model, tool: Tool) -> Agent {
+fn agent(world: &World, model: Model, mut tool: Tool) -> Agent {
     let task = Task::draw(world, tool.takes_orders());
+    tool.expose_to_declines(&task);
     world.trace(format_args!("{task:?}, {tool:?}"));
     Agent { model, tool, task }
 }

@@ -32,6 +32,7 @@ macro_rules! faults {
 
 faults! {
     Refusal: "refusal", 0.12, 0.02 per "request";
+    Decline: "decline", 0.06, 0.0 per "request";
     LostRequest: "lost request", 0.06, 0.01 per "request";
     LateCommit: "late commit", 0.06, 0.005 per "request";
     LostReply: "lost reply", 0.08, 0.02 per "request";

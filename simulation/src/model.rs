@@ -34,6 +34,8 @@ pub struct Transcript {
     receipts: BTreeMap<Charge, Vec<usize>>,
     /// Calls that a notice showed to be open. The model repeats the latest word for word.
     open: Vec<(KeyId, Wording)>,
+    /// The model does not repeat a call that failed for good.
+    declined: BTreeSet<(Charge, u64)>,
 }
 
 impl Transcript {
@@ -45,7 +47,8 @@ impl Transcript {
                 let missing = done..task.wanted(charge, at + 1);
                 let fresh = |_| {
                     let memo = if world.strikes(Fault::Rewording) { world.pick(1..4) } else { 0 };
-                    Wording { charge, memo }
+                    let untried = (memo..).find(|memo| !self.declined.contains(&(charge, *memo)));
+                    Wording { charge, memo: untried.unwrap() }
                 };
                 match self.open.iter().rfind(|(_, open)| open.charge == charge) {
                     Some((_, open)) => calls.extend(missing.take(1).map(|_| *open)),
@@ -85,6 +88,9 @@ impl Transcript {
             }
             (Model::Heeding, Err(ToolError::Idem(Error::Conflict(conflict)))) => {
                 self.learn(&conflict.record)
+            }
+            (_, Err(ToolError::Declined | ToolError::Idem(Error::Failed(_)))) => {
+                self.declined.insert((wording.charge, wording.memo));
             }
             // After any other error the model knows nothing, and feels free to reword.
             (_, Err(_)) => {}

@@ -18,7 +18,7 @@ pub async fn operate(world: &World) {
         for record in &noticed {
             let effect = world.provider.lock().foresee(&record.provider_key());
             let is_true = match record.state() {
-                State::NotApplied => effect.is_none(),
+                State::NotApplied | State::Failed => effect.is_none(),
                 State::Done => effect.is_some(),
                 _ => true,
             };

@@ -38,6 +38,8 @@ struct Committed {
 pub enum ToolError {
     #[error("refused")]
     Refused,
+    #[error("declined")]
+    Declined,
     #[error("no usable reply")]
     NoReply,
     #[error(transparent)]

@@ -29,10 +29,14 @@ impl Task {
         };
         let stage = |_| (0..world.pick(1..3)).map(|_| charge()).collect();
         let task = Self { stages: (0..world.pick(1..4)).map(stage).collect() };
-        if task.charges().any(|charge| task.wanted(charge, task.stages.len()) > 1) {
+        if task.has_real_repeat() {
             world.count("real repeat");
         }
         task
+    }
+
+    pub fn has_real_repeat(&self) -> bool {
+        self.charges().any(|charge| self.wanted(charge, self.stages.len()) > 1)
     }
 
     pub fn charges(&self) -> impl Iterator<Item = Charge> {

@@ -8,6 +8,7 @@ use idem_core::{Arguments, Call, Class, Key, KeyId, Once, Returned, Role, Run, V
 use crate::fault::Fault;
 use crate::model::Wording;
 use crate::provider::{Effect, Leg, ToolError, send};
+use crate::task::Task;
 use crate::world::World;
 
 /// The name of the tool that has parts, which an operator leaves to resume.
@@ -44,6 +45,7 @@ pub struct Tool {
     provider_dedupes: bool,
     /// It reserves in a part, and then charges in a nested call.
     has_parts: bool,
+    meets_declines: bool,
 }
 
 pub struct Value {
@@ -83,7 +85,22 @@ impl Tool {
             world.count("parts");
         }
         let classifies = !is_unsorted;
-        Self { keying, ignores_memo, classifies, verifies, provider_dedupes, has_parts }
+        Self {
+            keying,
+            ignores_memo,
+            classifies,
+            verifies,
+            provider_dedupes,
+            has_parts,
+            meets_declines: false,
+        }
+    }
+
+    /// Lets the provider say no for good, where the model can go on with another call. Not among
+    /// identical calls: see "What is left out" in `docs/simulation.md`.
+    pub fn expose_to_declines(&mut self, task: &Task) {
+        let can_reword = self.keying == Keying::Step && !self.ignores_memo;
+        self.meets_declines = can_reword && !self.has_parts && !task.has_real_repeat();
     }
 
     /// Whether it runs once for a set of arguments, so that each charge must name its order.
@@ -147,6 +164,7 @@ impl Tool {
     fn sorted(&self, key: Key) -> Call<'_, usize, ToolError> {
         idem_core::call(key).classify(|error| match error {
             ToolError::Refused if self.classifies => Class::NotApplied,
+            ToolError::Declined if self.classifies => Class::Failed,
             _ => Class::Unknown,
         })
     }
@@ -177,6 +195,9 @@ impl Tool {
             world.require(record.is_some_and(|record| record.runs() > 0), || {
                 "intent first: a run has no record".into()
             });
+            if self.meets_declines && world.strikes(Fault::Decline) {
+                return Err(ToolError::Declined);
+            }
             let receipt =
                 send(world, effect, current.provider_key(), self.provider_dedupes).await?;
             succeeded.set(Some(receipt));
