@@ -70,6 +70,7 @@ mod manual {
         remote: "docs/remote.md",
         retention: "docs/retention.md",
         sqlite: "docs/sqlite.md",
+        stores: "docs/stores.md",
         streams: "docs/streams.md",
     }
 }
