@@ -24,7 +24,7 @@ pub enum State {
     NotApplied,
     /// It may have happened.
     Unknown,
-    /// It repeats a call that an earlier turn left in doubt, and shares that call's outcome.
+    /// It stands, in its own turn, for a call that another turn left open, and shares that outcome.
     Attached,
 }
 
@@ -130,6 +130,9 @@ pub(crate) struct LatestRun {
     /// Whether an earlier run may have landed, so that this one's failure proves nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) follows_doubt: bool,
+    /// Whether it is safe only while the provider remembers the first run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) needs_window: bool,
 }
 
 /// The right to run a `pending` record, or to verify an `unknown` one.

@@ -44,11 +44,19 @@ impl Scope {
 /// What a scope changes of the one around it.
 pub(crate) enum Entry {
     Ledger(Ledger),
-    Step { step: Step, call_id: Option<String> },
-    Request { ledger: Ledger, id: Option<String> },
+    Step {
+        step: Step,
+        call_id: Option<String>,
+    },
+    Request {
+        ledger: Ledger,
+        id: Option<String>,
+    },
     Collect(Collector),
     Again(String),
+    /// A tool's body, which an `again` around its call does not reach.
     Tool(Current),
+    Spawned(Current),
     Captured(Arc<Scope>),
 }
 
@@ -73,6 +81,7 @@ impl Entry {
             }
             Self::Again(label) => Scope { again: Some(label.clone()), ..(*outer).clone() },
             Self::Tool(current) => current.inner_scope(),
+            Self::Spawned(current) => Scope { again: outer.again.clone(), ..current.inner_scope() },
             Self::Captured(scope) => (**scope).clone(),
         })
     }

@@ -19,6 +19,7 @@ on_every_store!(
     a_tool_past_its_timeout_loses_its_claim_and_its_late_success_counts,
     a_second_success_is_audited_as_a_duplicate,
     a_slow_verify_is_not_asked_for_ever,
+    a_late_grant_does_not_resend_outside_the_window,
 );
 
 #[idempotent]
@@ -241,5 +242,28 @@ async fn a_slow_verify_is_not_asked_for_ever(world: World) -> Result<()> {
     assert!(call().await.is_err());
     let _ = call().await;
     assert_matches!(asked.load(Ordering::SeqCst), 1..=3);
+    Ok(())
+}
+
+async fn a_late_grant_does_not_resend_outside_the_window(world: World) -> Result<()> {
+    let lease = Duration::from_secs(2);
+    let (worker, api) = (world.worker_with(options().lease(lease)), &world.api);
+    api.honour_keys_for(DAY);
+    let pay = || {
+        let call = worker.call(Key::business("pay", "O7").unwrap()).provider_dedupes(DAY);
+        call.run(async || api.perform_with_key("pay", idem::current()?.provider_key()).await)
+    };
+    api.lose_next_reply();
+    assert!(pay().await.is_err());
+    world.clock.advance(DAY - 2 * lease);
+    let mut reply = worker.link.stall_reply();
+    let stall = async {
+        reply.reached().await;
+        world.clock.advance(3 * lease);
+        tokio::time::sleep(lease).await;
+        reply.open();
+    };
+    let _ = tokio::join!(pay(), stall);
+    assert_eq!(api.count(), 1);
     Ok(())
 }

@@ -19,6 +19,7 @@ on_every_store!(
     a_tombstone_names_no_turn,
     a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery,
     a_stateless_attempt_is_held_again_by_a_record_that_ran_anew,
+    a_link_survives_its_target_being_attached,
 );
 
 const MARCH: &str = "March rent";
@@ -243,5 +244,17 @@ async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: Worl
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
     worker.step().scope(pay_rent(api, "March rent")).await?;
     assert_matches!(ask(2, seen).await?, Some(Error::Held(_)));
+    Ok(())
+}
+
+async fn a_link_survives_its_target_being_attached(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let pay = async |turn| shown(&worker.attempt_at(turn), charge(api, 40)).await;
+    api.refuse_next(ToolError::TimedOut);
+    assert!(pay(1).await.is_err() && pay(2).await.is_err());
+    worker.resolve_doubt("charge", Resolution::NotApplied).await?;
+    api.lose_next_reply();
+    assert!(pay(3).await.is_err() && pay(1).await.is_err());
+    assert_matches!(refusal(pay(2).await), idem::Error::Unknown(_));
     Ok(())
 }

@@ -11,6 +11,8 @@ on_every_store!(
     concurrent_identical_nested_calls_each_run,
     a_nested_hold_can_be_released,
     a_nested_once_call_replays_when_a_later_turn_resumes_its_parent,
+    overlapping_parts_with_one_label_do_not_both_succeed,
+    again_reaches_into_a_spawned_childs_scope,
 );
 
 #[idempotent(resumable, classify = sort_error)]
@@ -120,5 +122,35 @@ async fn a_nested_once_call_replays_when_a_later_turn_resumes_its_parent(
     let (worker, api) = (world.worker(), &world.api);
     assert!(shown(&worker.attempt(), onboard(api, "Ann", false)).await.is_err());
     assert_eq!(shown(&worker.attempt_at(2), onboard(api, "Ann", true)).await?, 1);
+    Ok(())
+}
+
+async fn overlapping_parts_with_one_label_do_not_both_succeed(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let (stalled, is_stalled) = tokio::sync::oneshot::channel();
+    let body = async || {
+        let ann = idem::part("pay", async || {
+            drop(stalled.send(worker.link.stall_reply()));
+            api.perform("Ann").await
+        });
+        let bob = async {
+            let mut reply = is_stalled.await.unwrap();
+            reply.reached().await;
+            idem::part("pay", async || api.perform("Bob").await).await
+        };
+        let (ann, bob) = tokio::join!(ann, bob);
+        ann.and(bob)
+    };
+    let payroll = worker.call(Key::business("payroll", "March")?).run(body).await;
+    assert!(payroll.is_err(), "it succeeded with only {:?}", api.effects());
+    Ok(())
+}
+
+async fn again_reaches_into_a_spawned_childs_scope(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    worker.scope(refund(api, "O7", 40)).await?;
+    let body = async || idem::again("twice", idem::current()?.scope(refund(api, "O7", 40))).await;
+    worker.call(Key::business("complaint", "C1")?).run(body).await?;
+    assert_eq!(api.count(), 2);
     Ok(())
 }

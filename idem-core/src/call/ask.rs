@@ -136,7 +136,8 @@ impl Caller {
     }
 
     async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
-        self.engine().catch_up(self.origin.conversation.as_deref()).await?;
+        let can_attach = self.seat.as_ref().is_some_and(|seat| !seat.is_nested());
+        self.engine().catch_up(self.origin.conversation.as_deref().filter(|_| can_attach)).await?;
         let tenure = self.engine().tenure();
         let token = self.detached.as_ref().map_or(tenure.token, |detached| detached.token);
         let (key, policy) = (self.key, &self.begin.policy);

@@ -16,7 +16,7 @@ use crate::machine::{Command, Ending, Op, Placed};
 use crate::policy::Class;
 use crate::receipt::{Outcome, Receipt, Warning};
 use crate::record::{Failure, Record, State};
-use crate::scope::Scoped;
+use crate::scope::{Entry, Scoped};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// How often a late grant is checked before the call gives it back.
@@ -37,8 +37,27 @@ impl Grant {
         Self { tenure, placed, renewal }
     }
 
-    /// The grant, unless it took so long to arrive that the record has passed to someone else.
+    /// The grant, unless it has come too late: the record has passed to someone else, or the provider
+    /// may have forgotten the run that this one repeats.
     pub(super) async fn confirm(
+        caller: &Caller,
+        tenure: Tenure,
+        placed: Placed,
+    ) -> Result<Option<Self>, StoreError> {
+        let Some(grant) = Self::still_held(caller, tenure, placed).await? else { return Ok(None) };
+        let (record, token) = (&grant.placed.record, grant.tenure.token);
+        if !caller.begin.has_missed_window(record, record.changed_at.plus(grant.tenure.age())) {
+            return Ok(Some(grant));
+        }
+        let withdraw = caller.command(Op::Withdraw { key: record.key, token });
+        grant.tenure.lost_its_caller();
+        grant.tenure.finish_later(record.key, None, vec![withdraw]);
+        let message = "the provider's window closed while the ledger answered, so the tool did not \
+                       run; call again for the state of its record";
+        Err(StoreError::new(StoreErrorKind::Unavailable, message))
+    }
+
+    async fn still_held(
         caller: &Caller,
         tenure: Tenure,
         placed: Placed,
@@ -145,12 +164,12 @@ impl Claim {
 
     /// Runs the tool's body.
     pub fn scope<F: Future>(&self, body: F) -> Scoped<tracing::instrument::Instrumented<F>> {
-        self.current.scope(body.instrument(self.caller.span.clone()))
+        Scoped::new(Entry::Tool(self.current.clone()), body.instrument(self.caller.span.clone()))
     }
 
     /// Runs a blocking tool's body.
     pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
-        self.caller.span.in_scope(|| self.current.scope_blocking(body))
+        self.caller.span.in_scope(|| Entry::Tool(self.current.clone()).enter(body))
     }
 
     /// Takes note of what the tool returned. Nothing is borrowed past this, so that `T` and `E`
@@ -218,9 +237,13 @@ impl Claim {
         let (claimed, token) = (grant.placed.clone(), grant.tenure.token);
         let key = claimed.record.key;
         let end = |delivered| Op::End { key, token, ending: self.ending.clone(), delivered };
+        let succeeded = matches!(self.ending, Ending::Done(_) | Ending::DoneWithoutResult);
+        if succeeded {
+            // Before the write, or another part with this label could replay it as its own.
+            let _ = self.caller.finish_part();
+        }
         let record = grant.record(&self.caller, end).await;
 
-        let succeeded = matches!(self.ending, Ending::Done(_) | Ending::DoneWithoutResult);
         let state = match (&record, &self.ending) {
             _ if succeeded => State::Done,
             (Some(record), Ending::Failed(_) | Ending::NotApplied(_))
@@ -231,14 +254,9 @@ impl Claim {
             (None, Ending::Failed(_)) if !self.current.is_resend() => State::Failed,
             _ => State::Unknown,
         };
-        if succeeded {
-            let _ = self.caller.finish_part();
-            if record
-                .as_ref()
-                .is_some_and(|record| record.succeeded_by.is_some_and(|first| first != token))
-            {
-                self.caller.engine().warn(&Warning::Duplicate { key });
-            }
+        let first_success = record.as_ref().and_then(|record| record.succeeded_by);
+        if succeeded && first_success.is_some_and(|first| first != token) {
+            self.caller.engine().warn(&Warning::Duplicate { key });
         }
         if let Some(seat) = &self.caller.seat {
             let placed = Placed {

@@ -89,12 +89,12 @@ impl Current {
 
     /// Runs `future` as part of this call, for a task that the tool spawns.
     pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
-        Scoped::new(Entry::Tool(self.clone()), future)
+        Scoped::new(Entry::Spawned(self.clone()), future)
     }
 
     /// The blocking form of [`Current::scope`].
     pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
-        Entry::Tool(self.clone()).enter(body)
+        Entry::Spawned(self.clone()).enter(body)
     }
 
     /// The first run's value of each argument that is ignored and not secret, if it had one.

@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::key::{Key, KeyId, Once, Roles, Token};
 use crate::ledger::Ledger;
 use crate::limits::{MAX_MESSAGE_BYTES, check_name, clip};
-use crate::machine::{Ending, Finding, Op};
+use crate::machine::{Ending, Finding, MAX_LINKS, Op};
 use crate::policy::{Class, Policy, Verdict};
 use crate::receipt::{Outcome, Receipt, Warning};
 use crate::record::{Origin, Record, State};
@@ -221,11 +221,12 @@ async fn change(
     op: impl Fn(KeyId) -> Op,
 ) -> Result<Option<Arc<Record>>, Error> {
     let apply = |key| ledger.engine().change(ledger.command(origin, op(key)));
-    let own = apply(key).await?;
-    match own.as_ref().and_then(|own| own.attached_to) {
-        Some(target) => Ok(apply(target).await?),
-        None => Ok(own),
+    let mut record = apply(key).await?;
+    for _ in 0..MAX_LINKS {
+        let Some(target) = record.as_ref().and_then(|link| link.attached_to) else { break };
+        record = apply(target).await?;
     }
+    Ok(record)
 }
 
 fn storable(ledger: &Ledger, key: KeyId, result: Option<&RawValue>) -> Option<Json> {

@@ -17,6 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a call waits for the backlog before it takes the store to be away.
 const CATCH_UP_TIME: Duration = Duration::from_secs(15);
+/// More than one, since a try may already be on its way to a store that has only just recovered.
+const HURRIED_TRIES: u32 = 3;
 
 /// The writes that have not landed.
 #[derive(Default)]
@@ -30,6 +32,20 @@ struct Waiting {
     tried: watch::Receiver<bool>,
     /// Cuts short the pause before the next try.
     hurry: Arc<Notify>,
+}
+
+impl Waiting {
+    /// Whether it is done with after a few more tries, made at once.
+    async fn lands_soon(&mut self) -> bool {
+        self.tried.mark_unchanged();
+        for _ in 0..HURRIED_TRIES {
+            self.hurry.notify_one();
+            if self.tried.changed().await.is_err() {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 /// A write's own end of its place in the backlog.
@@ -55,28 +71,31 @@ impl Backlog {
 
 impl Engine {
     /// Waits until the writes in the backlog have each been tried, so that a retry finds the ledger
-    /// as its cancelled predecessor left it. Those of `conversation` are tried once more, or its next
+    /// as its cancelled predecessor left it. Those of `conversation` must have landed, or its next
     /// call could take a result that was returned, and not yet recorded, for an orphan.
     pub(crate) async fn catch_up(&self, conversation: Option<&str>) -> Result<(), StoreError> {
-        let mut writes = self.backlog.lock().waiting();
+        let writes = self.backlog.lock().waiting();
         if writes.is_empty() {
             return Ok(());
         }
-        writes.retain_mut(|write| {
-            let was_tried = *write.tried.borrow_and_update();
-            !was_tried || (conversation.is_some() && write.conversation.as_deref() == conversation)
-        });
-        writes.iter().for_each(|write| write.hurry.notify_one());
-        let tries = async {
-            for write in &mut writes {
-                let _ = write.tried.changed().await;
+        let caught_up = async {
+            for mut write in writes {
+                let must_land =
+                    conversation.is_some() && write.conversation.as_deref() == conversation;
+                if !must_land {
+                    let _ = write.tried.wait_for(|was_tried| *was_tried).await;
+                } else if !write.lands_soon().await {
+                    return false;
+                }
             }
+            true
         };
-        self.within(CATCH_UP_TIME, tries).await.map_err(|elapsed| {
-            let message = "the ledger has not answered this process's earlier writes; \
-                           check that it can be reached, and try again";
-            StoreError::new(StoreErrorKind::Unavailable, message).with_source(elapsed)
-        })
+        if self.within(CATCH_UP_TIME, caught_up).await == Ok(true) {
+            return Ok(());
+        }
+        let message = "the ledger has not taken this process's earlier writes; \
+                       check that it can be reached and written, and try again";
+        Err(StoreError::new(StoreErrorKind::Unavailable, message))
     }
 
     /// Applies a report of delivery in the background, once the record's earlier writes have landed.

@@ -1,4 +1,4 @@
-//! Gathers the history of replays, holds and conflicts, so that no caller waits for a sync.
+//! Gathers the history of replays, holds and conflicts, so that a replay waits for no sync.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! What a turn has already done, for a model that is retried or has lost its history.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use crate::error::Error;
 use crate::json::Json;
 use crate::key::KeyId;
 use crate::limits::check_name;
+use crate::machine::MAX_LINKS;
 use crate::record::{Record, State};
 use crate::store::Query;
 
@@ -50,12 +52,14 @@ impl Ledger {
 
         let mut records: Vec<_> =
             open.into_iter().filter(|record| record.origin.turn != turn).collect();
+        let mut listed: HashSet<_> = records.iter().map(|record| record.key).collect();
         for record in own {
-            match record.attached_to {
-                Some(target) if records.iter().any(|listed| listed.key == target) => {}
-                Some(target) => records.extend(self.record(target).await?),
-                None => records.push(record),
+            let mut record = Some(record);
+            for _ in 0..MAX_LINKS {
+                let Some(target) = record.as_ref().and_then(|link| link.attached_to) else { break };
+                record = self.record(target).await?;
             }
+            records.extend(record.filter(|record| listed.insert(record.key)));
         }
         records.sort_by_key(|record| record.created_at);
         let in_state = |states: &[State]| {

@@ -18,7 +18,7 @@ const MAX_BUCKETS: usize = 1000;
 pub struct StatsQuery {
     /// The start of the period, which ends now.
     pub since: Timestamp,
-    /// How many equal buckets the period is cut into: from 1 to 1,000.
+    /// How many buckets the period is cut into: from 1 to 1,000.
     pub buckets: usize,
     /// Only this tool.
     pub tool: Option<String>,
@@ -41,7 +41,7 @@ pub struct Stats {
     pub since: Timestamp,
     /// The store's clock.
     pub now: Timestamp,
-    /// The length of each bucket.
+    /// The length of each bucket. The last runs on to `now`.
     pub bucket: Duration,
     /// The tools with history in the period or a call in doubt, by namespace and then by name.
     pub tools: Vec<ToolStats>,
@@ -144,7 +144,11 @@ impl Ledger {
         let period = now.since(since).ok_or_else(|| {
             Invalid::new(format!("{since} is after the ledger's time, {now}; start earlier"))
         })?;
-        let bucket_millis = period.as_millis().div_ceil(buckets as u128).max(1);
+        let bucket_millis = match period.as_millis() / buckets as u128 {
+            // `since` was worked out a moment before `now`. The last bucket takes what is left over.
+            millis @ 60_000.. => millis - millis % 1000,
+            millis => millis.max(1),
+        };
 
         let mut history = HistoryQuery {
             tool: query.tool,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::holds::{self, Check, Rival, Sight};
 use super::orphans;
-use super::transition::{Change, Finding};
+use super::transition::{Change, Finding, PROVIDER_DEDUPES};
 use super::txn::Txn;
 use crate::audit::Event;
 use crate::key::{KeyId, Recipe, Token};
@@ -75,7 +75,7 @@ impl Begin {
         let key = self.key(txn.namespace);
         let own = txn.current(key)?;
         let target = own.as_ref().and_then(|own| own.attached_to);
-        let target = target.map(|target| txn.current(target)).transpose()?.flatten();
+        let target = target.map(|target| txn.behind(target)).transpose()?.flatten();
         let blank = self.blank(txn, key)?;
         let own = own.map(|own| forget_stale_failure(own, &blank));
         let sight = self.sight.as_ref();
@@ -107,6 +107,22 @@ impl Begin {
             }
         };
         Call { begin: self, blank, link }.decide(txn, record)
+    }
+
+    fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
+        let (Some(window), Some(age)) =
+            (self.policy.provider_dedupes, now.since(record.first_run_at))
+        else {
+            return false;
+        };
+        // The request has to arrive inside the window, and not only leave in it.
+        age < window - self.lease.min(window / 100)
+    }
+
+    /// Whether the run that `record` has granted is a re-send that would now come too late.
+    pub(crate) fn has_missed_window(&self, record: &Record, now: Timestamp) -> bool {
+        record.latest_run.is_some_and(|run| run.needs_window)
+            && !self.provider_remembers(record, now)
     }
 
     /// Whether this very command was applied before.
@@ -236,6 +252,10 @@ impl Call<'_> {
             }
             // The reply to this command was lost, and the store has sent it again.
             State::Pending if record.is_leased_to(*token) => {
+                if self.begin.has_missed_window(&record, txn.now) {
+                    let record = txn.apply(record, Change::Withdraw { token: *token })?;
+                    return Ok(Begun::Unknown { placed: self.placed(record), settles_in: None });
+                }
                 Begun::Run { placed: self.placed(record), vacant: Vec::new() }
             }
             State::Unknown if record.is_leased_to(*token) => Begun::Verify(self.placed(record)),
@@ -244,7 +264,7 @@ impl Call<'_> {
             State::Unknown => self.recover(txn, record)?,
             State::Pending => Begun::Wait(self.placed(record)),
             State::Attached => {
-                return Err(StoreError::damaged("a record is attached to an attachment"));
+                return Err(StoreError::damaged("records are attached to each other in a circle"));
             }
         })
     }
@@ -292,7 +312,7 @@ impl Call<'_> {
         }
         let informed = self.begin.informed.contains(&(record.key, record.runs));
         let permits = [
-            ("provider_dedupes", self.provider_remembers(&record, txn.now)),
+            (PROVIDER_DEDUPES, self.begin.provider_remembers(&record, txn.now)),
             ("safe_to_repeat", policy.safe_to_repeat),
             ("resumable", policy.resumable),
             ("ask_model", policy.on_unknown == OnUnknown::AskModel && informed),
@@ -309,16 +329,6 @@ impl Call<'_> {
         let landed = record.quiet_since.unwrap_or(record.changed_at).plus(settle);
         // If the clock jumped, the owner is alive and renews within half a lease.
         record.lapsed_at.map_or(landed, |noticed| landed.max(noticed.plus(settle.min(lease / 2))))
-    }
-
-    fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
-        let (Some(window), Some(age)) =
-            (self.begin.policy.provider_dedupes, now.since(record.first_run_at))
-        else {
-            return false;
-        };
-        // The request has to arrive inside the window, and not only leave in it.
-        age < window - self.begin.lease.min(window / 100)
     }
 
     /// The hold check, for a call that can be held.

@@ -119,11 +119,7 @@ pub(super) fn check(
         }
     }
     for (key, position) in candidates {
-        let Some(found) = txn.current(key)? else { continue };
-        let record = match found.attached_to {
-            Some(target) => txn.current(target)?,
-            None => Some(found),
-        };
+        let record = txn.behind(key)?;
         let Some(record) =
             record.filter(|record| record.state != State::NotApplied && record.key != own)
         else {

@@ -29,6 +29,10 @@ use transition::{Change, obstacle, transition};
 pub(crate) use transition::{Ending, Finding};
 use txn::Txn;
 
+/// A record that others are attached to can turn out not applied, and attach in its turn. Such chains
+/// are short; the bound only keeps a damaged ledger from looping.
+pub(crate) const MAX_LINKS: usize = 1000;
+
 /// One atomic operation on a ledger. It is opaque to a store, which passes it a [`View`] and
 /// commits what it decides. It serialises, so a store can also forward it to another.
 #[derive(Clone, Debug, Serialize, Deserialize)]

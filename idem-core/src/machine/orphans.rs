@@ -161,7 +161,7 @@ fn join(
 ) -> Result<Linked, StoreError> {
     let position = orphan.position.map(|_| free_position(txn, sight, &own)).transpose()?;
     let mut orphan = Arc::unwrap_or_clone(orphan);
-    orphan.attached_turns.extend(own.origin.turn.clone());
+    orphan.attached_turns.extend(own.attached_turns.iter().chain(&own.origin.turn).cloned());
     let [link, orphan] = link(txn, Record { position, ..own }, orphan, "")?;
     txn.log(&orphan, (Event::Attached, None), txn.origin, 1);
     Ok([link, orphan])

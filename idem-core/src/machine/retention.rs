@@ -96,7 +96,7 @@ fn dependants(txn: &mut Txn<'_>, record: &Record) -> Result<Vec<Arc<Record>>, St
     let mut next = record.attached_to.or(record.parent);
     while let Some(key) = next.filter(|_| found.len() < MAX_ANCESTORS) {
         let dependant = txn.load(key)?.filter(|dependant| !dependant.tombstone);
-        next = dependant.as_ref().and_then(|dependant| dependant.parent);
+        next = dependant.as_ref().and_then(|dependant| dependant.attached_to.or(dependant.parent));
         found.extend(dependant);
     }
     Ok(found)

@@ -14,6 +14,8 @@ use crate::time::Timestamp;
 /// How many runs before the latest, and how many inquiries, a record remembers.
 pub(super) const EARLIER_RUNS: usize = 32;
 
+pub(super) const PROVIDER_DEDUPES: &str = "provider_dedupes";
+
 /// Something that happens to a record.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
@@ -174,7 +176,8 @@ fn claim(record: &Record, lease: Lease, resent_under: Option<&str>) -> Option<Tr
         if let Some(run) = next.latest_run {
             remember(&mut next.earlier_runs, run.token);
         }
-        next.latest_run = Some(LatestRun { token: lease.token, reported: false, follows_doubt });
+        let (token, needs_window) = (lease.token, resent_under == Some(PROVIDER_DEDUPES));
+        next.latest_run = Some(LatestRun { token, reported: false, follows_doubt, needs_window });
         (next.lease, next.failure) = (Some(lease), None);
     }))
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::transition::{Change, Logged, Transition, transition};
-use super::{Decision, Reply};
+use super::{Decision, MAX_LINKS, Reply};
 use crate::audit::Entry;
 use crate::key::KeyId;
 use crate::record::{Kind, Origin, Record, State};
@@ -58,8 +58,18 @@ impl<'a> Txn<'a> {
     }
 
     /// The key of the record that answers for `key`: another, if that one is attached.
-    pub(super) fn followed(&mut self, key: KeyId) -> Result<KeyId, StoreError> {
-        Ok(self.get(key)?.and_then(|own| own.attached_to).unwrap_or(key))
+    pub(super) fn followed(&mut self, mut key: KeyId) -> Result<KeyId, StoreError> {
+        for _ in 0..MAX_LINKS {
+            let Some(target) = self.get(key)?.and_then(|link| link.attached_to) else { break };
+            key = target;
+        }
+        Ok(key)
+    }
+
+    /// That record, as it now stands.
+    pub(super) fn behind(&mut self, key: KeyId) -> Found {
+        let key = self.followed(key)?;
+        self.current(key)
     }
 
     /// The record, marked unknown first if its lease has lapsed.

@@ -208,12 +208,20 @@ impl Exchange {
 
     /// The records whose outcomes the reply carries, each with whether that outcome is recorded.
     fn outcomes(&self) -> Vec<(KeyId, bool)> {
-        let outcome = |receipt: Receipt| match receipt.record {
-            Some(record) => {
-                let is_settled = matches!(record.state, State::Done | State::Failed);
-                (record.can_be_orphan() && is_settled).then_some((record.key, true))
-            }
-            None => (receipt.outcome == Outcome::Ran).then_some((receipt.key, false)),
+        let outcome = |Receipt { key, outcome, record, .. }| {
+            let Some(record) = record else {
+                return (outcome == Outcome::Ran).then_some((key, false));
+            };
+            let is_carried = match outcome {
+                Outcome::Ran | Outcome::Replayed | Outcome::Failed | Outcome::ResultUnavailable => {
+                    true
+                }
+                // Another run may have succeeded meanwhile, which this one's error does not say.
+                Outcome::Errored => record.state == State::Failed,
+                _ => false,
+            };
+            (is_carried && record.can_be_orphan())
+                .then(|| (record.key, !record.state.is_unresolved()))
         };
         self.step().receipts().into_iter().filter_map(outcome).collect()
     }
