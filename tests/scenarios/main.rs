@@ -21,6 +21,7 @@ mod hold_cost;
 mod holds;
 mod hosted;
 mod identity;
+mod late_writes;
 mod limits;
 mod links;
 mod live_rivals;

@@ -136,8 +136,8 @@ impl Caller {
     }
 
     async fn begin(&self, waiting: &mut Waiting) -> Result<(Tenure, Begun), Error> {
-        let can_attach = self.seat.as_ref().is_some_and(|seat| !seat.is_nested());
-        self.engine().catch_up(self.origin.conversation.as_deref().filter(|_| can_attach)).await?;
+        // A result that was returned, and is not yet recorded, would pass for an orphan.
+        self.engine().catch_up(|record| self.could_attach_to(record)).await?;
         let tenure = self.engine().tenure();
         let token = self.detached.as_ref().map_or(tenure.token, |detached| detached.token);
         let (key, policy) = (self.key, &self.begin.policy);
@@ -178,6 +178,14 @@ impl Caller {
         Err(error.into())
     }
 
+    fn could_attach_to(&self, record: &Record) -> bool {
+        record.can_be_orphan()
+            && record.arguments.fingerprint == self.begin.arguments.fingerprint
+            && (&record.tool, &record.origin.conversation)
+                == (&self.begin.tool, &self.origin.conversation)
+            && *record.namespace == *self.ledger.namespace
+    }
+
     pub(super) fn replay<T: DeserializeOwned>(&self, placed: &Placed) -> Result<T, Error> {
         let record = Arc::clone(&placed.record);
         let decoded = match (record.state, record.result()) {
@@ -191,6 +199,9 @@ impl Caller {
             },
         };
         self.note(&placed.record, Noted::Replayed, None);
+        if let (Some(seat), Err(Error::ResultUnavailable(_))) = (&self.seat, &decoded) {
+            seat.carries(&placed.record);
+        }
         if let (Some(seat), Ok(_) | Err(Error::Failed(_))) = (&self.seat, &decoded) {
             if seat.needs_hint() {
                 self.engine().warn(&Warning::Unacknowledged { key: self.key });

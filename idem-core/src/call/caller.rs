@@ -39,6 +39,7 @@ pub(super) struct Caller {
     pub(super) label: ToolLabel,
     started: Instant,
     pub(super) has_receipt: bool,
+    has_reserved_part: bool,
     /// Set if the tool runs in another process.
     pub(super) detached: Option<Detached>,
 }
@@ -143,6 +144,7 @@ impl Caller {
             started,
             collector: scope.collector.clone(),
             has_receipt: false,
+            has_reserved_part: false,
             detached: None,
         })
     }
@@ -183,6 +185,12 @@ impl Caller {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Marks it before its success is written, or another part with this label could replay that as
+    /// its own. A call that is then cancelled gives the label back, for its retry.
+    pub(super) fn reserve_part(&mut self) {
+        self.has_reserved_part = self.finish_part().is_ok();
     }
 
     pub(super) fn refuse(&mut self, error: Error) -> Receipt {
@@ -233,9 +241,15 @@ impl Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        if !self.has_receipt {
-            self.end(Outcome::Dropped, None, None);
+        if self.has_receipt {
+            return;
         }
+        if let (Recipe::Part { label, .. }, Some(parent), true) =
+            (&self.begin.recipe, &self.parent, self.has_reserved_part)
+        {
+            parent.0.finished_parts.lock().remove(label);
+        }
+        self.end(Outcome::Dropped, None, None);
     }
 }
 

@@ -30,10 +30,10 @@ pub(super) struct Grant {
 }
 
 impl Grant {
-    pub(super) fn new(caller: &Caller, tenure: Tenure, placed: Placed) -> Self {
+    pub(super) fn new(caller: &Caller, mut tenure: Tenure, placed: Placed) -> Self {
         let timeout = caller.begin.policy.timeout.unwrap_or(caller.engine().options.timeout);
         let renewal =
-            tenure.granted(&caller.ledger.namespace, &caller.origin, placed.record.key, timeout);
+            tenure.granted(&caller.ledger.namespace, &caller.origin, &placed.record, timeout);
         Self { tenure, placed, renewal }
     }
 
@@ -102,8 +102,8 @@ impl Grant {
     ) -> Option<Arc<Record>> {
         let key = self.placed.record.key;
         let command = caller.command(op(caller.delivers()));
-        let if_dropped =
-            [op(false), Op::Deliver { key, delivered: false }].map(|op| caller.command(op));
+        let undelivered = Op::Deliver { key, delivered: false, unless_replayed: true };
+        let if_dropped = [op(false), undelivered].map(|op| caller.command(op));
         let (tenure, reply) = self.tenure.apply(key, command.clone(), if_dropped.into()).await;
         record_in(reply)
             .map_err(|error| {
@@ -222,15 +222,23 @@ impl Claim {
     pub fn failed(&mut self, class: Class, message: &str) -> String {
         let message = self.scrub(message);
         // A final failure would let the next call start afresh, and repeat the part that is open.
-        let has_open_part = !self.current.0.open_parts.lock().is_empty();
         let is_final = matches!(class, Class::Failed | Class::FailedWithCode(_));
-        let class = if is_final && has_open_part { Class::Unknown } else { class };
+        let class = if is_final && self.has_open_part() { Class::Unknown } else { class };
         self.ending = Ending::of(class, message.clone());
         message
     }
 
+    fn has_open_part(&self) -> bool {
+        !self.current.0.open_parts.lock().is_empty()
+    }
+
     /// Records what was noted. It cannot fail: see [`Warning::NotRecorded`].
     pub async fn settle(&mut self) -> Receipt {
+        if matches!(self.ending, Ending::NotApplied(_)) && self.has_open_part() {
+            // A part whose own "not applied" is still on its way would leave this one in doubt.
+            let parent = Some(self.current.key());
+            let _ = self.caller.engine().catch_up(|part| part.parent == parent).await;
+        }
         let Some(grant) = self.grant.take() else {
             return self.caller.end(Outcome::Dropped, None, None);
         };
@@ -239,8 +247,7 @@ impl Claim {
         let end = |delivered| Op::End { key, token, ending: self.ending.clone(), delivered };
         let succeeded = matches!(self.ending, Ending::Done(_) | Ending::DoneWithoutResult);
         if succeeded {
-            // Before the write, or another part with this label could replay it as its own.
-            let _ = self.caller.finish_part();
+            self.caller.reserve_part();
         }
         let record = grant.record(&self.caller, end).await;
 

@@ -98,7 +98,7 @@ impl<T: DeserializeOwned> Answering<T> {
         };
         let key = placed.record.key;
         let answer = |delivered| Op::Answer { key, token, finding: finding.clone(), delivered };
-        let _ = caller.finish_part();
+        caller.reserve_part();
         let record = grant.record(&caller, answer).await.unwrap_or(placed.record);
         caller.note(&record, Noted::Replayed, Some("found by verify".to_owned()));
         caller

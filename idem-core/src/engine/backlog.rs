@@ -11,6 +11,7 @@ use super::{Engine, Tenure};
 use crate::key::KeyId;
 use crate::machine::Command;
 use crate::receipt::Warning;
+use crate::record::Record;
 use crate::store::{Reply, StoreError, StoreErrorKind, StoreFuture};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -26,8 +27,8 @@ pub(super) struct Backlog(Vec<Waiting>);
 
 #[derive(Clone)]
 struct Waiting {
-    key: KeyId,
-    conversation: Option<String>,
+    /// The record as its caller last saw it, if the write is about an outcome.
+    record: Option<Arc<Record>>,
     /// Whether it has been tried. It changes with each failed try, and closes after the last.
     tried: watch::Receiver<bool>,
     /// Cuts short the pause before the next try.
@@ -60,29 +61,29 @@ impl Backlog {
         self.0.clone()
     }
 
-    fn join(&mut self, key: KeyId, commands: &[Command]) -> Place {
+    fn join(&mut self, record: Option<Arc<Record>>) -> Place {
         let (tried, hurry) = (watch::Sender::new(false), Arc::<Notify>::default());
-        let conversation = commands.first().and_then(|first| first.origin.conversation.clone());
         self.0.retain(|write| write.tried.has_changed().is_ok());
-        self.0.push(Waiting { key, conversation, tried: tried.subscribe(), hurry: hurry.clone() });
+        self.0.push(Waiting { record, tried: tried.subscribe(), hurry: hurry.clone() });
         Place { tried, hurry }
     }
 }
 
 impl Engine {
     /// Waits until the writes in the backlog have each been tried, so that a retry finds the ledger
-    /// as its cancelled predecessor left it. Those of `conversation` must have landed, or its next
-    /// call could take a result that was returned, and not yet recorded, for an orphan.
-    pub(crate) async fn catch_up(&self, conversation: Option<&str>) -> Result<(), StoreError> {
+    /// as its cancelled predecessor left it. Fails unless those about records that
+    /// `must_land` have landed.
+    pub(crate) async fn catch_up(
+        &self,
+        must_land: impl Fn(&Record) -> bool,
+    ) -> Result<(), StoreError> {
         let writes = self.backlog.lock().waiting();
         if writes.is_empty() {
             return Ok(());
         }
         let caught_up = async {
             for mut write in writes {
-                let must_land =
-                    conversation.is_some() && write.conversation.as_deref() == conversation;
-                if !must_land {
+                if !write.record.as_deref().is_some_and(&must_land) {
                     let _ = write.tried.wait_for(|was_tried| *was_tried).await;
                 } else if !write.lands_soon().await {
                     return false;
@@ -99,15 +100,11 @@ impl Engine {
     }
 
     /// Applies a report of delivery in the background, once the record's earlier writes have landed.
-    /// An outcome that is not recorded may be waiting under another key of the conversation.
-    pub(crate) fn report_later(self: &Arc<Self>, key: KeyId, is_recorded: bool, command: Command) {
-        let (commands, tenure, mut backlog) = (vec![command], self.tenure(), self.backlog.lock());
-        let conversation = commands.first().and_then(|first| first.origin.conversation.as_ref());
+    pub(crate) fn report_later(self: &Arc<Self>, record: Arc<Record>, command: Command) {
+        let (key, tenure, mut backlog) = (record.key, self.tenure(), self.backlog.lock());
         let mut earlier = backlog.waiting();
-        earlier.retain(|write| {
-            write.key == key || (!is_recorded && write.conversation.as_ref() == conversation)
-        });
-        let place = backlog.join(key, &commands);
+        earlier.retain(|write| write.record.as_ref().is_some_and(|other| other.key == key));
+        let place = backlog.join(Some(record));
         self.runtime.spawn(async move {
             for Waiting { mut tried, .. } in earlier {
                 // A failed try of the write in front counts as one of this.
@@ -118,7 +115,7 @@ impl Engine {
                     let _ = tried.changed().await;
                 }
             }
-            tenure.land(key, place, commands).await;
+            tenure.land(key, place, vec![command]).await;
         });
     }
 }
@@ -131,7 +128,7 @@ impl Tenure {
         earlier: Option<StoreFuture<Reply>>,
         commands: Vec<Command>,
     ) {
-        let place = self.engine.backlog.lock().join(key, &commands);
+        let place = self.engine.backlog.lock().join(self.record.clone());
         self.engine.runtime.clone().spawn(async move {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;

@@ -8,10 +8,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Engine;
-use crate::key::{KeyId, Token};
+use crate::key::Token;
 use crate::machine::{Command, Op};
 use crate::receipt::Warning;
-use crate::record::Origin;
+use crate::record::{Origin, Record};
 
 /// Renewals in one lease. An owner is heard from within half a lease, and may miss two in a row.
 const RENEWALS: u32 = 4;
@@ -45,6 +45,8 @@ pub(crate) struct Tenure {
     pub(crate) engine: Arc<Engine>,
     pub(crate) token: Token,
     asked_at: Instant,
+    /// What was granted.
+    pub(super) record: Option<Arc<Record>>,
 }
 
 impl Engine {
@@ -54,7 +56,7 @@ impl Engine {
         leases.claims_made += 1;
         let live = Live { order: leases.claims_made, renewal: None, has_caller: true, ended: None };
         leases.live.insert(token, live);
-        Tenure { engine: Arc::clone(self), token, asked_at: self.now() }
+        Tenure { engine: Arc::clone(self), token, asked_at: self.now(), record: None }
     }
 
     /// Whether a call in this process holds `token` and will get its outcome.
@@ -97,14 +99,15 @@ impl Engine {
 }
 
 impl Tenure {
-    /// Starts to renew the claim on `key`, for `timeout` at most. Returns the command that does it.
+    /// Starts to renew the claim on `record`, for `timeout` at most. Returns the command that does it.
     pub(crate) fn granted(
-        &self,
+        &mut self,
         namespace: &Arc<str>,
         origin: &Arc<Origin>,
-        key: KeyId,
+        record: &Arc<Record>,
         timeout: Duration,
     ) -> Command {
+        let key = self.record.insert(Arc::clone(record)).key;
         let op = Op::Renew { key, token: self.token, lease: self.engine.options.lease };
         let command = Command { namespace: Arc::clone(namespace), origin: Arc::clone(origin), op };
         let renewal = Renewal {

@@ -129,7 +129,7 @@ impl Engine {
     }
 
     pub(crate) async fn flush(&self) {
-        if let Err(error) = self.catch_up(None).await {
+        if let Err(error) = self.catch_up(|_| false).await {
             self.warn(&Warning::Background { task: "flushing", error });
         }
         self.write_notes().await;

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Obstacle;
 use crate::key::{KeyId, Token};
-use crate::record::{Origin, Record};
+use crate::record::{Origin, Record, is_default};
 use crate::store::{StoreError, View, Write};
 use crate::time::Timestamp;
 pub(crate) use begin::{Begin, Begun, Placed};
@@ -45,16 +45,54 @@ pub struct Command {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Op {
-    Read { key: KeyId },
+    Read {
+        key: KeyId,
+    },
     Begin(Arc<Begin>),
-    Renew { key: KeyId, token: Token, lease: Duration },
-    End { key: KeyId, token: Token, ending: Ending, delivered: bool },
-    Answer { key: KeyId, token: Token, finding: Finding, delivered: bool },
-    Withdraw { key: KeyId, token: Token },
-    Deliver { key: KeyId, delivered: bool },
-    Note { token: Token, notes: Vec<(KeyId, Vec<Note>)> },
-    Resolve { key: KeyId, token: Token, ending: Ending, runs: u32, by: String, reason: String },
-    Erase { conversation: String, after: Option<Vec<u8>> },
+    Renew {
+        key: KeyId,
+        token: Token,
+        lease: Duration,
+    },
+    End {
+        key: KeyId,
+        token: Token,
+        ending: Ending,
+        delivered: bool,
+    },
+    Answer {
+        key: KeyId,
+        token: Token,
+        finding: Finding,
+        delivered: bool,
+    },
+    Withdraw {
+        key: KeyId,
+        token: Token,
+    },
+    Deliver {
+        key: KeyId,
+        delivered: bool,
+        /// Set for a caller that was cancelled: a retry may have returned the outcome in its place.
+        #[serde(default, skip_serializing_if = "is_default")]
+        unless_replayed: bool,
+    },
+    Note {
+        token: Token,
+        notes: Vec<(KeyId, Vec<Note>)>,
+    },
+    Resolve {
+        key: KeyId,
+        token: Token,
+        ending: Ending,
+        runs: u32,
+        by: String,
+        reason: String,
+    },
+    Erase {
+        conversation: String,
+        after: Option<Vec<u8>>,
+    },
     Sweep,
 }
 
@@ -118,10 +156,12 @@ impl Command {
                 let key = txn.followed(key)?;
                 change(&mut txn, key, Change::Withdraw { token })?
             }
-            &Op::Deliver { key, delivered } => {
-                let key = txn.followed(key)?;
-                change(&mut txn, key, Change::Deliver { delivered })?
-            }
+            &Op::Deliver { key, delivered, unless_replayed } => match txn.get(key)? {
+                Some(record) if unless_replayed && record.replays() > 0 => {
+                    Answer::Record(Some(record))
+                }
+                _ => change(&mut txn, key, Change::Deliver { delivered })?,
+            },
             Op::Note { token, notes } => {
                 notes
                     .iter()

@@ -15,8 +15,8 @@ use crate::error::Error;
 use crate::key::{KeyId, Token};
 use crate::ledger::Ledger;
 use crate::machine::Op;
-use crate::receipt::{Outcome, Receipt};
-use crate::record::{Origin, State};
+use crate::receipt::Outcome;
+use crate::record::Record;
 
 /// How many delivered notices a conversation remembers when it has no turn. Forgetting one costs a
 /// second hold.
@@ -185,7 +185,7 @@ impl Exchange {
         }
         *fate = Fate::Delivered(shown);
         if let Some(company) = step.0.company.get() {
-            let delivered = self.outcomes().into_iter().map(|(key, _)| key).collect();
+            let delivered = self.carried().iter().map(|record| record.key).collect();
             company.own.lock().delivered = delivered;
         }
         self.report(true);
@@ -206,34 +206,16 @@ impl Exchange {
         }
     }
 
-    /// The records whose outcomes the reply carries, each with whether that outcome is recorded.
-    fn outcomes(&self) -> Vec<(KeyId, bool)> {
-        let outcome = |Receipt { key, outcome, record, .. }| {
-            let Some(record) = record else {
-                return (outcome == Outcome::Ran).then_some((key, false));
-            };
-            let is_carried = match outcome {
-                Outcome::Ran | Outcome::Replayed | Outcome::Failed | Outcome::ResultUnavailable => {
-                    true
-                }
-                // Another run may have succeeded meanwhile, which this one's error does not say.
-                Outcome::Errored => record.state == State::Failed,
-                _ => false,
-            };
-            (is_carried && record.can_be_orphan())
-                .then(|| (record.key, !record.state.is_unresolved()))
-        };
-        self.step().receipts().into_iter().filter_map(outcome).collect()
+    fn carried(&self) -> Vec<Arc<Record>> {
+        self.step().0.calls.lock().carried.clone()
     }
 
-    /// Writes to those records, off the caller's path.
+    /// Writes to the records whose outcomes the reply carried, off the caller's path.
     fn report(&self, delivered: bool) {
-        let (ledger, turn) = (self.step().ledger(), self.step().turn());
-        let conversation = Some(turn.conversation().to_owned());
-        let origin = Arc::new(Origin { conversation, ..Origin::default() });
-        for (key, is_recorded) in self.outcomes() {
-            let command = ledger.command(&origin, Op::Deliver { key, delivered });
-            ledger.engine().report_later(key, is_recorded, command);
+        let (ledger, engine) = (self.step().ledger(), self.step().ledger().engine());
+        for record in self.carried() {
+            let op = Op::Deliver { key: record.key, delivered, unless_replayed: false };
+            engine.report_later(record, ledger.command(&engine.origin, op));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One call's place in its step: its number, what may hold it, and what it has shown the model.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::Subject;
 use super::progress::Shown;
@@ -167,6 +168,7 @@ impl Seat {
 
     /// The call returned a value or a final failure.
     pub(crate) fn returned(&self, Placed { record, position }: &Placed) {
+        self.carries(record);
         let occurrence = match self.recipe {
             Recipe::Step { arguments, occurrence, .. }
             | Recipe::Nested { arguments, occurrence, .. } => {
@@ -188,6 +190,13 @@ impl Seat {
         );
         if !self.is_nested() {
             self.step.0.turn.0.progress.lock().unacknowledged.insert(self.key, self.step.0.number);
+        }
+    }
+
+    /// The call's reply tells how `record` ended, so its delivery will be reported.
+    pub(crate) fn carries(&self, record: &Arc<Record>) {
+        if self.step.reports_delivery() && record.can_be_orphan() {
+            self.step.0.calls.lock().carried.push(Arc::clone(record));
         }
     }
 

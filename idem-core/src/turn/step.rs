@@ -15,6 +15,7 @@ use super::{Subject, Turn};
 use crate::key::{Key, KeyId};
 use crate::ledger::Ledger;
 use crate::receipt::Receipt;
+use crate::record::Record;
 use crate::scope::{Entry, Scoped};
 
 /// The tool calls of one model response. Clones are cheap, and share the step.
@@ -55,6 +56,8 @@ pub(super) struct Inner {
 pub(super) struct Calls {
     pub(super) derived: HashMap<String, Derived>,
     pub(super) returned: Vec<Returned>,
+    /// For an exchange, the records whose outcomes its reply carries.
+    pub(super) carried: Vec<Arc<Record>>,
     discarded: HashSet<String>,
     is_acknowledged: bool,
     receipts: Vec<Receipt>,

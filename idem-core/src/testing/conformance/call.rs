@@ -124,7 +124,7 @@ impl Call {
     }
 
     pub(super) fn deliver(&self, delivered: bool) -> Command {
-        self.command(Op::Deliver { key: self.key(), delivered })
+        self.command(Op::Deliver { key: self.key(), delivered, unless_replayed: false })
     }
 
     pub(super) fn note_replay(&self) -> Command {

@@ -88,7 +88,7 @@ pub(super) fn namespaces_are_kept_apart(subject: &mut Subject<'_>) {
     let written = store.run(&theirs, done());
 
     let key = theirs.key();
-    for op in [Op::Read { key }, Op::Deliver { key, delivered: false }] {
+    for op in [Op::Read { key }, Op::Deliver { key, delivered: false, unless_replayed: false }] {
         let answer = store.apply(command(op));
         assert!(matches!(answer, Answer::Record(None)), "a command reached another namespace");
     }
