@@ -12,9 +12,9 @@ use super::caller::Caller;
 use crate::error::{Error, Invalid};
 use crate::json::Json;
 use crate::key::{Key, KeyId, Once, Roles, Token};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, follow_links};
 use crate::limits::{MAX_MESSAGE_BYTES, check_name, clip};
-use crate::machine::{Ending, Finding, MAX_LINKS, Op};
+use crate::machine::{Ending, Finding, Op};
 use crate::policy::{Class, Policy, Verdict};
 use crate::receipt::{Outcome, Receipt, Warning};
 use crate::record::{Origin, Record, State};
@@ -221,12 +221,7 @@ async fn change(
     op: impl Fn(KeyId) -> Op,
 ) -> Result<Option<Arc<Record>>, Error> {
     let apply = |key| ledger.engine().change(ledger.command(origin, op(key)));
-    let mut record = apply(key).await?;
-    for _ in 0..MAX_LINKS {
-        let Some(target) = record.as_ref().and_then(|link| link.attached_to) else { break };
-        record = apply(target).await?;
-    }
-    Ok(record)
+    Ok(follow_links(apply(key).await?, apply).await?)
 }
 
 fn storable(ledger: &Ledger, key: KeyId, result: Option<&RawValue>) -> Option<Json> {

@@ -56,15 +56,14 @@ struct Place {
 }
 
 impl Backlog {
-    fn waiting(&mut self) -> Vec<Waiting> {
+    fn waiting(&mut self) -> &mut Vec<Waiting> {
         self.0.retain(|write| write.tried.has_changed().is_ok());
-        self.0.clone()
+        &mut self.0
     }
 
     fn join(&mut self, record: Option<Arc<Record>>) -> Place {
         let (tried, hurry) = (watch::Sender::new(false), Arc::<Notify>::default());
-        self.0.retain(|write| write.tried.has_changed().is_ok());
-        self.0.push(Waiting { record, tried: tried.subscribe(), hurry: hurry.clone() });
+        self.waiting().push(Waiting { record, tried: tried.subscribe(), hurry: hurry.clone() });
         Place { tried, hurry }
     }
 }
@@ -77,7 +76,7 @@ impl Engine {
         &self,
         must_land: impl Fn(&Record) -> bool,
     ) -> Result<(), StoreError> {
-        let writes = self.backlog.lock().waiting();
+        let writes = self.backlog.lock().waiting().clone();
         if writes.is_empty() {
             return Ok(());
         }
@@ -102,7 +101,7 @@ impl Engine {
     /// Applies a report of delivery in the background, once the record's earlier writes have landed.
     pub(crate) fn report_later(self: &Arc<Self>, record: Arc<Record>, command: Command) {
         let (key, tenure, mut backlog) = (record.key, self.tenure(), self.backlog.lock());
-        let mut earlier = backlog.waiting();
+        let mut earlier = backlog.waiting().clone();
         earlier.retain(|write| write.record.as_ref().is_some_and(|other| other.key == key));
         let place = backlog.join(Some(record));
         self.runtime.spawn(async move {

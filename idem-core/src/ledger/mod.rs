@@ -14,6 +14,7 @@ use crate::store::Store;
 use crate::turn::{Checkpoint, Turn};
 use crate::{Call, blocking};
 pub use operator::Resolution;
+pub(crate) use operator::follow_links;
 pub use options::Options;
 pub use parts::Parts;
 pub use recap::Recap;

@@ -11,7 +11,7 @@ use crate::error::{Error, Invalid, Unresolvable};
 use crate::json::Json;
 use crate::key::{Key, KeyId, Token};
 use crate::limits::{MAX_MESSAGE_BYTES, check_name, clip};
-use crate::machine::{Answer, Ending, Op, Removed};
+use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed};
 use crate::record::{Failure, Record};
 use crate::store::{HistoryQuery, Page, Query};
 
@@ -173,4 +173,16 @@ impl Ledger {
         let engine = self.engine();
         Ok(engine.store.apply(self.command(&engine.origin, op)).await?.0)
     }
+}
+
+/// The record at the end of `record`'s attachments, with `fetch` for each one on the way.
+pub(crate) async fn follow_links<E, F: Future<Output = Result<Option<Arc<Record>>, E>>>(
+    mut record: Option<Arc<Record>>,
+    fetch: impl Fn(KeyId) -> F,
+) -> Result<Option<Arc<Record>>, E> {
+    for _ in 0..MAX_LINKS {
+        let Some(target) = record.as_ref().and_then(|link| link.attached_to) else { break };
+        record = fetch(target).await?;
+    }
+    Ok(record)
 }

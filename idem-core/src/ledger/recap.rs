@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use super::Ledger;
+use super::{Ledger, follow_links};
 use crate::error::Error;
 use crate::json::Json;
 use crate::key::KeyId;
 use crate::limits::check_name;
-use crate::machine::MAX_LINKS;
 use crate::record::{Record, State};
 use crate::store::Query;
 
@@ -54,11 +53,7 @@ impl Ledger {
             open.into_iter().filter(|record| record.origin.turn != turn).collect();
         let mut listed: HashSet<_> = records.iter().map(|record| record.key).collect();
         for record in own {
-            let mut record = Some(record);
-            for _ in 0..MAX_LINKS {
-                let Some(target) = record.as_ref().and_then(|link| link.attached_to) else { break };
-                record = self.record(target).await?;
-            }
+            let record = follow_links(Some(record), |key| self.record(key)).await?;
             records.extend(record.filter(|record| listed.insert(record.key)));
         }
         records.sort_by_key(|record| record.created_at);
