@@ -35,7 +35,6 @@ fn steady(output: &str) -> String {
         (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[+-]\d\d:\d\d", "TIME"),
         (r"attempt \w{12}, worker [\w-]+", "ATTEMPT"),
         (r"\b(\d+m )?\d+s\b|\b\d+m\b", "AGE"),
-        (r"127\.0\.0\.1:\d+", "SHOP"),
         (" +", " "),
     ];
     changing.into_iter().fold(output.trim().to_owned(), |text, (pattern, name)| {

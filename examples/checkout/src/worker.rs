@@ -5,8 +5,9 @@ use std::time::Duration;
 use idem::{Ledger, Options, Outcome, Receipt, Turn};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Api, Created};
+use crate::api::{self, Api};
 use crate::tools::{self, ToolError};
+use crate::wire::Created;
 
 const TOTAL_CENTS: u64 = 8000;
 const CARD_TOKEN: &str = "tok_visa_4242";
@@ -41,7 +42,7 @@ pub fn open_ledger(path: &str) -> Result<Ledger, idem::Error> {
 
 pub async fn work(delivery: Delivery) -> anyhow::Result<()> {
     let Delivery { task, is_first, shop_port, ledger } = delivery;
-    let api = &Api::on_loopback(shop_port)?;
+    let api = &Api::on_loopback(shop_port);
     let ledger = ledger.as_deref().map(open_ledger).transpose()?;
     let turn = ledger.map(|ledger| ledger.turn(&task.conversation, &task.message)).transpose()?;
     let agent = Agent { turn };
@@ -82,7 +83,7 @@ impl Agent {
     async fn step(
         &self,
         guarded: impl AsyncFn() -> Result<Created, ToolError>,
-        unguarded: impl AsyncFn() -> reqwest::Result<Created>,
+        unguarded: impl AsyncFn() -> api::Result<Created>,
     ) -> Result<Created, ToolError> {
         let Some(turn) = &self.turn else {
             return retry(async || Ok(unguarded().await?)).await;

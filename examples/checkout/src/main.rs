@@ -1,8 +1,8 @@
 //! Five checkouts against a shop on loopback, each played without idem and with it.
 //!
 //! ```sh
-//! cargo run --example checkout
-//! cargo run --example checkout -- --ledger checkout.db   # keeps the ledger
+//! cargo run -p checkout
+//! cargo run -p checkout -- --ledger checkout.db   # keeps the ledger
 //! ```
 //!
 //! Start with `tools.rs`, and then `worker.rs`: they are what a user of idem writes.
@@ -12,44 +12,41 @@ mod report;
 mod shop;
 mod story;
 mod tools;
+mod wire;
 mod worker;
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use clap::Parser;
+use anyhow::{Result, bail, ensure};
 use idem::{Key, Ledger, Query, Record, State};
 
 use report::Row;
 use story::STORIES;
 use worker::Task;
 
-/// Plays five checkouts without idem and with it, and fails if idem's counts are wrong.
-#[derive(Parser)]
-#[command(name = "checkout")]
-struct Cli {
-    /// Keep the ledger in this file, to explore afterwards
-    #[arg(long, value_name = "PATH")]
-    ledger: Option<String>,
+const USAGE: &str = "\
+Plays five checkouts without idem and with it, and fails if idem's counts are wrong.
 
-    /// Be a worker, for this delivery in JSON
-    #[arg(long, hide = true)]
-    worker: Option<String>,
-}
+Usage: checkout [--ledger PATH]
+
+  --ledger PATH  Keep the ledger in this file, to explore afterwards";
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let cli = Cli::parse();
-    if let Some(delivery) = cli.worker {
-        return worker::work(serde_json::from_str(&delivery)?).await;
-    }
-    if let Some(path) = cli.ledger {
-        compare(&path).await?;
-        println!("\nThe ledger is kept in {path}.");
-    } else {
-        let folder = tempfile::tempdir()?;
-        compare(&folder.path().join("ledger.db").to_string_lossy()).await?;
-        println!("\nPass `--ledger PATH` to keep the ledger and resolve that call.");
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => {
+            let folder = tempfile::tempdir()?;
+            compare(&folder.path().join("ledger.db").to_string_lossy()).await?;
+            println!("\nPass `--ledger PATH` to keep the ledger and resolve that call.");
+        }
+        ["--ledger", path] => {
+            compare(path).await?;
+            println!("\nThe ledger is kept in {path}.");
+        }
+        ["--worker", delivery] => worker::work(serde_json::from_str(delivery)?).await?,
+        ["--help" | "-h"] => println!("{USAGE}"),
+        _ => bail!("unexpected arguments\n\n{USAGE}"),
     }
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::process::Stdio;
 use anyhow::{Result, ensure};
 use tokio::process::Command;
 
-use crate::shop::{Book, Counts, Fault, Shop};
+use crate::shop::{Counts, Fault, Shop};
+use crate::wire::Book;
 use crate::worker::{Delivery, Task};
 
 pub struct Story {

@@ -1,14 +1,14 @@
 //! The agent's tools. Each declares what makes two calls the same, and how to recover from doubt.
 
 use idem::{Class, Run, Verdict, idempotent};
-use reqwest::StatusCode;
 
-use crate::api::{Api, Created};
+use crate::api::{self, Api};
+use crate::wire::{Created, Refusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
     #[error(transparent)]
-    Shop(#[from] reqwest::Error),
+    Shop(#[from] api::Error),
     #[error(transparent)]
     Idem(#[from] idem::Error),
 }
@@ -62,8 +62,8 @@ pub async fn send_text(
 
 fn sort_error(error: &ToolError) -> Class {
     match error {
-        ToolError::Shop(error) if error.is_connect() => Class::NotApplied,
-        ToolError::Shop(error) if error.status() == Some(StatusCode::BAD_REQUEST) => Class::Failed,
+        ToolError::Shop(api::Error::Connect(_)) => Class::NotApplied,
+        ToolError::Shop(api::Error::Refused(Refusal::Malformed)) => Class::Failed,
         _ => Class::Unknown,
     }
 }

@@ -1,6 +1,7 @@
 //! The shop's counts, side by side.
 
-use crate::shop::{Book, Counts};
+use crate::shop::Counts;
+use crate::wire::Book;
 
 pub struct Row {
     pub title: &'static str,
