@@ -150,7 +150,10 @@ async fn around_own_key(
     match (answer.status, &answer.result) {
         (Status::Ran | Status::Replayed, Some(result)) => claim.succeeded(result),
         (Status::ResultUnavailable, _) => claim.succeeded_without_result(),
-        (Status::Failed, _) => drop(claim.failed(Class::Failed, &message(&answer))),
+        // With no receipt, the tool stopped short of its guard, and a corrected payload may follow.
+        (Status::Failed, _) if answer.receipt.is_some() => {
+            drop(claim.failed(Class::Failed, &message(&answer)))
+        }
         (Status::Unknown | Status::InFlight, _) => {
             drop(claim.failed(Class::Unknown, &message(&answer)))
         }

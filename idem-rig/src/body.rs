@@ -16,6 +16,10 @@ use serde_json::Value;
 
 use crate::tools::{Kind, mistake};
 
+/// How rig words its refusal of the arguments of a tool, and of an agent that serves as one.
+const PARSE_ERRORS: [&str; 2] =
+    ["failed to parse tool arguments", "failed to parse agent tool arguments"];
+
 tokio::task_local! {
     /// The toolbox gives a tool its arguments alone, so the rest of a dispatch comes this way.
     static BODY: Arc<Body>;
@@ -42,7 +46,7 @@ impl From<ToolExecutionError> for ToolError {
     fn from(error: ToolExecutionError) -> Self {
         // The kind alone proves nothing: a tool may return it after an effect.
         let rig_refused_arguments = error.kind() == ToolErrorKind::InvalidArgs
-            && error.message().starts_with("failed to parse tool arguments")
+            && PARSE_ERRORS.iter().any(|start| error.message().starts_with(start))
             && error.is::<serde_json::Error>();
         Self { error, never_started: rig_refused_arguments }
     }

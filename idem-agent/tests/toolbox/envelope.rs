@@ -1,6 +1,6 @@
-use idem::HistoryQuery;
 use idem::agent::Status::{Conflict, Failed, Invalid, Ran, Replayed, Unknown};
 use idem::agent::{Request, Response, Retry, Tool};
+use idem::{HistoryQuery, State, idempotent};
 use serde_json::{Value, json};
 
 use crate::guarded;
@@ -125,9 +125,41 @@ async fn a_write_without_a_fit_key_is_refused_and_a_read_needs_none() {
 
 #[tokio::test]
 async fn a_payload_that_does_not_fit_leaves_its_key_free() {
-    let agent = plain(&Bank::default());
-    assert_eq!(send(&agent, "key", json!({"cents": "many"})).await.status, Invalid);
-    assert_eq!(send(&agent, "key", cents(1)).await.status, Ran);
+    for (server, unfit) in SERVERS.into_iter().zip([json!("many"), json!(" "), json!("many")]) {
+        let bank = Bank::default();
+        let agent = server(&bank);
+        assert_eq!(send(&agent, "key", json!({"cents": unfit})).await.status, Invalid);
+        assert!(agent.records().await.is_empty());
+        assert_eq!(send(&agent, "key", cents(1)).await.status, Ran);
+        assert_eq!(bank.charges(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_payload_that_stops_short_of_the_tools_guard_leaves_its_key_free() {
+    #[idempotent]
+    async fn pay_order(#[idem(skip)] bank: Bank, #[idem(key)] order: &str) -> anyhow::Result<Paid> {
+        Ok(bank.charge(1, String::new()).await?)
+    }
+
+    // The tool's own check refuses the first, and its guard the second.
+    for unfit in [json!(7), json!(" ")] {
+        let bank = Bank::default();
+        let payer = bank.clone();
+        let agent = Agent::with(Tool::idempotent("charge", move |payload: Value| {
+            let bank = payer.clone();
+            async move {
+                let order = payload["order"].as_str().ok_or(anyhow::anyhow!("no order"))?;
+                pay_order(bank, order).await
+            }
+        }));
+        let refused = send(&agent, "key", json!({"order": unfit})).await;
+        assert!(refused.body.contains("order"), "{}", refused.body);
+        let states: Vec<_> = agent.records().await.iter().map(|record| record.state()).collect();
+        assert_eq!(states, [State::NotApplied], "{unfit}");
+        assert_eq!(send(&agent, "key", json!({"order": "O7"})).await.status, Ran, "{unfit}");
+        assert_eq!(bank.charges(), 1);
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem::{Ledger, Verdict, idempotent};
+use idem::{Ledger, State, Verdict, idempotent};
 use idem_mcp::RouterGuard;
 use rmcp::handler::server::{tool::ToolRouter, wrapper::Parameters};
 use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest};
@@ -226,6 +226,31 @@ async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
         assert!(text.starts_with("failed to deserialize") && label.is_empty(), "{text}");
     }
     assert_eq!(bank.effects(), 1);
+}
+
+/// rmcp decodes `Parameters` after the claim, and turns its refusal into an `isError` result, which
+/// would be an outcome, only once that has left the route.
+#[tokio::test]
+async fn arguments_that_do_not_decode_are_not_applied() {
+    for (tool, config, left) in [
+        ("charge", "", &[State::NotApplied][..]),
+        ("charge", "tools.charge.errors = 'unknown'", &[State::NotApplied]),
+        ("charge", "tools.charge.key = 'order'", &[State::NotApplied]),
+        ("charge", "tools.charge.ignore = ['order']", &[State::NotApplied]),
+        ("above", "", &[]),
+        ("below", "", &[]),
+    ] {
+        let mut bank = Bank::new("");
+        let guard = guard(&bank.ledger, config).turn("task-7");
+        bank.router = guard.guard(Bank::tool_router()).unwrap();
+        let (client, _server) = bank.connect().await;
+        assert!(client.call(tool, 7).await[0].starts_with("failed to deserialize"));
+        let records = bank.ledger.records(idem::Query::default()).await.unwrap().items;
+        let states: Vec<_> = records.iter().map(|record| record.state()).collect();
+        assert_eq!(states, left, "{tool} {config}");
+        assert_eq!(client.call(tool, "A").await, ["paid", ""], "{tool} {config}");
+        assert_eq!(bank.effects(), 1);
+    }
 }
 
 /// The key is the one that `tests/keys/reference.py` computes.

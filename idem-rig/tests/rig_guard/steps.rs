@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem::State;
+use idem::{Query, State};
+use idem_rig::Tools;
 use rig_agent::agent::{
     DispatchAction, DispatchEvent, InvalidToolCallAction, InvalidToolCallContext, OutcomeAction,
     OutcomeEvent,
 };
 use rig_agent::core::error::{ErrorKind, ErrorReport};
 use rig_agent::core::tool::ContextValue;
+use rig_agent::test_utils::MockCompletionModel;
 use rig_agent::tool::ToolContext;
-use rig_agent::{AgentHook, HookContext};
+use rig_agent::{AgentBuilder, AgentHook, HookContext};
 use serde_json::json;
 use tokio::sync::Barrier;
 
@@ -76,6 +78,23 @@ async fn arguments_that_do_not_parse_leave_no_doubt() {
     assert_eq!(shop.bank.customers(), ["ada"]);
     let records = shop.records().await;
     assert!(records.contains(&State::NotApplied) && !records.contains(&State::Unknown));
+}
+
+#[tokio::test]
+async fn arguments_that_a_sub_agent_cannot_parse_leave_no_doubt() {
+    let clerk = MockCompletionModel::from_turns([done()]);
+    let tool = AgentBuilder::new(clerk.clone()).name("clerk").build().into_tool().unwrap();
+    let prompt = |prompt| asks("clerk", json!({"prompt": prompt}));
+    let model = MockCompletionModel::from_turns([prompt(json!(7)), prompt(json!("Pay")), done()]);
+    let agent = AgentBuilder::new(model).default_max_turns(9).dynamic_tool(tool).build();
+    let ledger = idem::open("memory:").unwrap();
+    let guard = Tools::new(&ledger).write("clerk", |tool| tool).guard(&agent).unwrap();
+    agent.prompt("Delegate").add_hook(guard.turn("conversation", "1").unwrap()).await.unwrap();
+
+    let records = ledger.records(Query::default()).await.unwrap().items;
+    let count = |state| records.iter().filter(|record| record.state() == state).count();
+    assert_eq!((count(State::NotApplied), count(State::Done), records.len()), (1, 1, 2));
+    assert_eq!(clerk.requests().len(), 1);
 }
 
 /// Keeps the answer to the first response's calls from the model.
