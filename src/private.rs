@@ -15,6 +15,9 @@ use serde::de::DeserializeOwned;
 
 pub use crate::location::Location;
 
+#[path = "resend.rs"]
+pub mod resend;
+
 /// A value that can be part of a key.
 #[diagnostic::on_unimplemented(
     message = "idem cannot record an argument of type `{Self}`",

@@ -4,6 +4,7 @@
 mod check;
 mod expand;
 mod fallback;
+mod lifetimes;
 mod parse;
 mod types;
 

@@ -1,7 +1,7 @@
 //! Questions about a type as it is spelled.
 
 use syn::visit::{self, Visit};
-use syn::{Generics, Type};
+use syn::{GenericArgument, Generics, PathArguments, PathSegment, Type};
 
 /// `ty` without parentheses, or the invisible ones that `macro_rules!` adds.
 pub(crate) fn bare(ty: &Type) -> &Type {
@@ -18,6 +18,32 @@ pub(crate) fn referent(ty: &Type) -> &Type {
         Type::Reference(reference) => referent(&reference.elem),
         other => other,
     }
+}
+
+/// The last segment of a path type, if it is `name`.
+pub(crate) fn named<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
+    let Type::Path(path) = bare(ty) else { return None };
+    path.path.segments.last().filter(|segment| segment.ident == name)
+}
+
+pub(crate) fn generic_arguments(segment: &PathSegment) -> impl Iterator<Item = &GenericArgument> {
+    let list = match &segment.arguments {
+        PathArguments::AngleBracketed(list) => Some(&list.args),
+        _ => None,
+    };
+    list.into_iter().flatten()
+}
+
+/// The `T` of `wrapper<T>`.
+pub(crate) fn wrapped<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
+    match generic_arguments(named(ty, wrapper)?).next()? {
+        GenericArgument::Type(inner) => Some(inner),
+        _ => None,
+    }
+}
+
+pub(crate) fn find_trait_object(ty: &Type) -> Option<&Type> {
+    find(ty, |ty| matches!(ty, Type::TraitObject(_)))
 }
 
 pub(crate) fn find_impl_trait(ty: &Type) -> Option<&Type> {

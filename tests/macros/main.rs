@@ -10,6 +10,7 @@ mod hygiene;
 mod keys;
 mod methods;
 mod options;
+mod resend;
 mod roles;
 mod support;
 mod verify;

@@ -32,10 +32,8 @@ pub async fn charge_card(
     cents: u64,
     #[idem(ignore)] memo: &str,
 ) -> Result<Created, ToolError> {
-    let call = idem::current()?;
-    // The shop refuses a known key with other parameters, and a retried model rewords its memo.
-    let memo = if call.is_resend() { call.first_run().arg("memo")? } else { memo.to_owned() };
-    Ok(api.charge(order, card_token, cents, &memo, Some(&call.provider_key())).await?)
+    // The shop refuses a known key with other parameters, so a re-send gets the first run's `memo`.
+    Ok(api.charge(order, card_token, cents, memo, Some(&idem::current()?.provider_key())).await?)
 }
 
 /// The mail service drops no duplicates, but it can be asked about a message id.

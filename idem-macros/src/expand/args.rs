@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote_spanned;
 use syn::parse_quote;
 
-use super::{add, at, hygienic};
+use super::{add, at, hygienic, resend};
 use crate::parse::{Role, Struct};
 use crate::types::{is_generic, referent};
 
@@ -27,11 +27,24 @@ pub(crate) fn args(Struct { item, idem, fields }: &Struct) -> TokenStream {
         let value = quote_spanned!(at(member)=> &self.#member);
         add(idem, &field.roles, field.item.ident.as_ref(), &value)
     });
+    let restored = fields.iter().filter(|field| resend::is_restored(&field.roles));
+    let restores = restored.map(|field| {
+        let member = &field.member;
+        resend::in_place(idem, &field.roles, field.item.ident.as_ref(), &hygienic!(self.#member))
+    });
+    let resend = hygienic!(#idem::__private::resend);
     hygienic! {
         #[automatically_derived]
         impl #parameters #idem::Args for #name #arguments #bounds {
             fn add_to(&self, __arguments: &mut #idem::Arguments) {
                 #(#adds)*
+            }
+        }
+
+        #[automatically_derived]
+        impl #parameters #resend::Restore<#resend::Fields> for #name #arguments #bounds {
+            fn restore(&mut self, __first: &#resend::First, _: &str) -> bool {
+                false #(| #restores)*
             }
         }
 

@@ -8,7 +8,7 @@ use quote::{ToTokens, quote_spanned};
 use syn::{Expr, ExprPath, Ident, Pat, PatIdent, ReceiverKind, Stmt, Type};
 
 use super::key::{key, policy};
-use super::{at, hygienic};
+use super::{at, hygienic, resend};
 use crate::parse::{Given, Role, Shape, Tool};
 use crate::types::{bare, find_impl_trait};
 
@@ -29,6 +29,7 @@ fn protocol(tool: &Tool) -> TokenStream {
     let Tool { idem, options, hoisted, result, .. } = tool;
     let private = hygienic!(#idem::__private);
     let (key, policy, answer, run) = (key(tool), policy(tool), answer(tool), run(tool));
+    let rebind = resend::rebind(tool);
     let start = wait(tool, &helper(tool, "start", &hygienic!(__key, #policy)));
     let proceed = wait(tool, &helper(tool, "proceed", &quote_spanned!(at(result)=> __answering)));
     let settle = wait(tool, &hygienic!(__claim.settle()));
@@ -62,6 +63,7 @@ fn protocol(tool: &Tool) -> TokenStream {
                 }
             }
         };
+        #rebind
         let __result = #run;
         #returned;
         #settle;
@@ -98,7 +100,8 @@ fn wait(Tool { idem, shape, result, .. }: &Tool, future: &TokenStream) -> TokenS
 }
 
 /// Runs the user's body in the claim's scope. Its `return` and `?` leave only the body.
-fn run(Tool { idem, function, shape, result, .. }: &Tool) -> TokenStream {
+fn run(tool: &Tool) -> TokenStream {
+    let Tool { idem, function, shape, result, .. } = tool;
     let body = &function.block;
     let future = match shape {
         Shape::Blocking => return hygienic!(__claim.scope_blocking(move || -> #result #body)),
@@ -113,6 +116,7 @@ fn run(Tool { idem, function, shape, result, .. }: &Tool) -> TokenStream {
             __result
         },
         Shape::Boxed(declared) if find_impl_trait(declared).is_none() => {
+            let declared = resend::inner_future(tool, declared);
             hygienic!(#idem::__private::evaluate(move || -> #declared #body).await)
         }
         Shape::Boxed(_) | Shape::Opaque => {

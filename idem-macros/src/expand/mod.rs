@@ -3,6 +3,7 @@
 mod args;
 mod guard;
 mod key;
+mod resend;
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};

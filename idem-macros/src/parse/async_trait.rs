@@ -7,8 +7,13 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Block, Error, Expr, Ident, Local, Pat, Result, Signature, Stmt, Token, parse_quote};
 
-pub(super) fn has_expanded(signature: &Signature) -> bool {
+pub(crate) fn has_expanded(signature: &Signature) -> bool {
     signature.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait")
+}
+
+/// Whether `async_trait` gave this name, to its future's lifetime or to one that was elided.
+pub(crate) fn made_up(lifetime: &Ident) -> bool {
+    lifetime == "async_trait" || is_numbered(lifetime, "life")
 }
 
 /// The pattern that the user wrote for a parameter. If a statement of `body` binds it, that
@@ -19,7 +24,7 @@ pub(super) fn written_pattern(
     hoisted: &mut Vec<Stmt>,
 ) -> Result<Pat> {
     let Some(name) = name_of(pattern) else { return Ok(pattern.clone()) };
-    if !is_placeholder(name) {
+    if !is_numbered(name, "__arg") {
         // Left in the body, `let x = x;` would warn of an argument that only the key uses.
         hoisted.extend(take(body, |local| name_of(&local.pat) == Some(name)).map(Stmt::Local));
         return Ok(pattern.clone());
@@ -44,8 +49,8 @@ fn name_of(pattern: &Pat) -> Option<&Ident> {
     Some(&binding.ident)
 }
 
-fn is_placeholder(name: &Ident) -> bool {
-    name.to_string().strip_prefix("__arg").is_some_and(|index| index.parse::<usize>().is_ok())
+fn is_numbered(name: &Ident, prefix: &str) -> bool {
+    name.to_string().strip_prefix(prefix).is_some_and(|index| index.parse::<usize>().is_ok())
 }
 
 /// Takes out the first `let` in `Box::pin(async move { .. })` that passes `test`.

@@ -1,6 +1,6 @@
 //! Reads the input. What is read keeps its tokens, so that later errors can point at them.
 
-mod async_trait;
+pub(crate) mod async_trait;
 mod fields;
 mod options;
 mod roles;

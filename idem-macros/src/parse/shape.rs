@@ -2,11 +2,11 @@
 
 use syn::spanned::Spanned;
 use syn::{
-    Error, GenericArgument, PathArguments, PathSegment, Result, ReturnType, Signature, Type,
-    TypeParamBound, parse_quote_spanned,
+    Error, GenericArgument, Result, ReturnType, Signature, Type, TypeParamBound,
+    parse_quote_spanned,
 };
 
-use crate::types::bare;
+use crate::types::{bare, generic_arguments, named, wrapped};
 
 pub(crate) enum Shape {
     Blocking,
@@ -43,28 +43,9 @@ impl Shape {
     }
 }
 
-/// The last segment of a path type, if it is `name`.
-fn named<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
-    let Type::Path(path) = bare(ty) else { return None };
-    path.path.segments.last().filter(|segment| segment.ident == name)
-}
-
-fn generic_arguments(segment: &PathSegment) -> impl Iterator<Item = &GenericArgument> {
-    let list = match &segment.arguments {
-        PathArguments::AngleBracketed(list) => Some(&list.args),
-        _ => None,
-    };
-    list.into_iter().flatten()
-}
-
 /// The `T` of `Pin<Box<T>>`.
 fn pinned_box(ty: &Type) -> Option<&Type> {
-    ["Pin", "Box"].into_iter().try_fold(ty, |ty, wrapper| {
-        match generic_arguments(named(ty, wrapper)?).next()? {
-            GenericArgument::Type(inner) => Some(inner),
-            _ => None,
-        }
-    })
+    wrapped(wrapped(ty, "Pin")?, "Box")
 }
 
 /// The `T` of `impl Future<Output = T>` or `dyn Future<Output = T>`.
