@@ -1,7 +1,7 @@
 //! Turns what SQLite and the file system report into a cause and a fix.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use idem_core::store::{StoreError, StoreErrorKind as Kind};
 use rusqlite::ErrorCode;
@@ -11,7 +11,12 @@ pub(crate) enum Failure {
     Io(io::Error),
     Missing,
     NotALedger,
-    Newer { found: i32, known: i32 },
+    /// This name no longer leads to the file that was opened.
+    Lost(PathBuf),
+    Newer {
+        found: i32,
+        known: i32,
+    },
     Setting(&'static str),
     Explained(StoreError),
 }
@@ -45,6 +50,16 @@ impl Failure {
                 about((Kind::Misconfigured, "does not exist, or is empty; check the path"))
             }
             Self::NotALedger => about(FOREIGN),
+            // A final kind, because no write through this store can ever succeed.
+            Self::Lost(name) => about((
+                Kind::Corrupt,
+                &format!(
+                    "can no longer be used, because `{}` was deleted, moved or replaced while it \
+                     was open; stop every process that uses it, put its files back or restore a \
+                     backup, and start them again",
+                    name.display()
+                ),
+            )),
             Self::Newer { found, known } => about((
                 Kind::Incompatible,
                 &format!(

@@ -3,13 +3,16 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use idem_core::store::StoreError;
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::failure::Failure;
+use crate::identity::{Identity, Location};
 use crate::{Access, Database, rows};
 
 /// "idem" in ASCII, in the header's `application_id`.
@@ -24,7 +27,11 @@ const LATEST: i32 = MIGRATIONS.len() as i32;
 pub(crate) const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_hours(24);
 
 /// Opens the writer's connection, with the schema in place.
-pub(crate) fn open(path: &Path, access: Access, patience: Duration) -> Result<Connection, Failure> {
+pub(crate) fn open(
+    path: &Path,
+    access: Access,
+    patience: Duration,
+) -> Result<(Connection, Arc<Identity>), Failure> {
     if access == Access::Create {
         create_private(path).or_else(|error| {
             if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
@@ -36,7 +43,14 @@ pub(crate) fn open(path: &Path, access: Access, patience: Duration) -> Result<Co
     if fs::metadata(path)?.len() == 1 {
         return Err(Failure::NotALedger);
     }
-    let connection = connect(path, access)?;
+    let location = Location::find(path)?;
+    location.check_other_stores()?;
+    let discarded = location.discard_stale_index(patience);
+    // A reader may have no right to, and can do no harm.
+    if access != Access::ReadOnly {
+        discarded?;
+    }
+    let connection = connect(&location.real, access)?;
     // Nothing is changed before the file is known to be ours.
     let version = while_busy(patience, || schema_version(&connection))?;
     if version == 0 && access != Access::Create {
@@ -55,10 +69,27 @@ pub(crate) fn open(path: &Path, access: Access, patience: Duration) -> Result<Co
         }
     }
     while_busy(patience, || rows::check_tables(&connection))?;
+    let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+    let identity = location.opened(mode == "wal").inspect_err(|_| disown(&connection))?;
+    Ok((connection, identity))
+}
+
+/// Opens another connection to an open ledger. Check `identity` again before trusting what it reads.
+pub(crate) fn connect_reader(identity: &Identity) -> Result<Connection, Failure> {
+    identity.check()?;
+    let connection = connect(&identity.location.real, Access::ReadOnly)?;
+    disown(&connection);
     Ok(connection)
 }
 
-pub(crate) fn connect(path: &Path, access: Access) -> Result<Connection, Failure> {
+/// Makes `connection` leave the files alone when it closes. If it is the last, SQLite would fold its
+/// log into the file, and delete the log and the index by name, whoever's they are by then.
+pub(crate) fn disown(connection: &Connection) {
+    // It fails only for an option that SQLite does not know.
+    let _ = connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+}
+
+fn connect(path: &Path, access: Access) -> Result<Connection, Failure> {
     let mode = match access {
         Access::ReadOnly => OpenFlags::SQLITE_OPEN_READ_ONLY,
         Access::Create | Access::Existing => OpenFlags::SQLITE_OPEN_READ_WRITE,
@@ -175,8 +206,9 @@ pub(crate) fn backup(database: &Database, to: &Path) -> Result<(), StoreError> {
     let name = to.to_str().ok_or_else(|| about_copy(ErrorKind::InvalidFilename.into()))?;
     create_private(&to).map_err(about_copy)?;
     let copy = || {
-        let connection = connect(&database.path, Access::ReadOnly)?;
+        let connection = connect_reader(&database.identity)?;
         while_busy(database.busy_timeout, || Ok(connection.execute("VACUUM INTO ?1", [name])?))?;
+        database.identity.check()?;
         Ok(OpenOptions::new().write(true).open(&to)?.sync_all()?)
     };
     copy().map_err(|failure: Failure| {

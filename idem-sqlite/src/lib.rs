@@ -6,6 +6,7 @@
 
 mod failure;
 mod file;
+mod identity;
 mod queries;
 mod rows;
 mod writer;
@@ -24,6 +25,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use failure::Failure;
+use identity::Identity;
 use rows::Rows;
 use writer::Writer;
 
@@ -81,6 +83,7 @@ enum Access {
 
 struct Database {
     path: PathBuf,
+    identity: Arc<Identity>,
     busy_timeout: Duration,
     clock: Box<dyn Clock>,
     readers: Mutex<Vec<Connection>>,
@@ -119,6 +122,7 @@ impl SqliteStore {
         let started = thread.spawn(move || {
             let found = database
                 .read(database.busy_timeout, |snapshot| scan(snapshot, database.clock.now()));
+            let found = database.identity.check().and(found);
             let _ = reply.send(found.map_err(|failure| failure.explain(&database.path)));
         });
         Box::pin(async move {
@@ -155,26 +159,32 @@ impl Builder {
         let Self { path, access, busy_timeout, clock } = self;
         // An absolute path survives a change of directory, and SQLite cannot take it for a URI.
         let path = std::path::absolute(&path).map_err(|error| Failure::Io(error).explain(&path))?;
-        let connection =
+        let (connection, identity) =
             file::open(&path, access, busy_timeout).map_err(|failure| failure.explain(&path))?;
-        let database = Arc::new(Database { path, busy_timeout, clock, readers: Mutex::default() });
+        let database =
+            Arc::new(Database { path, identity, busy_timeout, clock, readers: Mutex::default() });
         Ok(SqliteStore { writer: Writer::start(connection, Arc::clone(&database))?, database })
     }
 }
 
 impl Database {
-    /// Runs `read` on a snapshot.
+    /// Runs `read` on a snapshot. Check `identity` before giving out what it found.
     fn read<T>(
         &self,
         patience: Duration,
         read: impl FnOnce(&Connection) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let idle = self.readers.lock().pop();
-        let connection = idle.map_or_else(|| file::connect(&self.path, Access::ReadOnly), Ok)?;
+        let is_new = idle.is_none();
+        let connection = idle.map_or_else(|| file::connect_reader(&self.identity), Ok)?;
         connection.busy_timeout(patience.min(file::LONGEST_BUSY_TIMEOUT))?;
         rows::run(&connection, "BEGIN")?;
         let found = file::check_version(&connection).and_then(|()| read(&connection));
         rows::run(&connection, "ROLLBACK")?;
+        if is_new {
+            // It has only now opened the log, and is kept only if that is the writer's.
+            self.identity.check()?;
+        }
         let mut readers = self.readers.lock();
         if readers.len() < IDLE_READERS {
             readers.push(connection);
@@ -186,7 +196,7 @@ impl Database {
     fn answer_by_reading(&self, command: &Command) -> Option<Reply> {
         let decide = |snapshot: &Connection| Ok(command.decide(&mut Rows::peek(snapshot, self))?);
         let decision = self.read(Duration::ZERO, decide).ok()?;
-        decision.writes.is_empty().then_some(decision.reply)
+        (decision.writes.is_empty() && self.identity.check().is_ok()).then_some(decision.reply)
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::Database;
 use crate::failure::{Failure, no_thread};
-use crate::file::{check_version, while_busy};
+use crate::file::{check_version, disown, while_busy};
 use crate::rows::{Rows, run};
 
 /// Bounds how long the write lock is kept from other processes.
@@ -44,11 +44,18 @@ impl Writer {
         database: Arc<Database>,
     ) -> Result<Self, StoreError> {
         let (jobs, queue) = mpsc::channel::<Job>();
+        let listing = database.identity.list();
         let work = move || {
             while let Some(first) = next_job(&queue) {
                 let batch = [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH);
                 serve(&connection, &database, batch.collect());
             }
+            if database.identity.check().is_err() {
+                disown(&connection);
+            }
+            // First, because closing may remove the log, which must not pass for its loss.
+            drop(listing);
+            drop(connection);
         };
         let thread =
             thread::Builder::new().name("idem-sqlite".to_owned()).spawn(work).map_err(no_thread)?;
@@ -119,7 +126,11 @@ fn commit(
     database: &Database,
     batch: &[Job],
 ) -> Result<Vec<Outcome>, Failure> {
-    while_busy(database.busy_timeout, || run(connection, "BEGIN IMMEDIATE"))?;
+    while_busy(database.busy_timeout, || {
+        let begun = run(connection, "BEGIN IMMEDIATE");
+        // After any wait for the lock, and ahead of an error that a lost file would explain.
+        database.identity.check().and(begun)
+    })?;
     check_version(connection)?;
     let mut outcomes = Vec::with_capacity(batch.len());
     let mut has_erased = false;
@@ -139,7 +150,10 @@ fn commit(
         }
         outcomes.push(decision.map(|decision| decision.reply));
     }
+    // A commit counts only if it is where others will look. If it is not, it may still be read:
+    // a moved file can be put back.
     run(connection, "COMMIT")
+        .and_then(|()| database.identity.check())
         .map_err(|failure| failure.explain(&database.path).after_commit_began())?;
     if has_erased {
         // Old copies of erased pages are in the log. A reader can keep them there for now.

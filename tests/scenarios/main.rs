@@ -25,6 +25,7 @@ mod late_writes;
 mod limits;
 mod links;
 mod live_rivals;
+mod lost_files;
 mod nesting;
 mod operator;
 mod orphans;

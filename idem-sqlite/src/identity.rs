@@ -1,0 +1,167 @@
+//! Whether the ledger's path still leads to the files that were opened.
+//!
+//! SQLite goes on using a file that has lost its name, while the next process gets another, and two
+//! ledgers would each let one call run. Files are only ever looked at with `stat`: closing a
+//! descriptor of one would drop the process's locks on it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::failure::Failure;
+
+const LOG: &str = "-wal";
+const INDEX: &str = "-shm";
+
+/// The ledgers that this process has open.
+static OPEN: Mutex<Vec<Arc<Identity>>> = Mutex::new(Vec::new());
+
+/// Device and inode. No other file can be given them while this one is open.
+type FileId = (u64, u64);
+
+/// A ledger's file, before it is opened.
+pub(crate) struct Location {
+    given: PathBuf,
+    /// With no symbolic link in it. SQLite keeps the log and its index beside this one.
+    pub(crate) real: PathBuf,
+    file: FileId,
+}
+
+/// The files of an open ledger.
+pub(crate) struct Identity {
+    pub(crate) location: Location,
+    /// The log and its index. A backup that is only read has neither.
+    companions: Vec<(PathBuf, FileId)>,
+    /// Never cleared: while a file was away, another ledger may have taken calls.
+    lost: OnceLock<PathBuf>,
+}
+
+/// Lists a ledger in [`OPEN`] until it is dropped.
+pub(crate) struct Listing(Arc<Identity>);
+
+impl Location {
+    pub(crate) fn find(path: &Path) -> io::Result<Self> {
+        let real = fs::canonicalize(path)?;
+        Ok(Self { given: path.to_owned(), file: id(&fs::metadata(&real)?), real })
+    }
+
+    /// SQLite gives all of a process's connections to one file the same index, so a new one would
+    /// share that of a store whose log is lost.
+    pub(crate) fn check_other_stores(&self) -> Result<(), Failure> {
+        for other in
+            OPEN.lock().iter().filter(|other| cfg!(unix) && other.location.file == self.file)
+        {
+            for (suffix, (_, file)) in [LOG, INDEX].into_iter().zip(&other.companions) {
+                let name = self.beside(suffix);
+                if id_at(&name)? != Some(*file) {
+                    return Err(Failure::Lost(name));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes an index that has outlived its log or its file. While another process has it mapped,
+    /// SQLite would believe it, and look for pages in a log that never held them.
+    pub(crate) fn discard_stale_index(&self, patience: Duration) -> io::Result<()> {
+        if !self.has_stale_index()? {
+            return Ok(());
+        }
+        // Of two that start together, the second must not remove the first's new index.
+        let folder = File::open(self.real.parent().unwrap_or(&self.real))?;
+        let started = Instant::now();
+        while let Err(error) = folder.try_lock() {
+            if started.elapsed() >= patience {
+                return Err(error.into());
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        if self.has_stale_index()? { fs::remove_file(self.beside(INDEX)) } else { Ok(()) }
+    }
+
+    fn has_stale_index(&self) -> io::Result<bool> {
+        let has_no_log = || -> io::Result<bool> {
+            // SQLite deletes a log that it finds beside an empty file.
+            Ok(id_at(&self.beside(LOG))?.is_none() || fs::metadata(&self.real)?.len() == 0)
+        };
+        // SQLite makes the index last and removes it first. Looking for the log on both sides keeps
+        // a neighbour that opens or closes just now from passing for damage.
+        Ok(cfg!(unix) && has_no_log()? && id_at(&self.beside(INDEX))?.is_some() && has_no_log()?)
+    }
+
+    /// For when a connection has read the ledger. SQLite keeps the log and the index from then until
+    /// that connection closes, whatever others do.
+    pub(crate) fn opened(self, has_log: bool) -> Result<Arc<Identity>, Failure> {
+        let mut companions = Vec::new();
+        if has_log {
+            for name in [self.beside(LOG), self.beside(INDEX)] {
+                let file = id_at(&name)?.ok_or_else(|| Failure::Lost(name.clone()))?;
+                companions.push((name, file));
+            }
+        }
+        let identity = Identity { location: self, companions, lost: OnceLock::new() };
+        identity.check()?;
+        Ok(Arc::new(identity))
+    }
+
+    fn beside(&self, suffix: &str) -> PathBuf {
+        let mut name = self.real.clone().into_os_string();
+        name.push(suffix);
+        name.into()
+    }
+}
+
+impl Identity {
+    /// Fails, now and from now on, if a name leads to another file or to none.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        if let Some(name) = self.lost.get() {
+            return Err(Failure::Lost(name.clone()));
+        }
+        let Location { given, real, file } = &self.location;
+        let link = (given != real).then_some((given, file));
+        let companions = self.companions.iter().map(|(name, file)| (name, file));
+        for (name, file) in [(real, file)].into_iter().chain(link).chain(companions) {
+            if id_at(name)? != Some(*file) {
+                return Err(Failure::Lost(self.lost.get_or_init(|| name.clone()).clone()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn list(self: &Arc<Self>) -> Listing {
+        OPEN.lock().push(Arc::clone(self));
+        Listing(Arc::clone(self))
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        OPEN.lock().retain(|other| !Arc::ptr_eq(other, &self.0));
+    }
+}
+
+fn id_at(name: &Path) -> io::Result<Option<FileId>> {
+    match fs::metadata(name) {
+        Ok(metadata) => Ok(Some(id(&metadata))),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(unix)]
+fn id(metadata: &Metadata) -> FileId {
+    use std::os::unix::fs::MetadataExt;
+    (metadata.dev(), metadata.ino())
+}
+
+/// Windows does not let a file that SQLite has open be deleted or renamed.
+#[cfg(not(unix))]
+fn id(_: &Metadata) -> FileId {
+    (0, 0)
+}
