@@ -5,6 +5,7 @@
 //! caller is told of its failure no sooner than that.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::failure::{garbled, unavailable, unencodable};
-use crate::server::{Server, Tries};
+use crate::failure::{garbled, is_too_large, unavailable, unencodable};
+use crate::server::{COMMANDS, Server, Tries};
 
 /// One batch is committed while the next is gathered and sent. More would only make them smaller.
 const LANES: usize = 2;
@@ -58,7 +59,7 @@ pub(crate) async fn serve(server: Arc<Server>, mut queue: mpsc::UnboundedReceive
         waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
         while !waiting.is_empty() {
             let (server, jobs, lane) = (Arc::clone(&server), next_batch(&mut waiting), lane.take());
-            sending.spawn(async move { (run(&server, jobs).await, lane).0 });
+            sending.spawn(async move { (run(server, jobs).await, lane).0 });
         }
         while sending.try_join_next().is_some() {}
     }
@@ -75,12 +76,33 @@ fn next_batch(waiting: &mut VecDeque<Job>) -> Vec<Job> {
     waiting.drain(..count).collect()
 }
 
-async fn run(server: &Server, jobs: Vec<Job>) {
+async fn run(server: Arc<Server>, jobs: Vec<Job>) {
     let size = u32::try_from(jobs.iter().map(Job::bytes).sum::<usize>() / MAX_BYTES);
     let span = server.timeout + SENDING_TIME * size.unwrap_or_default();
-    let mut delivery = Delivery { server, span, expiry: Instant::now() + span, is_unsure: false };
+    deliver(Delivery { server, span, expiry: Instant::now() + span, is_unsure: false }, jobs).await;
+}
+
+/// Halving finds a command that is too large in a few requests. Both halves keep the batch's expiry,
+/// and its doubt about earlier tries.
+fn deliver_halves(
+    delivery: Delivery,
+    mut jobs: Vec<Job>,
+) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(async move {
+        let mut halves = JoinSet::new();
+        let second = jobs.split_off(jobs.len() / 2);
+        halves.spawn(deliver(delivery.clone(), jobs));
+        halves.spawn(deliver(delivery, second));
+        while halves.join_next().await.is_some() {}
+    })
+}
+
+async fn deliver(mut delivery: Delivery, jobs: Vec<Job>) {
     let answers: Vec<Answer> = match delivery.send(&jobs).await {
         Ok(outcomes) => outcomes.into_iter().map(Into::into).collect(),
+        Err(error) if is_too_large(&error) && jobs.len() > 1 => {
+            return deliver_halves(delivery, jobs).await;
+        }
         Err(error) => vec![Err(error); jobs.len()],
     };
     let mut unsure_claims = Vec::new();
@@ -101,15 +123,16 @@ async fn run(server: &Server, jobs: Vec<Job>) {
     }
 }
 
-struct Delivery<'a> {
-    server: &'a Server,
+#[derive(Clone)]
+struct Delivery {
+    server: Arc<Server>,
     span: Duration,
     expiry: Instant,
     /// Whether a try that got no answer may have been applied, or may yet be.
     is_unsure: bool,
 }
 
-impl Delivery<'_> {
+impl Delivery {
     async fn send(&mut self, jobs: &[Job]) -> Result<Vec<Outcome<Reply>>, StoreError> {
         let commands: Vec<_> = jobs.iter().map(|job| &*job.command).collect();
         let has_claim = jobs.iter().any(|job| job.may_be_claim);
@@ -117,6 +140,7 @@ impl Delivery<'_> {
         loop {
             let error = match self.try_once(&commands).await {
                 Ok(outcomes) => return Ok(outcomes),
+                Err(error) if is_too_large(&error) => return Err(error),
                 Err(error) => error,
             };
             // An unsure claim has to wait for the expiry anyway, so it keeps trying until then.
@@ -131,12 +155,12 @@ impl Delivery<'_> {
         &mut self,
         commands: &[&RawValue],
     ) -> Result<Vec<Outcome<Reply>>, StoreError> {
-        let server = self.server;
+        let server = &self.server;
         let expires_at = server.time_by(self.expiry);
         let batch = Batch { format: FORMAT, expires_at, commands };
         let body = serde_json::to_vec(&batch).map_err(unencodable)?;
         // Half, so that a request that vanishes without a word leaves time for another.
-        let answers = server.post("commands", body, self.span / 2).await;
+        let answers = server.post(COMMANDS, body, self.span / 2).await;
         // A batch that is sent only to learn the time cannot be applied.
         let is_live = expires_at.millis() > 0;
         let Answers { now, outcomes } =

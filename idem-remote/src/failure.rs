@@ -1,7 +1,7 @@
 //! What went wrong with a request, as the ledger needs to know it.
 //!
-//! No failure of a whole request has a final kind, such as `Denied`. A result that waits to be
-//! recorded would then be given up, although a token, a gateway or a server can be put right.
+//! Only [`too_large`] has a final kind, for which a result that waits to be recorded is given up.
+//! After any other failure the same request can succeed, once a token or a server is put right.
 
 use std::error::Error;
 
@@ -45,6 +45,19 @@ pub(crate) fn broken(server: &str, error: reqwest::Error) -> StoreError {
     }
     let what = format!("broke off a request ({cause}); try again");
     unavailable(server, &what).with_source(error).after_commit_began()
+}
+
+pub(crate) fn too_large(server: &str, bytes: usize) -> StoreError {
+    let message = format!(
+        "the hosted ledger at {server} answered 413 to a request of {bytes} bytes; make the call's \
+         arguments or result smaller, or raise `--max-body` and the limit of any gateway before it"
+    );
+    StoreError::new(StoreErrorKind::Denied, message)
+}
+
+/// For the error of a whole request, not that of a command in it.
+pub(crate) fn is_too_large(error: &StoreError) -> bool {
+    error.kind() == StoreErrorKind::Denied
 }
 
 /// The body is not quoted: a gateway's page could repeat the request's headers.

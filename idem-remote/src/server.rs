@@ -14,7 +14,10 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use crate::access::is_loopback;
-use crate::failure::{broken, garbled, misconfigured, refused, silent, unencodable};
+use crate::failure::{broken, garbled, misconfigured, refused, silent, too_large, unencodable};
+
+/// The route of batches.
+pub(crate) const COMMANDS: &str = "commands";
 
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -105,8 +108,12 @@ impl Server {
         body: Vec<u8>,
         patience: Duration,
     ) -> Result<T, StoreError> {
+        let bytes = body.len();
         let request = self.client.post(format!("{}/{route}", self.routes)).body(body);
         let mut response = self.within(patience, request.send()).await?;
+        if response.status() == StatusCode::PAYLOAD_TOO_LARGE && route == COMMANDS {
+            return Err(too_large(&self.name, bytes));
+        }
         if response.status() != StatusCode::OK {
             return Err(refused(&self.name, response.status()));
         }

@@ -36,3 +36,4 @@ mod retention;
 mod scopes;
 mod steps;
 mod streams;
+mod too_large;

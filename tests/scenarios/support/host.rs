@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
@@ -27,10 +28,12 @@ pub struct Host {
     listeners: JoinSet<()>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Faults {
     refusal: Option<StatusCode>,
     loses_replies: bool,
+    body_limit: Option<usize>,
+    oversized: Vec<String>,
 }
 
 impl Host {
@@ -77,6 +80,16 @@ impl Host {
         self.faults.lock().unwrap().refusal = status;
     }
 
+    /// Answers 413 to a body of more than `bytes`.
+    pub fn limit_bodies(&self, bytes: usize) {
+        self.faults.lock().unwrap().body_limit = Some(bytes);
+    }
+
+    /// The bodies that were past the limit.
+    pub fn oversized(&self) -> Vec<String> {
+        self.faults.lock().unwrap().oversized.clone()
+    }
+
     /// Passes requests on, and answers 502.
     pub fn lose_replies(&self, loses_replies: bool) {
         self.faults.lock().unwrap().loses_replies = loses_replies;
@@ -93,13 +106,22 @@ fn listen() -> (TcpListener, SocketAddr) {
 
 async fn gateway(
     State(faults): State<Arc<Mutex<Faults>>>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    let faults = *faults.lock().unwrap();
-    if let Some(status) = faults.refusal {
+    let Faults { refusal, loses_replies, body_limit, .. } = *faults.lock().unwrap();
+    if let Some(status) = refusal {
         return status.into_response();
     }
+    if let Some(limit) = body_limit {
+        let (head, body) = request.into_parts();
+        let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+        if body.len() > limit {
+            faults.lock().unwrap().oversized.push(String::from_utf8_lossy(&body).into_owned());
+            return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+        }
+        request = Request::from_parts(head, Body::from(body));
+    }
     let response = next.run(request).await;
-    if faults.loses_replies { StatusCode::BAD_GATEWAY.into_response() } else { response }
+    if loses_replies { StatusCode::BAD_GATEWAY.into_response() } else { response }
 }
