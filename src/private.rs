@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use idem_core::host::*;
+pub use idem_core::adapter::*;
 use idem_core::{Arguments, Class, Error, Key, Role, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

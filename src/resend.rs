@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use idem_core::host::serde::{Deserialize, Serialize};
+use idem_core::adapter::serde::{Deserialize, Serialize};
 use idem_core::{Current, Json, Key};
 
 /// The first run's `ignore` arguments, if this run is a re-send.

@@ -13,7 +13,11 @@ pub use forms::{canonical_text, canonical_value};
 pub use proxy::{framing, message};
 pub use streams::{anthropic, marker, openai_chat, openai_responses, written_stream};
 
-// Private code of idem-core's, and the two modules that it expects beside it.
-#[path = "../../idem-core/src/canonical/mod.rs"]
+// Private code of idem-core's, and what it expects beside it.
+#[path = "../../idem-core/src/base/canonical/mod.rs"]
 mod canonical;
-use idem_core::{host as json, limits};
+mod base {
+    pub use idem_core::limits;
+    pub use idem_core::text::excerpt;
+}
+use idem_core::limits;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use idem_core::host::{check_json, excerpt};
+use idem_core::adapter::check_json;
+use idem_core::text::excerpt;
 use idem_core::{Current, Json};
 use serde::de::{self, DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;

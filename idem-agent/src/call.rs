@@ -121,7 +121,7 @@ impl ToolResult {
 
     /// The answer to a call that idem turned away.
     pub(crate) fn refused(error: &Error, receipt: Option<Receipt>) -> Self {
-        let notice = Notice::for_error(error);
+        let notice = receipt.as_ref().and_then(Notice::of).or_else(|| Notice::for_error(error));
         let text = match error {
             Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
             _ => notice.is_none().then(|| error.to_string()),

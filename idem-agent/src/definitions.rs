@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use idem_core::host::excerpt;
+use idem_core::text::excerpt;
 use serde::Serialize;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! The request envelope, for a server that offers its tools to callers who bring their own keys.
 
-use idem_core::host::{self, Next, Policy};
+use idem_core::adapter::{self, Next, Policy};
 use idem_core::limits::MAX_NAME_BYTES;
 use idem_core::{Arguments, Class, Error, Key, Ledger, Role};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ impl Toolbox {
     /// a namespace can replay each other's results.
     pub async fn handle_on(&self, ledger: &Ledger, request: &Request) -> Response {
         let answer =
-            host::as_request(ledger, &request.request_id, self.answer(ledger, request)).await;
+            adapter::as_request(ledger, &request.request_id, self.answer(ledger, request)).await;
         let answer = answer.unwrap_or_else(|problem| self.invalid(&request.operation, problem));
         Response {
             request_id: request.request_id.clone(),
@@ -138,7 +138,7 @@ async fn around_own_key(
     let key = Key::from_args(format!("{}/request", tool.contract.name), arguments);
     let mut policy = Policy::default();
     policy.resumable = true;
-    let mut claim = match host::begin(None, key, policy).await {
+    let mut claim = match adapter::begin(None, key, policy).await {
         Next::Run(claim) => claim,
         Next::Replay(result, _) => {
             return ToolResult { result: Some(result), ..ToolResult::new(Status::Replayed) };

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use idem_core::host::{self, Claim, Next, Timer};
+use idem_core::adapter::{self, Claim, Next, Timer};
 use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Outcome, Receipt, State};
 use serde_json::value::RawValue;
 
@@ -42,7 +42,7 @@ impl Registered {
         if contract.kind != Kind::Read {
             let longest =
                 contract.retry.budget.saturating_add(contract.retry.timeout.unwrap_or_default());
-            host::check_spans(ledger, &contract.policy, longest)?;
+            adapter::check_spans(ledger, &contract.policy, longest)?;
         }
         Ok(())
     }
@@ -51,7 +51,7 @@ impl Registered {
         format!(
             "the tool `{}` succeeded without a record, so it is not safe to retry and will not run again; \
              give its function `#[idempotent]`, or declare it as a write",
-            host::excerpt(&self.contract.name, 80)
+            idem_core::text::excerpt(&self.contract.name, 80)
         )
     }
 
@@ -136,9 +136,12 @@ impl<'a> Execution<'a> {
     }
 
     async fn write(&self, key: &Key) -> Tried {
-        let mut next =
-            host::begin::<Box<RawValue>>(None, Ok(key.clone()), self.tool.contract.policy.clone())
-                .await;
+        let mut next = adapter::begin::<Box<RawValue>>(
+            None,
+            Ok(key.clone()),
+            self.tool.contract.policy.clone(),
+        )
+        .await;
         loop {
             match next {
                 Next::Run(claim) => return self.run_claimed(claim).await,
@@ -181,7 +184,7 @@ impl<'a> Execution<'a> {
         if has_guard.get() == Some(&false) {
             return ToolResult::with_error(Status::Invalid, self.tool.lacks_guard()).into();
         }
-        let (mut ran, receipts) = host::with_receipts(self.run(None)).await;
+        let (mut ran, receipts) = adapter::with_receipts(self.run(None)).await;
         if !receipts.is_empty() {
             let _ = has_guard.set(true);
         } else if ran.is_ok() && has_guard.set(false).is_ok() {

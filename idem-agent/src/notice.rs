@@ -1,7 +1,9 @@
 //! What the model is told when a call did not simply run.
 
 use std::fmt;
+use std::time::Duration;
 
+use idem_core::text::duration;
 use idem_core::{Error, Outcome, Receipt, State};
 use serde::Serialize;
 
@@ -33,8 +35,15 @@ impl Notice {
     pub fn of(receipt: &Receipt) -> Option<Self> {
         let text = match (receipt.outcome, receipt.record.as_ref().map(|record| record.state())) {
             (Outcome::Replayed, _) => {
-                "This call was already made, so it did not run again and nothing new happened. \
-                 The result is that of the earlier run, and you can rely on it."
+                return Some(Self(format!(
+                    "This call was already made{}, so it did not run again and nothing new happened. \
+                     The result is that of the earlier run, and you can rely on it.",
+                    ago(receipt)
+                )));
+            }
+            (Outcome::Failed | Outcome::ResultUnavailable, _) if receipt.age.is_some() => {
+                let notice = Self::for_error(receipt.error.as_ref()?)?;
+                return Some(Self(format!("{notice} That run ended{}.", ago(receipt))));
             }
             (Outcome::Errored, Some(State::Failed)) => return None,
             (Outcome::Errored, Some(State::NotApplied)) => {
@@ -55,9 +64,18 @@ impl Notice {
         Some(Self(match error {
             Error::Held(hold) => hold.to_string(),
             Error::Unknown(doubt) => {
+                let ask_again = doubt.ask_again_in.map(|span| {
+                    format!(
+                        "Do not reword it or work around it; repeat it unchanged in {} to check again, \
+                         or tell the user that the outcome is unconfirmed",
+                        duration(span.saturating_add(Duration::from_millis(999)))
+                    )
+                });
                 let next = if doubt.model_decides {
                     "Check whether it did, or ask the user; if you then make the identical call, it will run again"
-                } else if doubt.can_verify {
+                } else if let Some(ask_again) = &ask_again {
+ ask_again
+ } else if doubt.can_verify {
                     "Do not reword it or work around it; repeat it unchanged later to check again, \
                      or tell the user that the outcome is unconfirmed"
                 } else {
@@ -98,6 +116,10 @@ impl Notice {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+fn ago(receipt: &Receipt) -> String {
+    receipt.age.map(|age| format!(" {} ago", duration(age))).unwrap_or_default()
 }
 
 impl fmt::Display for Notice {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use idem_core::host::{Policy, Roles};
+use idem_core::adapter::{Policy, Roles};
 use idem_core::{Args, Arguments, Class, OnUnknown, Once, Replan, Run, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

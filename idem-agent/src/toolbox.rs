@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use futures_util::future::join_all;
-use idem_core::host::{count_refusal, excerpt};
+use idem_core::adapter::count_refusal;
+use idem_core::text::excerpt;
 use idem_core::{Error, Invalid, Key, Ledger, Step};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -20,44 +20,34 @@
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
-mod audit;
-pub mod blocking;
-mod call;
-mod canonical;
-mod engine;
-mod error;
-#[doc(hidden)]
-pub mod host;
-mod json;
-mod key;
-mod ledger;
-pub mod limits;
+// The layers, lowest first, are base, model, machine, protocol, store, runtime and api. Each imports
+// only from those before it, which `tests/layers.rs` checks.
+mod api;
+mod base;
 mod machine;
-mod numbers;
-mod policy;
-mod receipt;
-mod record;
-mod scope;
+mod model;
+mod protocol;
+mod runtime;
 pub mod store;
-mod telemetry;
-#[cfg(feature = "testing")]
-pub mod testing;
-mod time;
-mod turn;
 
-pub use audit::{Entry, Event};
-pub use call::{Call, Current, Returned, Run, call, current, part, run};
-pub use error::{Conflict, Doubt, Error, Hold, Invalid, Obstacle, Unavailable, Unresolvable};
-pub use json::Json;
-pub use key::{Args, Arguments, Key, KeyId, Once, Role};
-pub use ledger::{
-    Counts, Ledger, Options, Parts, Recap, Resolution, Stats, StatsQuery, ToolStats, init,
+pub use api::{
+    Call, Counts, Current, Ledger, Parts, Recap, Resolution, Returned, Run, Scoped, Stats,
+    StatsQuery, Step, ToolStats, Turn, again, blocking, call, current, init, part, run,
+    with_receipt,
 };
+#[doc(hidden)]
+pub use api::{adapter, detached, exchange, report};
+#[doc(hidden)]
+pub use base::text;
+pub use base::{Args, Arguments, Invalid, Json, KeyId, Role, Timestamp, limits};
 pub use machine::Removed;
-pub use policy::{Class, OnUnknown, Replan, Verdict};
-pub use receipt::{Observer, Outcome, Receipt, Warning};
-pub use record::{Failure, Origin, Record, State};
-pub use scope::{Scoped, again};
+pub use model::{
+    Class, Conflict, Damage, Doubt, Entry, Error, Event, Failure, Hold, Key, Observer, Obstacle,
+    OnUnknown, Once, Origin, Outcome, Receipt, Record, Replan, State, Unavailable, Unresolvable,
+    Verdict, Warning,
+};
+pub use protocol::Checkpoint;
+pub use runtime::Options;
+#[cfg(feature = "testing")]
+pub use store::testing;
 pub use store::{HistoryQuery, Page, Query};
-pub use time::Timestamp;
-pub use turn::{Checkpoint, Step, Turn};

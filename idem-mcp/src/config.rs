@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fmt, fs, io};
 
-use idem_core::host::{excerpt, quote};
+use idem_core::text::{excerpt, quote};
 use idem_core::{Error, Invalid};
 use serde::Deserialize;
 use toml::Spanned;

@@ -13,8 +13,9 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use idem_core::host::Exchange as Delivery;
-use idem_core::host::{self, Exchanges};
+use idem_core::adapter::{self};
+pub use idem_core::exchange::Exchange as Delivery;
+use idem_core::exchange::Exchanges;
 use idem_core::{Error, Key, Ledger, Once};
 use serde_json::value::RawValue;
 
@@ -73,7 +74,7 @@ impl Guard {
         ledger.turn(conversation, turn)?;
         for tool in config.tools() {
             let contract = config.unlisted(tool);
-            host::check_spans(&ledger, &contract.policy(scope.turn.is_some()), Duration::ZERO)
+            adapter::check_spans(&ledger, &contract.policy(scope.turn.is_some()), Duration::ZERO)
                 .map_err(|error| config.mistake_in(tool, error))?;
             if contract.once() == Some(Once::Turn) && scope.turn.is_none() {
                 let fix = "`once = \"turn\"` needs a turn; give one, or use \"conversation\"";
@@ -104,12 +105,12 @@ impl Guard {
         let opened =
             self.key(contract, &arguments, &meta).and_then(|key| Ok((key, self.exchange(&meta)?)));
         let (key, delivery) = opened.map_err(|error| {
-            host::count_refusal(None);
+            adapter::count_refusal(None);
             result::refusal(&error, None)
         })?;
         Ok(Call {
             ledger: self.0.ledger.clone(),
-            id: host::excerpt(request.id, 200),
+            id: idem_core::text::excerpt(request.id, 200),
             key,
             policy: contract.policy(self.0.scope.turn.is_some()),
             doubts_errors: contract.doubts_errors(),

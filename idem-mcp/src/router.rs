@@ -5,7 +5,7 @@ mod route;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use idem_core::host::quote;
+use idem_core::text::quote;
 use idem_core::{Error, Invalid, Ledger};
 use rmcp::handler::server::tool::{ToolRoute, ToolRouter};
 

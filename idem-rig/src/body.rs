@@ -5,7 +5,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use idem_core::host::{as_sole_guard, excerpt};
+use idem_core::adapter::as_sole_guard;
+use idem_core::text::excerpt;
 use idem_core::{Class, Error};
 use parking_lot::Mutex;
 use rig_agent::core::effect::{EffectId, EffectKind, Outcome};

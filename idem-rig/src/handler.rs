@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use idem_agent::{Notice, Status, ToolCall, Toolbox};
-use idem_core::host::Ambient;
+use idem_core::adapter::Ambient;
 use idem_core::{Error, Step};
 use parking_lot::Mutex;
 use rig_agent::core::effect::{EffectId, EffectKind, HandlerDescriptor, Outcome, family};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use idem_agent::{Retry, Tool, Toolbox, host};
-use idem_core::host::excerpt;
+use idem_core::text::excerpt;
 use idem_core::{Error, Invalid, Ledger};
 use rig_agent::Agent;
 use rig_agent::core::effect::FamilyDescriptor;

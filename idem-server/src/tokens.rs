@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
 
-use idem_core::host::TOKENS_NAMESPACE;
+use idem_core::store::TOKENS_NAMESPACE;
 use idem_core::store::{Store, StoreError};
 use idem_core::{Error, Invalid, Key, Ledger, Options, Query, Record};
 use serde::{Deserialize, Serialize};

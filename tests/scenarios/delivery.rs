@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Entry, HistoryQuery, Key, Page, Query, Record, Replan, State, Verdict};
-use idem_core::host::Exchanges;
+use idem_core::exchange::Exchanges;
 
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Entry, Error, HistoryQuery, Key, Page, Query, Record, State};
-use idem_core::host::Exchanges;
+use idem_core::exchange::Exchanges;
 
 use crate::support::*;
 

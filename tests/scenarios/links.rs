@@ -2,7 +2,8 @@
 //! each of them.
 
 use idem::{Error, Key, Resolution, Run, Step, Turn, Verdict, idempotent};
-use idem_core::host::{Policy, Roles, detached};
+use idem_core::adapter::{Policy, Roles};
+use idem_core::detached;
 use serde_json::json;
 
 use crate::support::*;
@@ -232,18 +233,17 @@ async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: Worl
             verdict: None,
         };
         anyhow::Ok(match detached::begin(&worker, request, || false).await? {
-            detached::Answer::Ended(receipt) => receipt.error,
-            _ => None,
+            detached::Answer::Ended(receipt, seen) => (receipt.error, seen),
+            _ => panic!("it was let run"),
         })
     };
     api.refuse_next(ToolError::TimedOut);
     assert!(worker.step().scope(pay_rent(api, "March rent")).await.is_err());
-    let mut seen = detached::Recalled::default();
-    let Some(Error::Held(hold)) = ask(1, seen.clone()).await? else { panic!("expected a hold") };
-    seen.holds.extend(hold.records.iter().map(|record| detached::sighting(record)));
+    let (held, seen) = ask(1, detached::Recalled::default()).await?;
+    assert_matches!(held, Some(Error::Held(_)));
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
     worker.step().scope(pay_rent(api, "March rent")).await?;
-    assert_matches!(ask(2, seen).await?, Some(Error::Held(_)));
+    assert_matches!(ask(2, seen).await?.0, Some(Error::Held(_)));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
-use idem_core::host::excerpt;
+use idem_core::text::excerpt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::collections::hash_map;
 
 use idem::{Entry, Event, HistoryQuery, Ledger, Origin};
-use idem_core::host::trace::{Attempt, Call, Records, Turn, story, tree};
+use idem_core::report::trace::{Attempt, Call, Records, Turn, story, tree};
 use serde::Serialize;
 
 use crate::exit::Result;

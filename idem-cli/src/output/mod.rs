@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use serde::Serialize;
 
 use crate::exit::Result;
-pub use idem_core::host::{escape, escape_json};
+pub use idem_core::text::{escape, escape_json};
 pub use idem_server::shapes as json;
 pub use table::Cell;
 

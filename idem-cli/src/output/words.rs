@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use idem::{Record, Timestamp};
-use idem_core::host::words::call;
-pub use idem_core::host::words::{
+use idem_core::report::words::call;
+pub use idem_core::report::words::{
     age, cause, count, duration, event, labelled, meaning, short_key,
 };
 use jiff::ZonedDateTime;

@@ -1,68 +1,88 @@
-//! What a call gets: a run, a replay, a wait, a hold or a refusal.
+//! What a call gets from its own record: a replay, a wait, a recovery or a refusal.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::holds::{self, Check, Rival, Sight};
-use super::orphans;
-use super::transition::{Change, Finding, PROVIDER_DEDUPES};
-use super::txn::Txn;
-use crate::audit::Event;
-use crate::key::{KeyId, Recipe, Token};
-use crate::policy::{OnUnknown, Policy, Replan};
-use crate::record::{Kind, Origin, Record, State, Stored};
-use crate::store::{StoreError, StoreErrorKind};
-use crate::time::Timestamp;
+use super::links::{remind, reminder_key};
+use super::survey::{Cleared, Rival, Sight};
+use super::transition::{Change, Finding};
+use super::txn::{Found, Txn};
+use crate::base::{KeyId, Kind, Recipe, Timestamp, Token};
+use crate::model::{
+    Life, OnUnknown, Origin, Permit, Policy, Record, Replan, State, StoreError, StoreErrorKind,
+    Stored,
+};
 
 /// A call, with all that its attempt knows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Begin {
     pub(crate) token: Token,
     pub(crate) tool: String,
     pub(crate) recipe: Recipe,
     pub(crate) again: Option<String>,
     pub(crate) arguments: Stored,
-    pub(crate) parent: Option<KeyId>,
+    pub(crate) parent: Option<Parent>,
     pub(crate) policy: Policy,
     pub(crate) lease: Duration,
     pub(crate) settle: Duration,
     pub(crate) retention: Duration,
-    /// What the attempt has seen, for a call that can be held.
+    pub(crate) window: Duration,
+    /// Present for a call that can be held.
     pub(crate) sight: Option<Sight>,
-    /// The record in doubt, and its count of runs, that the model has been told of.
-    pub(crate) informed: Vec<(KeyId, u32)>,
-    /// What this call's `verify` has just said, and the token of its inquiry.
+    /// What this call's `verify` last said, and the token of its inquiry.
     pub(crate) answer: Option<(Token, Finding)>,
+    /// Whether it will still verify a record that holds it.
+    pub(crate) verifies_rivals: bool,
 }
 
-/// A record, and its position in the caller's lane if it has one there.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The run in whose body a call is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Parent {
+    pub(crate) key: KeyId,
+    pub(crate) token: Token,
+}
+
+/// A record, and its position on the caller's shelf if it has one there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Placed {
     pub(crate) record: Arc<Record>,
     pub(crate) position: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Begun {
-    Run {
+    Run(Placed, Cleared),
+    /// Ask the provider about this record, which is the call's own or only in its way.
+    Verify {
         placed: Placed,
-        /// Positions in the caller's lane that no later check need read.
-        vacant: Vec<u64>,
+        is_own: bool,
     },
-    Verify(Placed),
     /// It is done or failed.
     Settled(Placed),
     Wait(Placed),
-    /// `verify` said "did not", and would be believed after `settles_in`.
+    /// If `verify` said "did not", that would be believed after `settles_in`.
     Unknown {
         placed: Placed,
         settles_in: Option<Duration>,
     },
     Conflict(Arc<Record>),
-    Rivals(Vec<Rival>),
+    /// An identical call of this turn, with this number, has a record that the attempt has not seen.
+    Twin {
+        via: KeyId,
+        occurrence: u64,
+    },
+    /// The outlines of what is in the call's way.
+    Rivals {
+        rivals: Vec<Rival>,
+        has_more: bool,
+    },
+    /// The run in whose body the call was made has ended.
+    Fenced,
+    /// This very claim has had its run.
+    Spent,
 }
 
 impl Begin {
@@ -71,331 +91,266 @@ impl Begin {
         self.again.as_ref().map_or(key, |label| key.again(label))
     }
 
-    pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
-        let key = self.key(txn.namespace);
-        let own = txn.current(key)?;
-        let target = own.as_ref().and_then(|own| own.attached_to);
-        let target = target.map(|target| txn.behind(target)).transpose()?.flatten();
-        let blank = self.blank(txn, key)?;
-        let own = own.map(|own| forget_stale_failure(own, &blank));
-        let sight = self.sight.as_ref();
-
-        let (link, record) = match (own, target) {
-            (link, Some(target)) if target.state == State::NotApplied => {
-                // It stays in its own turn, whose redelivery must find it.
-                let (origin, position) = (target.origin.clone(), target.position);
-                (link, Arc::new(Record { origin, position, ..self.corrected(&target, &blank) }))
-            }
-            (link, Some(target)) => (link, target),
-            (Some(own), None) if !matches!(own.state, State::NotApplied | State::Attached) => {
-                match sight.map(|sight| orphans::revisit(txn, sight, &blank, &own)).transpose()? {
-                    Some(Some([link, own])) => (Some(link), own),
-                    _ => (None, own),
-                }
-            }
-            (own, None) => {
-                let own = own.filter(|own| own.state == State::NotApplied);
-                if let Some(own) = own.as_ref().filter(|own| self.has_run(own)) {
-                    return Ok(Begun::Wait(Placed { record: Arc::clone(own), position: None }));
-                }
-                let fresh = own.map_or_else(|| blank.clone(), |own| self.corrected(&own, &blank));
-                let attach = |sight| orphans::attach(txn, sight, &self.recipe, &fresh);
-                match sight.filter(|_| self.again.is_none()).map(attach).transpose()? {
-                    Some(Some([link, orphan])) => (Some(link), orphan),
-                    _ => (None, Arc::new(fresh)),
-                }
-            }
-        };
-        Call { begin: self, blank, link }.decide(txn, record)
-    }
-
-    fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
-        let (Some(window), Some(age)) =
-            (self.policy.provider_dedupes, now.since(record.first_run_at))
-        else {
-            return false;
-        };
-        // The request has to arrive inside the window, and not only leave in it.
-        age < window - self.lease.min(window / 100)
-    }
-
     /// Whether the run that `record` has granted is a re-send that would now come too late.
     pub(crate) fn has_missed_window(&self, record: &Record, now: Timestamp) -> bool {
-        record.latest_run.is_some_and(|run| run.needs_window)
-            && !self.provider_remembers(record, now)
+        record.permit() == Some(Permit::ProviderDedupes) && !self.provider_remembers(record, now)
     }
 
-    /// Whether this very command was applied before.
-    fn has_run(&self, record: &Record) -> bool {
-        record.was_run_by(self.token)
+    pub(super) fn has_shelf(&self) -> bool {
+        self.sight.is_some() && self.policy.replan != Replan::Run
     }
 
-    /// The record of this call before anything has happened to it.
-    fn blank(&self, txn: &mut Txn<'_>, key: KeyId) -> Result<Record, StoreError> {
-        let (mut origin, mut parent_generation) = (txn.origin.clone(), 0);
-        let kind = self.recipe.kind();
-        if let Some(parent) =
-            self.recipe.parent().or(self.parent).filter(|_| kind != Kind::Business)
-        {
-            // A parent may be resumed from another turn, and its parts must stay in one lane.
-            let message = "the call that this one is a part of is no longer in the ledger";
-            let parent =
-                txn.get(parent)?.ok_or_else(|| StoreError::new(StoreErrorKind::Denied, message))?;
-            let Origin { conversation, turn, .. } = parent.origin.clone();
-            origin = Origin { conversation, turn, ..origin };
-            parent_generation = parent.generation;
-        }
-        Ok(Record {
-            key,
-            version: 0,
-            state: State::NotApplied,
-            kind,
-            namespace: txn.namespace.to_owned(),
-            tool: self.tool.clone(),
-            origin,
-            arguments: self.arguments.clone(),
-            result: None,
-            failure: None,
-            created_at: txn.now,
-            changed_at: txn.now,
-            retention_secs: self
-                .retention
-                .as_secs()
-                .saturating_add(u64::from(self.retention.subsec_nanos() > 0)),
-            expires_at: None,
-            tombstone: false,
-            runs: 0,
-            generation: 0,
-            first_run_at: txn.now,
-            latest_run: None,
-            earlier_runs: Vec::new(),
-            lease: None,
-            inquirers: Vec::new(),
-            quiet_since: None,
-            unknown_since: None,
-            lapsed_at: None,
-            succeeded_by: None,
-            given_up: None,
-            duplicated_by: None,
-            adopted_by: None,
-            resolved_by: None,
-            noted_by: Vec::new(),
-            position: None,
-            orphan: false,
-            passed: false,
-            attached_to: None,
-            attached_turns: Vec::new(),
-            parent: self.parent.filter(|parent| *parent != key),
-            parent_generation,
-            live_parts: 0,
-            replays: Default::default(),
-            holds: Default::default(),
-            conflicts: Default::default(),
-        })
+    pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
+        let mut call = Call { begin: self, caller: self.blank(txn)?, link: None };
+        let key = call.caller.key;
+        let record = txn.behind(key)?.map(|record| self.hear(txn, record)).transpose()?;
+        let Some(record) = record.map(|record| call.forget_stale_failure(record)) else {
+            return call.start(txn, Arc::new(call.caller.clone()));
+        };
+        call.link = if record.key == key { call.revisit(txn, &record)? } else { txn.get(key)? };
+        let record =
+            txn.get(record.key)?.filter(|it| it.version > record.version).unwrap_or(record);
+        call.answer(txn, record)
     }
 
-    /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
-    fn corrected(&self, old: &Record, blank: &Record) -> Record {
-        let Record { origin, arguments, parent, parent_generation, retention_secs, .. } =
-            blank.clone();
-        let silent = old
-            .latest_run
-            .filter(|run| !run.reported && old.arguments.fingerprint != arguments.fingerprint);
-        let given_up = silent
-            .map(|run| Box::new((run.token, old.arguments.clone())))
-            .or_else(|| old.given_up.clone());
-        Record {
-            origin,
-            arguments,
-            parent,
-            parent_generation,
-            retention_secs,
-            given_up,
-            position: None,
-            ..old.clone()
-        }
-    }
-}
-
-/// A part's failure is final for one provider key of its parent. A parent that was not applied starts
-/// afresh, perhaps corrected, and so do its parts.
-fn forget_stale_failure(own: Arc<Record>, caller: &Record) -> Arc<Record> {
-    let is_stale = matches!(own.kind, Kind::Part | Kind::Nested)
-        && own.parent_generation != caller.parent_generation
-        && !own.may_have_effect();
-    if is_stale { Arc::new(Record { state: State::NotApplied, ..(*own).clone() }) } else { own }
-}
-
-/// A call that has found its record.
-struct Call<'a> {
-    begin: &'a Begin,
-    /// Stands for the caller: its turn, tool and arguments.
-    blank: Record,
-    /// The caller's own record, if it leads to an earlier turn's.
-    link: Option<Arc<Record>>,
-}
-
-impl Call<'_> {
-    fn decide(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
-        let Begin { token, policy, .. } = self.begin;
-        if record.state != State::NotApplied
-            && record.arguments.fingerprint != self.blank.arguments.fingerprint
-        {
-            return Ok(Begun::Conflict(record));
-        }
-        Ok(match record.state {
-            State::Done | State::Failed if policy.reports_delivery => {
-                Begun::Settled(self.placed(record))
-            }
-            State::Done | State::Failed => {
-                Begun::Settled(self.placed(txn.apply(record, Change::Adopt { token: *token })?))
-            }
-            // The reply to this command was lost, and the store has sent it again.
-            State::Pending if record.is_leased_to(*token) => {
-                if self.begin.has_missed_window(&record, txn.now) {
-                    let record = txn.apply(record, Change::Withdraw { token: *token })?;
-                    return Ok(Begun::Unknown { placed: self.placed(record), settles_in: None });
-                }
-                Begun::Run { placed: self.placed(record), vacant: Vec::new() }
-            }
-            State::Unknown if record.is_leased_to(*token) => Begun::Verify(self.placed(record)),
-            _ if self.begin.has_run(&record) => Begun::Wait(self.placed(record)),
-            State::NotApplied => self.claim(txn, record, None)?,
-            State::Unknown => self.recover(txn, record)?,
-            State::Pending => Begun::Wait(self.placed(record)),
-            State::Attached => {
-                return Err(StoreError::damaged("records are attached to each other in a circle"));
-            }
-        })
+    /// `record`, after what this call's `verify` has said, if that was about it.
+    pub(super) fn hear(
+        &self,
+        txn: &mut Txn<'_>,
+        record: Arc<Record>,
+    ) -> Result<Arc<Record>, StoreError> {
+        let Some((token, finding)) = self.answer.clone().filter(|_| self.has_asked_about(&record))
+        else {
+            return Ok(record);
+        };
+        let believable_at = Some(self.believable_at(&record));
+        txn.apply(record, Change::Answer { token, finding, believable_at })
     }
 
-    fn recover(&self, txn: &mut Txn<'_>, mut record: Arc<Record>) -> Result<Begun, StoreError> {
-        let &Begin { token, lease, ref policy, ref answer, .. } = self.begin;
-        let mut settles_in = None;
-        match (record.lease, answer) {
-            (Some(inquiry), Some((asker, finding))) if inquiry.token == *asker => {
-                let change =
-                    Change::Answer { token: *asker, finding: finding.clone(), delivered: false };
-                record = txn.apply(record, change)?;
-                if record.state != State::Unknown {
-                    return self.decide(txn, record);
-                }
-                if matches!(finding, Finding::DidNot) {
-                    let believable_at = self.believable_at(&record);
-                    if inquiry.since >= believable_at {
-                        return self.claim(txn, record, Some("verify"));
-                    }
-                    settles_in = Some(believable_at.since(txn.now).unwrap_or_default());
-                }
-            }
-            (Some(_), _) => return Ok(Begun::Wait(self.placed(record))),
-            // The inquiry has lapsed, or this command was applied before: ask again when it pays.
-            (None, Some((_, Finding::DidNot))) => {
-                let span = self.believable_at(&record).since(txn.now).unwrap_or_default();
-                if let Some(check) = self.check(txn, &record)?
-                    && span.is_zero()
-                    && !check.rivals.is_empty()
-                {
-                    return Ok(Begun::Rivals(check.rivals));
-                }
-                settles_in = Some(span);
-            }
-            // "Happened" counts only from the inquiry's holder, so a late one is asked for again.
-            (None, None | Some((_, Finding::Happened(_) | Finding::HappenedWithoutResult)))
-                if policy.verify =>
-            {
-                return Ok(Begun::Verify(
-                    self.placed(txn.apply(record, Change::Inquire { token, lease })?),
-                ));
-            }
-            (None, _) => {}
-        }
-        let informed = self.begin.informed.contains(&(record.key, record.runs));
-        let permits = [
-            (PROVIDER_DEDUPES, self.begin.provider_remembers(&record, txn.now)),
-            ("safe_to_repeat", policy.safe_to_repeat),
-            ("resumable", policy.resumable),
-            ("ask_model", policy.on_unknown == OnUnknown::AskModel && informed),
-        ];
-        match permits.into_iter().find(|&(_, permitted)| permitted) {
-            Some((name, _)) => self.claim(txn, record, Some(name)),
-            None => Ok(Begun::Unknown { placed: self.placed(record), settles_in }),
-        }
+    /// Whether `record` is in doubt although this call has asked `verify` about it.
+    pub(super) fn has_asked_about(&self, record: &Record) -> bool {
+        let asked = self.answer.as_ref().zip(record.life.doubt());
+        asked.is_some_and(|((asker, _), doubt)| doubt.inquirers.contains(asker))
     }
 
     /// From when "did not happen" can be believed.
     fn believable_at(&self, record: &Record) -> Timestamp {
-        let Begin { settle, lease, .. } = *self.begin;
-        let landed = record.quiet_since.unwrap_or(record.changed_at).plus(settle);
+        let landed = record.runs.ended_at.plus(self.settle);
         // If the clock jumped, the owner is alive and renews within half a lease.
-        record.lapsed_at.map_or(landed, |noticed| landed.max(noticed.plus(settle.min(lease / 2))))
+        let noticed = record.life.doubt().and_then(|doubt| doubt.lapsed_at);
+        noticed.map_or(landed, |noticed| landed.max(noticed.plus(self.settle.min(self.lease / 2))))
     }
 
-    /// The hold check, for a call that can be held.
-    fn check(&self, txn: &mut Txn<'_>, own: &Record) -> Result<Option<Check>, StoreError> {
-        let Begin { sight, policy, .. } = self.begin;
-        let check = |sight| holds::check(txn, sight, &self.blank, own.key, policy.replan);
-        sight.as_ref().map(check).transpose()
+    fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
+        let known = self.policy.provider_dedupes.zip(now.since(record.runs.first_at));
+        // The request has to arrive inside the window, and not only leave in it.
+        known.is_some_and(|(window, age)| age < window - self.lease.min(window / 100))
     }
 
-    /// Claims the record for a run, unless something holds the call.
-    fn claim(
+    /// The record of this call before anything has happened to it.
+    fn blank(&self, txn: &mut Txn<'_>) -> Result<Record, StoreError> {
+        let (key, kind, names) =
+            (self.key(txn.namespace), self.recipe.kind(), [txn.namespace, &self.tool]);
+        let mut blank = Record::blank(key, kind, names, self.arguments.clone(), txn.now);
+        blank.origin = txn.origin.clone();
+        blank.retention_secs =
+            self.retention.as_secs().saturating_add(u64::from(self.retention.subsec_nanos() > 0));
+        blank.parent = self.parent.map(|parent| parent.key).filter(|parent| *parent != key);
+        let parent = self.recipe.parent().or(self.parent.map(|parent| parent.key));
+        if let Some(parent) = parent.filter(|_| kind != Kind::Business) {
+            let message = "the call that this one is a part of is no longer in the ledger";
+            let parent =
+                txn.get(parent)?.ok_or_else(|| StoreError::new(StoreErrorKind::Denied, message))?;
+            // A parent may be resumed from another turn, and its parts must stay on one shelf.
+            let Origin { conversation, turn, .. } = parent.origin.clone();
+            blank.origin = Origin { conversation, turn, ..blank.origin };
+            blank.parent_generation = parent.runs.generation;
+        }
+        Ok(blank)
+    }
+}
+
+/// A call that is being decided.
+pub(super) struct Call<'a> {
+    pub(super) begin: &'a Begin,
+    /// Stands for the caller: its key, turn, tool and arguments.
+    pub(super) caller: Record,
+    /// The record in the caller's turn that leads to the one that answers it, if that is another.
+    pub(super) link: Option<Arc<Record>>,
+}
+
+impl Call<'_> {
+    /// Decides the call by the record that stands for its intent.
+    pub(super) fn answer(
         &self,
         txn: &mut Txn<'_>,
-        mut record: Arc<Record>,
-        resent_under: Option<&'static str>,
+        record: Arc<Record>,
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, .. } = self.begin;
-        let (mut vacant, mut moved_to) = (Vec::new(), None);
-        if let Some(mut check) = self.check(txn, &record)? {
-            if !check.rivals.is_empty() {
-                return Ok(Begun::Rivals(check.rivals));
+        let is_own = self.is_own(&record);
+        if is_own && record.state() != State::NotApplied && !record.has_arguments_of(&self.caller) {
+            return Ok(Begun::Conflict(txn.whole(record)?));
+        }
+        Ok(match record.state() {
+            State::Done | State::Failed if policy.reports_delivery => {
+                Begun::Settled(self.placed(txn, record)?)
             }
-            check.pass(txn, &self.blank)?;
-            if resent_under.is_none() && policy.replan != Replan::Run {
-                moved_to = Some(check.next_position);
-                // A fresh run is news to every attempt, also where an attachment stands for it.
-                match &self.link {
-                    None => Arc::make_mut(&mut record).position = moved_to,
-                    Some(link) => drop(txn.put(Record { position: moved_to, ..(**link).clone() })?),
+            State::Done | State::Failed => {
+                let record = txn.apply(record, Change::Offer)?;
+                Begun::Settled(self.placed(txn, record)?)
+            }
+            // In these three, the reply to this command was lost, and it has been sent again.
+            State::Unknown if record.is_leased_to(token) => {
+                Begun::Verify { placed: self.placed(txn, record)?, is_own }
+            }
+            _ if record.open_run(token).is_some() => {
+                if self.begin.has_missed_window(&record, txn.now) {
+                    let record = txn.apply(record, Change::Withdraw { token })?;
+                    return Ok(Begun::Unknown {
+                        placed: self.placed(txn, record)?,
+                        settles_in: None,
+                    });
                 }
+                let record = match record.is_leased_to(token) {
+                    true => record,
+                    false => txn.apply(record, Change::Renew { token, lease })?,
+                };
+                Begun::Run(self.placed(txn, record)?, Cleared::default())
             }
-            vacant = check.vacant;
-        }
-        if policy.reports_delivery && record.can_be_orphan() {
-            Arc::make_mut(&mut record).orphan = true;
-        }
-        let was = txn.get(record.key)?.filter(|was| was.position.is_some());
-        let mut record = txn.apply(record, Change::Claim { token, lease, resent_under })?;
-        if let Some(was) = was.filter(|was| was.lane() != record.lane()) {
-            record = orphans::leave_behind(txn, &self.blank, &was, record)?;
-        }
-        if let Some(label) = self.begin.again.as_ref().filter(|_| record.runs == 1) {
-            let first = self.begin.recipe.id(txn.namespace, &self.begin.tool);
-            txn.log(
-                &record,
-                (Event::RunAgain, Some(format!("{label} (repeats {first:.12})"))),
-                txn.origin,
-                1,
-            );
-            if let Some(first) = txn.get(first)?.filter(|first| !first.tombstone) {
-                txn.log(
-                    &first,
-                    (Event::RunAgain, Some(format!("{label} (as {:.12})", record.key))),
-                    txn.origin,
-                    1,
-                );
-            }
-        }
-        let placed = self.placed(record);
-        Ok(Begun::Run {
-            placed: Placed { position: moved_to.or(placed.position), ..placed },
-            vacant,
+            _ if record.was_run_by(token) => Begun::Spent,
+            State::Unknown if record.life.lease().is_none() => self.recover(txn, record)?,
+            State::Pending | State::Unknown => Begun::Wait(self.placed(txn, record)?),
+            State::NotApplied | State::Attached => self.start(txn, record)?,
         })
     }
 
-    fn placed(&self, record: Arc<Record>) -> Placed {
-        let own = self.link.as_ref().unwrap_or(&record);
-        Placed { position: own.position.filter(|_| own.shares_turn_with(&self.blank)), record }
+    /// Decides a call for which nothing has happened yet.
+    fn start(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
+        if self.is_own(&record)
+            && let Some(original) = self.open_original(txn, record.key)?
+        {
+            return self.answer(txn, original);
+        }
+        if record.is_verified_absent() && record.has_arguments_of(&self.caller) {
+            return self.claim(txn, record, Some(Permit::Verify));
+        }
+        let corrected = self.corrected(txn, record)?;
+        self.claim(txn, Arc::new(corrected), None)
+    }
+
+    fn recover(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
+        let &Begin { token, lease, ref policy, ref answer, ref sight, .. } = self.begin;
+        let (is_disproved, is_unkeyed) =
+            record.life.doubt().map_or((false, false), |it| (it.is_disproved, it.is_unkeyed));
+        let has_asked = self.begin.has_asked_about(&record);
+        if policy.verify && !has_asked && !is_disproved {
+            let (is_own, record) =
+                (self.is_own(&record), txn.apply(record, Change::Inquire { token, lease })?);
+            return Ok(Begun::Verify { placed: self.placed(txn, record)?, is_own });
+        }
+        let is_informed = sight.as_ref().is_some_and(|sight| sight.knows_doubt(&record));
+        let permits = [
+            (Permit::Verify, is_disproved),
+            (
+                Permit::ProviderDedupes,
+                !is_unkeyed && self.begin.provider_remembers(&record, txn.now),
+            ),
+            (Permit::SafeToRepeat, policy.safe_to_repeat),
+            (Permit::Resumable, policy.resumable),
+            (Permit::AskModel, policy.on_unknown == OnUnknown::AskModel && is_informed),
+        ];
+        let permit = permits.into_iter().find_map(|(permit, applies)| applies.then_some(permit));
+        if permit.is_some() && record.has_arguments_of(&self.caller) {
+            return self.claim(txn, record, permit);
+        }
+        let found_nothing =
+            has_asked && !is_disproved && matches!(answer, Some((_, Finding::DidNot)));
+        let settles_in = self.begin.believable_at(&record).since(txn.now).unwrap_or_default();
+        Ok(Begun::Unknown {
+            placed: self.placed(txn, record)?,
+            settles_in: found_nothing.then_some(settles_in),
+        })
+    }
+
+    /// Whether the call's key leads to `record`. Otherwise that is what an `again` would repeat.
+    pub(super) fn is_own(&self, record: &Record) -> bool {
+        self.link.is_some() || record.key == self.caller.key
+    }
+
+    /// For `again`: the first call or its latest repeat, if it is not yet known to have happened.
+    /// Another effect on top of that could be one too many.
+    fn open_original(&self, txn: &mut Txn<'_>, own: KeyId) -> Found {
+        if self.begin.again.is_none() {
+            return Ok(None);
+        }
+        let first = self.begin.recipe.id(txn.namespace, &self.begin.tool);
+        let latest = txn.get(first)?.and_then(|first| first.repeated_as);
+        for key in [Some(first), latest].into_iter().flatten() {
+            let Some(record) = txn.behind(key)?.filter(|it| it.key != own) else { continue };
+            let record = self.begin.hear(txn, record)?;
+            let can_stand_in = record.is_verified_absent() && record.has_arguments_of(&self.caller);
+            if record.state().is_unresolved() || can_stand_in {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Links a `once` call's turn to its own record, if another turn left that open.
+    fn revisit(&self, txn: &mut Txn<'_>, record: &Arc<Record>) -> Found {
+        if !self.begin.has_shelf() || record.shares_turn_with(&self.caller) {
+            return Ok(None);
+        }
+        let link = txn.get(reminder_key(record.key, &self.caller))?;
+        if link.is_some() || !record.is_open() {
+            return Ok(link);
+        }
+        let known = self.begin.sight.iter().flat_map(|sight| [&sight.seen, &sight.step]);
+        let taken = known.filter_map(|positions| positions.last()).max().unwrap_or(0);
+        let position = txn.free_position(&self.caller, taken)?;
+        let [link, _] = remind(txn, &self.caller, Arc::clone(record), position)?;
+        Ok(Some(link))
+    }
+
+    /// A part's failure is final for one provider key of its parent. A parent that was not applied
+    /// starts afresh, perhaps corrected, and so do its parts.
+    fn forget_stale_failure(&self, mut own: Arc<Record>) -> Arc<Record> {
+        if matches!(own.kind, Kind::Part | Kind::Nested)
+            && own.parent_generation != self.caller.parent_generation
+            && !own.may_have_effect()
+        {
+            Arc::make_mut(&mut own).life = Life::UNTOUCHED;
+        }
+        own
+    }
+
+    /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
+    fn corrected(&self, txn: &mut Txn<'_>, old: Arc<Record>) -> Result<Record, StoreError> {
+        let caller = &self.caller;
+        let silent = old.runs.latest.filter(|run| !run.reported && !old.has_arguments_of(caller));
+        let mut record = Arc::unwrap_or_clone(if silent.is_some() { txn.whole(old)? } else { old });
+        let earlier = std::mem::replace(&mut record.arguments, caller.arguments.clone());
+        if let Some(run) = silent {
+            record.runs.given_up = Some(Box::new((run.token, earlier)));
+        }
+        record.retention_secs = caller.retention_secs;
+        // One that stands on another turn's shelf stays there, for that turn's redelivery to find.
+        let is_elsewhere = record.position.is_some() || record.key != caller.key;
+        if record.shares_turn_with(caller) || !is_elsewhere {
+            (record.origin, record.parent, record.position) =
+                (caller.origin.clone(), caller.parent, None);
+        }
+        Ok(record)
+    }
+
+    /// The whole record, at the position that stands for it in the caller's turn.
+    pub(super) fn placed(
+        &self,
+        txn: &mut Txn<'_>,
+        record: Arc<Record>,
+    ) -> Result<Placed, StoreError> {
+        let entry = self.link.as_ref().unwrap_or(&record);
+        let position = entry.position.filter(|_| entry.shares_turn_with(&self.caller));
+        Ok(Placed { record: txn.whole(record)?, position })
     }
 }

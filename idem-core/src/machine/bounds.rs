@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use super::{Begin, Command, Ending, Finding, Op};
-use crate::json::Json;
-use crate::key::Recipe;
-use crate::limits::{MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES};
-use crate::record::Origin;
-use crate::store::{StoreError, StoreErrorKind};
+use crate::base::{Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Recipe};
+use crate::model::{Origin, StoreError, StoreErrorKind};
 
 /// Not even an operator can resolve a call while its lease lasts.
 const MAX_LEASE: Duration = Duration::from_hours(24);
@@ -23,7 +20,7 @@ impl Command {
         match &self.op {
             Op::Begin(call) => begin(call),
             Op::Renew { lease: span, .. } => lease(*span),
-            Op::End { ending: end, .. } => ending(end),
+            Op::End { end, .. } => ending(&end.ending),
             Op::Answer { finding: found, .. } => finding(found),
             Op::Note { notes, .. } => {
                 notes.iter().flat_map(|(_, notes)| notes).try_for_each(|note| {
@@ -35,7 +32,11 @@ impl Command {
                 ending(end).and(name("operator's name", by)).and(message(reason))
             }
             Op::Erase { conversation, .. } => name("conversation id", conversation),
-            Op::Read { .. } | Op::Withdraw { .. } | Op::Deliver { .. } | Op::Sweep => Ok(()),
+            Op::Read { .. }
+            | Op::Withdraw { .. }
+            | Op::Retract { .. }
+            | Op::Sweep
+            | Op::EraseDamaged { .. } => Ok(()),
         }
     }
 }
@@ -44,6 +45,12 @@ fn begin(call: &Begin) -> Checked {
     // A part is named after its parent as well.
     fits("tool name", &call.tool, 2 * MAX_NAME_BYTES)?;
     lease(call.lease)?;
+    if call.arguments.is_cut {
+        return Err(StoreError::new(
+            StoreErrorKind::Denied,
+            "the arguments are cut; send them whole",
+        ));
+    }
     json(&call.arguments.shown)?;
     call.arguments.business_value.iter().try_for_each(json)?;
     call.again.iter().try_for_each(|label| name("label of `again`", label))?;

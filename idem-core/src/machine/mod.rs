@@ -2,32 +2,33 @@
 
 mod begin;
 mod bounds;
-mod holds;
+mod claim;
+mod links;
+mod meet;
 mod notes;
-mod orphans;
 #[cfg(test)]
 mod properties;
 mod retention;
+mod survey;
 mod transition;
 mod txn;
+mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Obstacle;
-use crate::key::{KeyId, Token};
-use crate::record::{Origin, Record, is_default};
-use crate::store::{StoreError, View, Write};
-use crate::time::Timestamp;
-pub(crate) use begin::{Begin, Begun, Placed};
-pub(crate) use holds::{Rival, Sight};
+use crate::base::{KeyId, Timestamp, Token, is_default};
+use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError};
+pub(crate) use begin::{Begin, Begun, Parent, Placed};
 pub(crate) use notes::{Note, Noted};
 pub use retention::Removed;
+pub(crate) use survey::{Cleared, Rival, Sight};
 use transition::{Change, obstacle, transition};
-pub(crate) use transition::{Ending, Finding};
+pub(crate) use transition::{End, Ending, Finding};
 use txn::Txn;
+pub use view::{View, Write};
 
 /// A record that others are attached to can turn out not applied, and attach in its turn. Such chains
 /// are short; the bound only keeps a damaged ledger from looping.
@@ -42,11 +43,13 @@ pub struct Command {
     pub(crate) op: Op,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Op {
     Read {
         key: KeyId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_outline: bool,
     },
     Begin(Arc<Begin>),
     Renew {
@@ -57,29 +60,27 @@ pub(crate) enum Op {
     End {
         key: KeyId,
         token: Token,
-        ending: Ending,
-        delivered: bool,
+        end: End,
     },
+    /// What `verify` said, when no call is left to act on it.
     Answer {
         key: KeyId,
         token: Token,
         finding: Finding,
-        delivered: bool,
     },
     Withdraw {
         key: KeyId,
         token: Token,
     },
-    Deliver {
+    /// A relay's client gave up on a reply that had been reported as delivered.
+    Retract {
         key: KeyId,
-        delivered: bool,
-        /// Set for a caller that was cancelled: a retry may have returned the outcome in its place.
-        #[serde(default, skip_serializing_if = "is_default")]
-        unless_replayed: bool,
     },
     Note {
         token: Token,
         notes: Vec<(KeyId, Vec<Note>)>,
+        /// Records whose outcome a model has seen, each with that outcome.
+        receipts: Vec<(KeyId, State)>,
     },
     Resolve {
         key: KeyId,
@@ -94,6 +95,9 @@ pub(crate) enum Op {
         after: Option<Vec<u8>>,
     },
     Sweep,
+    EraseDamaged {
+        key: KeyId,
+    },
 }
 
 /// Who may send a command.
@@ -122,15 +126,20 @@ pub struct Decision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply(pub(crate) Answer);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Answer {
-    Begun(Begun),
-    /// The record that the command was about, afterwards.
+    /// What a call gets, and the store's time.
+    Begun(Begun, Timestamp),
+    /// The record that the command was about, afterwards. Only a read promises it whole.
     Record(Option<Arc<Record>>),
     Unresolvable(Arc<Record>, Obstacle),
     /// One batch, and where the next one starts if there may be more.
-    Removed(Removed, Option<Vec<u8>>),
+    Removed {
+        removed: Removed,
+        next: Option<Vec<u8>>,
+        damaged: Vec<Damage>,
+    },
 }
 
 impl Command {
@@ -139,33 +148,32 @@ impl Command {
     pub fn decide(&self, view: &mut dyn View) -> Result<Decision, StoreError> {
         let mut txn = Txn::new(view, &self.namespace, &self.origin);
         let answer = match &self.op {
-            Op::Read { key } => Answer::Record(txn.get(*key)?.map(|record| as_of(record, txn.now))),
-            Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?),
+            &Op::Read { key, is_outline } => Answer::Record(match txn.get(key)? {
+                Some(record) if is_outline => Some(as_of(record.outline(), txn.now)),
+                Some(record) => Some(as_of(txn.whole(record)?, txn.now)),
+                None => None,
+            }),
+            Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?, txn.now),
             &Op::Renew { key, token, lease } => {
-                change(&mut txn, key, Change::Renew { token, lease })?
+                change(&mut txn, key, token, Change::Renew { token, lease })?
             }
-            &Op::End { key, token, ref ending, delivered } => {
-                change(&mut txn, key, Change::End { token, ending: ending.clone(), delivered })?
+            &Op::End { key, token, ref end } => {
+                change(&mut txn, key, token, Change::End { token, end: end.clone() })?
             }
-            &Op::Answer { key, token, ref finding, delivered } => change(
-                &mut txn,
-                key,
-                Change::Answer { token, finding: finding.clone(), delivered },
-            )?,
+            &Op::Answer { key, token, ref finding } => {
+                let answer =
+                    Change::Answer { token, finding: finding.clone(), believable_at: None };
+                change(&mut txn, key, token, answer)?
+            }
             &Op::Withdraw { key, token } => {
-                let key = txn.followed(key)?;
-                change(&mut txn, key, Change::Withdraw { token })?
+                change(&mut txn, key, token, Change::Withdraw { token })?
             }
-            &Op::Deliver { key, delivered, unless_replayed } => match txn.get(key)? {
-                Some(record) if unless_replayed && record.replays() > 0 => {
-                    Answer::Record(Some(record))
-                }
-                _ => change(&mut txn, key, Change::Deliver { delivered })?,
-            },
-            Op::Note { token, notes } => {
-                notes
-                    .iter()
-                    .try_for_each(|(key, notes)| notes::record(&mut txn, *key, notes, *token))?;
+            &Op::Retract { key } => {
+                txn.get(key)?.map(|record| txn.apply(record, Change::Retract)).transpose()?;
+                Answer::Record(None)
+            }
+            Op::Note { token, notes, receipts } => {
+                notes::record(&mut txn, *token, notes, receipts)?;
                 Answer::Record(None)
             }
             Op::Resolve { key, token, ending, runs, by, reason } => {
@@ -177,6 +185,7 @@ impl Command {
                 retention::erase(&mut txn, conversation, after.as_deref())?
             }
             Op::Sweep => retention::sweep(&mut txn)?,
+            Op::EraseDamaged { key } => retention::erase_damaged(&mut txn, *key)?,
         };
         Ok(txn.decision(Reply(answer)))
     }
@@ -187,6 +196,12 @@ impl Command {
         matches!(self.op, Op::Read { .. } | Op::Begin(_))
     }
 
+    /// Whether the commit must be synced before the reply. Notes and receipts need no sync of their
+    /// own: one that a power cut loses costs a line of history or a hold, and never an effect.
+    pub fn needs_sync(&self) -> bool {
+        !matches!(self.op, Op::Note { .. })
+    }
+
     /// The namespace that the command is confined to, unless it needs [`Authority::Owner`].
     pub fn namespace(&self) -> &str {
         &self.namespace
@@ -195,15 +210,23 @@ impl Command {
     /// Who may send it.
     pub fn authority(&self) -> Authority {
         match self.op {
-            Op::Sweep => Authority::Owner,
+            // Nobody can tell whose a damaged record is.
+            Op::Sweep | Op::EraseDamaged { .. } => Authority::Owner,
             Op::Resolve { .. } | Op::Erase { .. } => Authority::Operator,
             _ => Authority::Agent,
         }
     }
 }
 
-fn change(txn: &mut Txn<'_>, key: KeyId, change: Change) -> Result<Answer, StoreError> {
-    Ok(Answer::Record(txn.get(key)?.map(|record| txn.apply(record, change)).transpose()?))
+/// Applies a claim's `change` to its record, to which the call's `key` may be only a link.
+fn change(
+    txn: &mut Txn<'_>,
+    key: KeyId,
+    token: Token,
+    change: Change,
+) -> Result<Answer, StoreError> {
+    let record = txn.follow(key, |record| record.was_run_by(token))?;
+    Ok(Answer::Record(record.map(|record| txn.apply(record, change)).transpose()?))
 }
 
 fn resolve(
@@ -222,7 +245,8 @@ fn resolve(
     }
     let change = Change::Resolve { ending: ending.clone(), runs, reason: reason.to_owned() };
     let record = Arc::new(Record { resolved_by: Some(token), ..Arc::unwrap_or_clone(record) });
-    Ok(Answer::Record(Some(txn.apply(record, change)?)))
+    let record = txn.apply(record, change)?;
+    Ok(Answer::Record(Some(txn.whole(record)?)))
 }
 
 /// The record as the next call would find it: unknown, if its lease has lapsed.

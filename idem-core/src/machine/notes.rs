@@ -1,23 +1,18 @@
-//! History for calls that were turned away, kept small under a storm of them.
+//! What is written off the callers' path: the history of calls that were turned away, and receipts.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::txn::Txn;
-use crate::audit::Event;
-use crate::key::{KeyId, Token};
-use crate::record::Origin;
-use crate::store::StoreError;
-
-/// A record lists this many replays, holds or conflicts one by one. Past that, an entry sums up a
-/// quarter as many as are listed already, so a million of them take under a hundred entries.
-const LISTED_SINGLY: u64 = 32;
+use super::transition::Change;
+use super::txn::{Found, Txn, tally};
+use crate::base::{KeyId, Token};
+use crate::model::{Event, Origin, State, StoreError};
 
 /// Other workers' batches can land between one and its re-delivery.
 const BATCHES_REMEMBERED: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Noted {
     Replayed,
@@ -25,7 +20,7 @@ pub(crate) enum Noted {
     Conflict,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Note {
     pub(crate) what: Noted,
     pub(crate) origin: Arc<Origin>,
@@ -35,28 +30,38 @@ pub(crate) struct Note {
 
 pub(super) fn record(
     txn: &mut Txn<'_>,
-    key: KeyId,
-    notes: &[Note],
     token: Token,
+    notes: &[(KeyId, Vec<Note>)],
+    receipts: &[(KeyId, State)],
 ) -> Result<(), StoreError> {
-    let Some(found) = txn.get(key)?.filter(|record| !record.noted_by.contains(&token)) else {
-        return Ok(());
-    };
-    let mut record = (*found).clone();
-    record.noted_by.push(token);
-    record.noted_by.drain(..record.noted_by.len().saturating_sub(BATCHES_REMEMBERED));
-    for note in notes {
-        let (event, tally) = match note.what {
-            Noted::Replayed => (Event::Replayed, &mut record.replays),
-            Noted::Held => (Event::Held, &mut record.holds),
-            Noted::Conflict => (Event::Conflict, &mut record.conflicts),
-        };
-        tally.total = tally.total.saturating_add(note.count);
-        let unlisted = tally.total.saturating_sub(tally.listed);
-        if tally.listed < LISTED_SINGLY || unlisted >= tally.listed / 4 {
-            tally.listed = tally.total;
-            txn.log(&found, (event, note.detail.clone()), &note.origin, unlisted);
+    for &(key, outcome) in receipts {
+        if let Some(record) = readable(txn, key)? {
+            txn.apply(record, Change::Deliver { outcome })?;
         }
     }
-    txn.put(record).map(drop)
+    for (key, notes) in notes {
+        let Some(record) = readable(txn, *key)?.filter(|it| !it.noted_by.contains(&token)) else {
+            continue;
+        };
+        let mut record = Arc::unwrap_or_clone(record);
+        record.noted_by.push(token);
+        record.noted_by.drain(..record.noted_by.len().saturating_sub(BATCHES_REMEMBERED));
+        for note in notes {
+            let event = match note.what {
+                Noted::Replayed => Event::Replayed,
+                Noted::Held => Event::Held,
+                Noted::Conflict => Event::Conflict,
+            };
+            if let Some(count) = tally(&mut record, event, note.count) {
+                txn.log(&record, (event, note.detail.clone()), &note.origin, count);
+            }
+        }
+        txn.put(record)?;
+    }
+    Ok(())
+}
+
+/// A record that cannot be read must not cost the rest of the batch their notes.
+fn readable(txn: &mut Txn<'_>, key: KeyId) -> Found {
+    txn.get(key).or_else(|error| if error.is_unreadable_row() { Ok(None) } else { Err(error) })
 }

@@ -7,25 +7,25 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::transition::{Change, Ending, Finding, Transition, transition};
-use crate::json::Json;
-use crate::key::Token;
-use crate::record::{Failure, Kind, Record, State};
-use crate::time::Timestamp;
+use super::transition::{Change, End, Ending, Finding, Transition, transition};
+use crate::base::{Digest, Json, KeyId, Kind, Timestamp, Token};
+use crate::model::{Failure, Permit, Record, State, Stored};
 
 const LEASE: Duration = Duration::from_secs(10);
 
 /// A record to which nothing has happened yet.
 fn blank(kind: Kind) -> Record {
-    let (hash, start) = ("ab".repeat(32), 1_800_000_000_000_i64);
-    let stored = json!({
-        "key": hash, "version": 0, "state": "not_applied", "kind": kind,
-        "namespace": "default", "tool": "charge", "origin": {"conversation": "chat", "turn": "1"},
-        "arguments": {"shown": {"cents": 40}, "fingerprint": hash},
-        "created_at": start, "changed_at": start, "first_run_at": start,
-        "retention_secs": 86_400, "runs": 0,
-    });
-    Record::decode(&stored.to_string()).unwrap()
+    let (hash, start) = (Digest([0xab; _]), Timestamp::from(1_800_000_000_000));
+    let arguments = Stored::plain(result(40), hash);
+    let mut record = Record::blank(KeyId(hash), kind, ["default", "charge"], arguments, start);
+    record.origin.conversation = Some("chat".to_owned());
+    record.origin.turn = Some("1".to_owned());
+    record.retention_secs = 86_400;
+    record
+}
+
+fn ends(token: Token, ending: Ending, is_lost: bool) -> Change {
+    Change::End { token, end: End { ending, is_lost, is_unkeyed: false } }
 }
 
 fn token(caller: u8) -> Token {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Answer;
 use super::txn::Txn;
-use crate::json::Json;
-use crate::record::{Origin, Record, State, Stored};
-use crate::store::index::{conversation_places, conversation_tag};
-use crate::store::{Place, StoreError, Write};
-use crate::time::Timestamp;
+use super::{Answer, Write};
+use crate::base::{Json, KeyId, Timestamp};
+use crate::model::{
+    Delivery, Life, Origin, Place, Record, Runs, State, StoreError, StoreErrorKind, Stored,
+    conversation_places, conversation_tag,
+};
 
 /// Small enough that callers who share the commit do not notice it.
 const BATCH: usize = 100;
@@ -19,7 +19,7 @@ const BATCH: usize = 100;
 const MAX_ANCESTORS: usize = 1000;
 
 /// What a purge or an erasure did. A batch whose reply was lost is left out of the counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Removed {
     /// Records deleted with their history.
@@ -42,7 +42,7 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
     let due = txn.view.due(BATCH)?;
     let mut removed = Removed::default();
     for record in &due {
-        let Some(record) = txn.load(record.key)? else { continue };
+        let Some(record) = txn.remember(record) else { continue };
         // The index is the store's word; the record is ours.
         if record.expires_at.is_none_or(|expires_at| expires_at > txn.now) {
             return Err(StoreError::damaged(format_args!(
@@ -58,7 +58,22 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
             None => remove(txn, record, &mut removed)?,
         }
     }
-    Ok(Answer::Removed(removed, (due.len() == BATCH).then(Vec::new)))
+    let next = (due.len() == BATCH).then(Vec::new);
+    Ok(Answer::Removed { removed, next, damaged: txn.view.passed_over() })
+}
+
+pub(super) fn erase_damaged(txn: &mut Txn<'_>, key: KeyId) -> Result<Answer, StoreError> {
+    let mut removed = Removed::default();
+    match txn.view.get(key) {
+        Err(error) if error.kind() != StoreErrorKind::Corrupt => return Err(error),
+        Ok(record) if record.as_ref().is_none_or(|record| record.key == key) => {}
+        _ => {
+            txn.write(Write::ClearHistory(key));
+            txn.write(Write::Delete(key));
+            removed.deleted = 1;
+        }
+    }
+    Ok(Answer::Removed { removed, next: None, damaged: Vec::new() })
 }
 
 pub(super) fn erase(
@@ -75,7 +90,7 @@ pub(super) fn erase(
     let next = batch.last().filter(|_| batch.len() == BATCH).and_then(|last| last.place());
     let mut removed = Removed::default();
     for record in batch.into_iter().filter(|record| after.is_none() || record.place() != after) {
-        let unresolved = |record: &Arc<Record>| record.state.is_unresolved();
+        let unresolved = |record: &Arc<Record>| record.state().is_unresolved();
         if unresolved(&record) || dependants(txn, &record)?.iter().any(unresolved) {
             removed.kept += 1;
         } else {
@@ -87,16 +102,18 @@ pub(super) fn erase(
     if next.is_none() && !has_kept {
         txn.write(Write::ClearVisits(conversation_tag(txn.namespace, conversation)));
     }
-    Ok(Answer::Removed(removed, next.map(|place| [&[u8::from(has_kept)], &place[..]].concat())))
+    let next = next.map(|place| [&[u8::from(has_kept)], &place[..]].concat());
+    Ok(Answer::Removed { removed, next, damaged: Vec::new() })
 }
 
-/// The records whose retries need this one: its ancestors, or the orphan that it is attached to.
+/// The records whose retries need this one: its ancestors, or the record that it is attached to.
 fn dependants(txn: &mut Txn<'_>, record: &Record) -> Result<Vec<Arc<Record>>, StoreError> {
     let mut found = Vec::new();
-    let mut next = record.attached_to.or(record.parent);
+    let mut next = record.attached_to().or(record.parent);
     while let Some(key) = next.filter(|_| found.len() < MAX_ANCESTORS) {
         let dependant = txn.load(key)?.filter(|dependant| !dependant.tombstone);
-        next = dependant.as_ref().and_then(|dependant| dependant.attached_to.or(dependant.parent));
+        next =
+            dependant.as_ref().and_then(|dependant| dependant.attached_to().or(dependant.parent));
         found.extend(dependant);
     }
     Ok(found)
@@ -104,45 +121,34 @@ fn dependants(txn: &mut Txn<'_>, record: &Record) -> Result<Vec<Arc<Record>>, St
 
 fn needed_until(txn: &mut Txn<'_>, record: &Record) -> Result<Option<Timestamp>, StoreError> {
     let look_again = txn.now.plus(record.retention());
-    Ok(dependants(txn, record)?
-        .iter()
-        .map(|dependant| dependant.expires_at.unwrap_or(look_again))
-        .max())
+    let dependants = match dependants(txn, record) {
+        Err(error) if error.is_unreadable_row() => return Ok(Some(look_again)),
+        found => found?,
+    };
+    Ok(dependants.iter().map(|dependant| dependant.expires_at.unwrap_or(look_again)).max())
 }
 
 fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Result<(), StoreError> {
     txn.write(Write::ClearHistory(record.key));
-    if !record.kind.is_business() || matches!(record.state, State::NotApplied | State::Attached) {
+    if !record.kind.is_business() || matches!(record.state(), State::NotApplied | State::Attached) {
         txn.write(Write::Delete(record.key));
         removed.deleted += 1;
         return Ok(());
     }
-    let record = Arc::unwrap_or_clone(record);
-    let arguments = Stored {
-        shown: Json::null(),
-        fingerprint: record.arguments.fingerprint,
-        keys: Vec::new(),
-        ignored: Vec::new(),
-        secret: Vec::new(),
-        business_value: None,
+    let mut record = Arc::unwrap_or_clone(record);
+    let delivery = Delivery::Delivered;
+    record.life = match record.life {
+        Life::Done { .. } => {
+            Life::Done { result: None, is_cut: false, by: None, duplicated_by: None, delivery }
+        }
+        _ => Life::Failed { failure: None, delivery },
     };
-    txn.put(Record {
-        tombstone: true,
-        arguments,
-        origin: Origin::default(),
-        result: None,
-        failure: None,
-        expires_at: None,
-        latest_run: None,
-        earlier_runs: Vec::new(),
-        given_up: None,
-        succeeded_by: None,
-        position: None,
-        orphan: false,
-        attached_turns: Vec::new(),
-        parent: None,
-        ..record
-    })?;
+    record.arguments = Stored::plain(Json::null(), record.arguments.fingerprint);
+    record.runs = Runs { latest: None, earlier: Vec::new(), given_up: None, ..record.runs };
+    (record.tombstone, record.origin, record.answered_turns) =
+        (true, Origin::default(), Vec::new());
+    (record.expires_at, record.position, record.parent) = (None, None, None);
+    txn.put(record)?;
     removed.tombstoned += 1;
     Ok(())
 }

@@ -4,76 +4,57 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::audit::Event;
-use crate::error::Obstacle;
-use crate::json::Json;
-use crate::key::Token;
-use crate::record::{Failure, LatestRun, Lease, Record, State};
-use crate::time::Timestamp;
+use crate::base::{Json, Timestamp, Token, is_default};
+use crate::model::{
+    Delivery, Event, Failure, LatestRun, Lease, Life, Obstacle, OpenQuestion, Permit, Record, State,
+};
 
 /// How many runs before the latest, and how many inquiries, a record remembers.
 pub(super) const EARLIER_RUNS: usize = 32;
 
-pub(super) const PROVIDER_DEDUPES: &str = "provider_dedupes";
-
 /// Something that happens to a record.
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
-    /// A run starts. `resent_under` names the policy that allows it on a record in doubt.
-    Claim {
-        token: Token,
-        lease: Duration,
-        resent_under: Option<&'static str>,
-    },
+    /// A run starts. One that follows doubt has a `permit`.
+    Claim { token: Token, lease: Duration, permit: Option<Permit> },
     /// A caller starts to verify.
-    Inquire {
-        token: Token,
-        lease: Duration,
-    },
-    Renew {
-        token: Token,
-        lease: Duration,
-    },
+    Inquire { token: Token, lease: Duration },
+    /// The holder of a lease is alive.
+    Renew { token: Token, lease: Duration },
     /// Time passes.
     Lapse,
-    /// A run ends. `delivered` says whether its caller is there to get the outcome.
-    End {
-        token: Token,
-        ending: Ending,
-        delivered: bool,
-    },
-    /// `verify` answers.
-    Answer {
-        token: Token,
-        finding: Finding,
-        delivered: bool,
-    },
+    /// A run ends.
+    End { token: Token, end: End },
+    /// `verify` answers. "Did not" counts if it was asked at `believable_at` or later.
+    Answer { token: Token, finding: Finding, believable_at: Option<Timestamp> },
     /// An operator, who saw the record after `runs` runs, says how it ended.
-    Resolve {
-        ending: Ending,
-        runs: u32,
-        reason: String,
-    },
-    /// A call is about to return an orphan's settled outcome.
-    Adopt {
-        token: Token,
-    },
+    Resolve { ending: Ending, runs: u32, reason: String },
     /// A call was dropped, or lost the reply, before it could act on what it was granted.
-    Withdraw {
-        token: Token,
-    },
-    /// The settled outcome turns out to have reached its caller, or not.
-    Deliver {
-        delivered: bool,
-    },
+    Withdraw { token: Token },
+    /// A call is about to return its outcome.
+    Offer,
+    /// A model has seen this outcome.
+    Deliver { outcome: State },
+    /// The outcome turns out not to have reached the client that a relay sent it to.
+    Retract,
     /// One of its parts starts or stops counting as an effect.
-    Part {
-        live: bool,
-    },
+    Part { live: bool },
+}
+
+/// A run's report.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(crate) ending: Ending,
+    /// No caller is known to be there for the outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_lost: bool,
+    /// The tool never read its provider key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_unkeyed: bool,
 }
 
 /// How a run ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Ending {
     Done(Json),
@@ -85,7 +66,7 @@ pub(crate) enum Ending {
 }
 
 /// What `verify` said.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Finding {
     Happened(Json),
@@ -108,43 +89,40 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
     if record.tombstone {
         return None;
     }
+    let new_lease = |token, length| Lease { token, since: now, until: now.plus(length) };
     match change {
-        Change::Claim { token, lease, resent_under } => {
-            claim(record, new_lease(token, lease, now), resent_under)
-        }
-        Change::Inquire { token, lease } => inquire(record, new_lease(token, lease, now)),
-        Change::Renew { token, lease } => renew(record, new_lease(token, lease, now)),
+        Change::Claim { token, lease, permit } => claim(record, new_lease(token, lease), permit),
+        Change::Inquire { token, lease } => inquire(record, new_lease(token, lease)),
+        Change::Renew { token, lease } => renew(record, new_lease(token, lease)),
         Change::Lapse => lapse(record, now),
-        Change::End { token, ending, delivered } => end(record, token, ending, delivered, now),
-        Change::Answer { token, finding, delivered } => {
-            answer(record, token, finding, delivered, now)
+        Change::End { token, end: report } => end(record, token, report, now),
+        Change::Answer { token, finding, believable_at } => {
+            answer(record, token, finding, believable_at, now)
         }
         Change::Resolve { ending, runs, reason } => {
             obstacle(record, &ending, runs).is_none().then(|| {
                 logged(record, Event::Resolved, Some(reason), |next| {
-                    next.conclude(ending, false, now)
+                    next.conclude(ending, None, Delivery::Lost, now)
                 })
             })
         }
-        Change::Adopt { token } => (record.orphan && !record.state.is_unresolved())
-            .then(|| quietly(record, |next| (next.orphan, next.adopted_by) = (false, Some(token)))),
         Change::Withdraw { token } => withdraw(record, token, now),
-        Change::Deliver { delivered } => {
-            let settled = matches!(record.state, State::Done | State::Failed);
-            (settled && record.can_be_orphan() && record.orphan == delivered)
-                .then(|| quietly(record, |next| next.orphan = !delivered))
+        Change::Offer => redeliver(record, |was| was == Delivery::Lost, Delivery::Offered),
+        Change::Deliver { outcome } => {
+            redeliver(record, |_| record.state() == outcome, Delivery::Delivered)
         }
+        Change::Retract => redeliver(record, |_| record.meets_other_turns(), Delivery::Lost),
         Change::Part { live } => Some(count_part(record, live, now)),
     }
 }
 
 /// What keeps an operator from giving `record` this ending.
 pub(crate) fn obstacle(record: &Record, ending: &Ending, runs: u32) -> Option<Obstacle> {
-    if record.lease.is_some() {
+    if record.life.lease().is_some() {
         Some(Obstacle::Owned)
-    } else if record.state != State::Unknown {
+    } else if record.state() != State::Unknown {
         Some(Obstacle::Settled)
-    } else if record.runs != runs {
+    } else if record.runs.count != runs {
         Some(Obstacle::Changed)
     } else if record.live_parts > 0 && matches!(ending, Ending::NotApplied(_) | Ending::NotStarted)
     {
@@ -154,41 +132,38 @@ pub(crate) fn obstacle(record: &Record, ending: &Ending, runs: u32) -> Option<Ob
     }
 }
 
-fn new_lease(token: Token, length: Duration, now: Timestamp) -> Lease {
-    Lease { token, since: now, until: now.plus(length), renewals: 0 }
-}
-
-fn claim(record: &Record, lease: Lease, resent_under: Option<&str>) -> Option<Transition> {
-    let event = match (record.state, resent_under) {
-        (State::NotApplied, None) => Event::Claimed,
-        (State::Unknown, Some(_)) if record.lease.is_none() => Event::Resent,
+fn claim(record: &Record, lease: Lease, permit: Option<Permit>) -> Option<Transition> {
+    let doubt = match (&record.life, permit) {
+        (Life::NotApplied { .. }, None) => None,
+        (Life::NotApplied { is_verified: true, .. }, Some(Permit::Verify)) => None,
+        (Life::Unknown { inquiry: None, doubt, .. }, Some(Permit::Verify)) => {
+            doubt.is_disproved.then_some(None)?
+        }
+        (Life::Unknown { inquiry: None, doubt, .. }, Some(_)) => Some(doubt.clone()),
         _ => return None,
     };
-    let follows_doubt = event == Event::Resent;
-    Some(logged(record, event, resent_under.map(str::to_owned), |next| {
-        if !follows_doubt {
+    let event = if permit.is_some() { Event::Resent } else { Event::Claimed };
+    Some(logged(record, event, permit.map(|permit| permit.as_str().to_owned()), |next| {
+        next.enter(Life::Pending { lease, doubt }, lease.since);
+        next.passed_by = None;
+        let runs = &mut next.runs;
+        if permit.is_none() {
             // Providers replay a failure to the key that met it.
-            next.generation = next.generation.saturating_add(u32::from(next.runs > 0));
-            next.first_run_at = lease.since;
+            runs.generation = runs.generation.saturating_add(u32::from(runs.count > 0));
+            (runs.first_at, runs.ended_at) = (lease.since, lease.since);
         }
-        next.enter(State::Pending, lease.since);
-        next.runs = next.runs.saturating_add(1);
-        if let Some(run) = next.latest_run {
-            remember(&mut next.earlier_runs, run.token);
-        }
-        let (token, needs_window) = (lease.token, resent_under == Some(PROVIDER_DEDUPES));
-        next.latest_run = Some(LatestRun { token, reported: false, follows_doubt, needs_window });
-        (next.lease, next.failure) = (Some(lease), None);
+        runs.count = runs.count.saturating_add(1);
+        let run = LatestRun { token: lease.token, reported: false, permit };
+        runs.latest.replace(run).inspect(|earlier| remember(&mut runs.earlier, earlier.token));
     }))
 }
 
 fn inquire(record: &Record, lease: Lease) -> Option<Transition> {
-    (record.state == State::Unknown && record.lease.is_none()).then(|| {
-        quietly(record, |next| {
-            next.lease = Some(lease);
-            remember(&mut next.inquirers, lease.token);
-        })
-    })
+    let Life::Unknown { inquiry: None, .. } = record.life else { return None };
+    Some(quietly(record, |next| {
+        next.set_lease(Some(lease));
+        next.edit_doubt(|doubt| remember(&mut doubt.inquirers, lease.token));
+    }))
 }
 
 fn remember(tokens: &mut Vec<Token>, token: Token) {
@@ -197,73 +172,86 @@ fn remember(tokens: &mut Vec<Token>, token: Token) {
 }
 
 fn renew(record: &Record, fresh: Lease) -> Option<Transition> {
-    if let Some(held) = record.lease.filter(|held| held.token == fresh.token) {
-        let renewed = Lease { until: fresh.until, renewals: held.renewals.wrapping_add(1), ..held };
-        return Some(quietly(record, |next| next.lease = Some(renewed)));
+    if let Some(held) = record.life.lease().filter(|held| held.token == fresh.token) {
+        return Some(quietly(record, |next| {
+            next.set_lease(Some(Lease { until: fresh.until, ..held }))
+        }));
     }
     // A stall or a jump of the clock made a live owner look dead. Any verifier is fenced off.
     let run = record.open_run(fresh.token)?;
+    let doubt = record.life.doubt().filter(|_| run.follows_doubt()).cloned();
     Some(logged(record, Event::LeaseRegained, None, |next| {
-        next.enter(State::Pending, fresh.since);
-        next.lease = Some(fresh);
-        next.unknown_since = next.unknown_since.filter(|_| run.follows_doubt);
+        next.enter(Life::Pending { lease: fresh, doubt }, fresh.since);
     }))
 }
 
 fn lapse(record: &Record, now: Timestamp) -> Option<Transition> {
-    let lease = record.lease.filter(|lease| lease.until <= now)?;
-    if record.state == State::Unknown {
-        return Some(quietly(record, |next| next.lease = None));
+    let lease = record.life.lease().filter(|lease| lease.until <= now)?;
+    if record.state() == State::Unknown {
+        return Some(quietly(record, |next| next.set_lease(None)));
     }
     Some(logged(record, Event::LeaseLost, None, |next| {
-        next.doubt(lease.until, now);
-        next.lapsed_at = Some(now);
+        next.fall_into_doubt(None, lease.until, now);
+        next.edit_doubt(|doubt| doubt.lapsed_at = Some(now));
     }))
 }
 
-fn end(
-    record: &Record,
-    token: Token,
-    ending: Ending,
-    delivered: bool,
-    now: Timestamp,
-) -> Option<Transition> {
+fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Transition> {
     if !record.was_run_by(token) {
         return None;
     }
-    if matches!(ending, Ending::Done(_) | Ending::DoneWithoutResult) {
-        return succeed(record, token, ending, delivered, now);
+    let End { ending, is_lost, is_unkeyed } = report;
+    let delivery = match (is_lost, &record.life) {
+        (true, _) => Delivery::Lost,
+        (false, Life::Pending { doubt: None, .. }) => Delivery::Awaited,
+        (false, _) => Delivery::Offered,
+    };
+    let is_latest = record.runs.latest.is_some_and(|run| run.token == token);
+    let is_recorded = match record.life {
+        Life::Done { by, .. } => by == Some(token),
+        _ => is_latest && record.open_run(token).is_none() && !ending.is_success(),
+    };
+    if is_recorded {
+        // Its caller was cancelled while the first report was on its way.
+        return redeliver(record, |was| is_lost && was == Delivery::Awaited, Delivery::Lost);
     }
-    let detail =
-        ending.failure().map_or("the tool never started", |failure| &failure.message).to_owned();
+    if ending.is_success() {
+        return succeed(record, token, ending, delivery, now);
+    }
+    let may_land = matches!(ending, Ending::Unknown(_));
+    let note_the_send = |next: &mut Record| {
+        next.runs.ended_at = next.runs.ended_at.max(now);
+        next.edit_doubt(|doubt| doubt.is_unkeyed |= may_land && is_unkeyed);
+    };
     let Some(run) = record.open_run(token) else {
         // A fenced run can settle nothing, but its request may still be on its way.
-        let may_land = matches!(ending, Ending::Unknown(_)) && record.state.is_unresolved();
-        let is_news = record.latest_run.is_none_or(|run| run.token != token);
-        return (may_land && is_news).then(|| quietly(record, |next| next.quiet_since = Some(now)));
+        return (may_land && record.state().is_unresolved())
+            .then(|| quietly(record, note_the_send));
     };
-    let clears_doubt =
-        !run.follows_doubt && (record.live_parts == 0 || matches!(ending, Ending::Failed(_)));
+    let failure = ending.failure().cloned();
+    let detail = failure.as_ref().map_or("the tool never started", |it| &it.message).to_owned();
+    let clears_doubt = !may_land
+        && !run.follows_doubt()
+        && (record.live_parts == 0 || matches!(ending, Ending::Failed(_)));
     Some(logged(record, Event::Settled, Some(detail), |next| {
-        next.latest_run = Some(LatestRun { reported: true, ..run });
+        next.runs.latest = Some(LatestRun { reported: true, ..run });
+        let has_started = ending != Ending::NotStarted;
         if clears_doubt {
-            next.conclude(ending, delivered, now);
+            next.conclude(ending, Some(token), delivery, now);
         } else {
-            let never_sent = next.quiet_since.filter(|_| matches!(ending, Ending::NotStarted));
-            next.doubt(never_sent.unwrap_or(now), now);
-            next.failure = ending.failure().cloned();
+            next.fall_into_doubt(failure, if has_started { now } else { next.runs.ended_at }, now);
+        }
+        if has_started {
+            note_the_send(next);
         }
     }))
 }
 
 fn withdraw(record: &Record, token: Token, now: Timestamp) -> Option<Transition> {
-    if record.adopted_by == Some(token) {
-        Some(quietly(record, |next| (next.orphan, next.adopted_by) = (true, None)))
-    } else if record.state == State::Unknown && record.is_leased_to(token) {
-        Some(quietly(record, |next| next.lease = None))
-    } else {
-        end(record, token, Ending::NotStarted, false, now)
+    if record.state() == State::Unknown && record.is_leased_to(token) {
+        return Some(quietly(record, |next| next.set_lease(None)));
     }
+    end(record, token, End { ending: Ending::NotStarted, is_lost: false, is_unkeyed: false }, now)
 }
 
 /// A success is a fact, whichever run reports it and however late.
@@ -271,76 +259,94 @@ fn succeed(
     record: &Record,
     token: Token,
     ending: Ending,
-    delivered: bool,
+    delivery: Delivery,
     now: Timestamp,
 ) -> Option<Transition> {
-    if record.state != State::Done {
-        let late = (!record.is_leased_to(token)).then(|| "after its lease was lost".to_owned());
-        return Some(logged(record, Event::Settled, late, |next| {
-            next.conclude(ending, delivered, now);
-            next.succeeded_by = Some(token);
-            if let Some(run) = next.given_up.take().filter(|run| run.0 == token) {
-                next.arguments = run.1;
+    let (event, detail) = match record.life {
+        Life::Done { duplicated_by, .. } if duplicated_by == Some(token) => return None,
+        Life::Done { by: Some(_), .. } => (Event::Duplicate, None),
+        Life::Done { by: None, .. } => (Event::Settled, Some("it was already known to be done")),
+        _ => (Event::Settled, (!record.is_leased_to(token)).then_some("after its lease was lost")),
+    };
+    Some(logged(record, event, detail.map(str::to_owned), |next| {
+        next.runs.ended_at = next.runs.ended_at.max(now);
+        match (&mut next.life, ending) {
+            (Life::Done { by: Some(_), duplicated_by, .. }, _) => *duplicated_by = Some(token),
+            (Life::Done { by, result: result @ None, .. }, Ending::Done(late)) => {
+                (*by, *result) = (Some(token), Some(late));
             }
-        }));
-    }
-    match record.succeeded_by {
-        Some(first) if first == token || record.duplicated_by == Some(token) => None,
-        Some(_) => {
-            Some(logged(record, Event::Duplicate, None, |next| next.duplicated_by = Some(token)))
-        }
-        None => Some(logged(
-            record,
-            Event::Settled,
-            Some("it was already known to be done".to_owned()),
-            |next| {
-                next.succeeded_by = Some(token);
-                next.orphan &= !delivered;
-                if let Ending::Done(result) = ending {
-                    next.result.get_or_insert(result);
+            (Life::Done { by, .. }, _) => *by = Some(token),
+            (_, ending) => {
+                next.conclude(ending, Some(token), delivery, now);
+                if let Some(run) = next.runs.given_up.take().filter(|run| run.0 == token) {
+                    next.arguments = run.1;
                 }
-            },
-        )),
-    }
+            }
+        }
+    }))
 }
 
 fn answer(
     record: &Record,
     token: Token,
     finding: Finding,
-    delivered: bool,
+    believable_at: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Transition> {
-    // "Happened" is a fact, and its caller returns the value, so it counts after the inquiry lapses.
-    if record.state != State::Unknown || !record.inquirers.contains(&token) {
+    let Life::Unknown { doubt, inquiry, failure } = &record.life else { return None };
+    if !doubt.inquirers.contains(&token) {
         return None;
     }
-    let (ending, detail) = match finding {
-        Finding::Happened(result) => (Some(Ending::Done(result)), "happened".to_owned()),
-        Finding::HappenedWithoutResult => (Some(Ending::DoneWithoutResult), "happened".to_owned()),
-        _ if !record.is_leased_to(token) => return None,
-        Finding::DidNot => (None, "did not happen".to_owned()),
-        Finding::CannotTell(None) => (None, "cannot tell".to_owned()),
-        Finding::CannotTell(Some(error)) => (None, format!("cannot tell: {error}")),
+    let verified = |detail: &str, edit: &dyn Fn(&mut Record)| {
+        Some(logged(record, Event::Verified, Some(detail.to_owned()), |next| {
+            next.set_lease(None);
+            edit(next);
+        }))
     };
-    Some(logged(record, Event::Verified, Some(detail), |next| match ending {
-        Some(ending) => next.conclude(ending, delivered, now),
-        None => next.lease = None,
+    let happened = |ending: Ending| {
+        verified("happened", &|next| next.conclude(ending.clone(), None, Delivery::Lost, now))
+    };
+    match (finding, inquiry.filter(|inquiry| inquiry.token == token)) {
+        // "Happened" is a fact, so it counts after the inquiry has lapsed too.
+        (Finding::Happened(result), _) => happened(Ending::Done(result)),
+        (Finding::HappenedWithoutResult, _) => happened(Ending::DoneWithoutResult),
+        (_, None) => None,
+        (Finding::DidNot, Some(inquiry)) => verified("did not happen", &|next| {
+            if believable_at.is_none_or(|believable_at| inquiry.since < believable_at) {
+                return;
+            }
+            if next.live_parts > 0 {
+                next.edit_doubt(|doubt| doubt.is_disproved = true);
+            } else {
+                next.enter(Life::NotApplied { failure: failure.clone(), is_verified: true }, now);
+            }
+        }),
+        (Finding::CannotTell(None), _) => verified("cannot tell", &|_| ()),
+        (Finding::CannotTell(Some(why)), _) => verified(&format!("cannot tell: {why}"), &|_| ()),
+    }
+}
+
+fn redeliver(
+    record: &Record,
+    if_was: impl Fn(Delivery) -> bool,
+    to: Delivery,
+) -> Option<Transition> {
+    record.life.delivery().filter(|was| *was != to && if_was(*was))?;
+    Some(quietly(record, |next| {
+        if let Life::Done { delivery, .. } | Life::Failed { delivery, .. } = &mut next.life {
+            *delivery = to;
+        }
     }))
 }
 
 fn count_part(record: &Record, live: bool, now: Timestamp) -> Transition {
     let live_parts = record.live_parts.saturating_add_signed(if live { 1 } else { -1 });
-    if live && record.state == State::NotApplied {
-        return logged(
-            record,
-            Event::Settled,
-            Some("a part outlived the run".to_owned()),
-            |next| {
-                next.live_parts = live_parts;
-                next.doubt(now, now);
-            },
-        );
+    if live && record.state() == State::NotApplied {
+        let detail = Some("a part outlived the run".to_owned());
+        return logged(record, Event::Settled, detail, |next| {
+            next.live_parts = live_parts;
+            next.fall_into_doubt(None, now, now);
+        });
     }
     quietly(record, |next| next.live_parts = live_parts)
 }
@@ -361,6 +367,10 @@ fn logged(
 }
 
 impl Ending {
+    pub(crate) fn is_success(&self) -> bool {
+        matches!(self, Self::Done(_) | Self::DoneWithoutResult)
+    }
+
     fn failure(&self) -> Option<&Failure> {
         match self {
             Self::Failed(failure) | Self::NotApplied(failure) | Self::Unknown(failure) => {
@@ -371,47 +381,63 @@ impl Ending {
     }
 }
 
+impl Finding {
+    pub(crate) fn has_happened(&self) -> bool {
+        matches!(self, Self::Happened(_) | Self::HappenedWithoutResult)
+    }
+}
+
 impl Record {
-    /// The latest run, if it is `token`'s and nobody has yet said how it ended.
-    fn open_run(&self, token: Token) -> Option<LatestRun> {
-        self.latest_run
-            .filter(|run| run.token == token && !run.reported && self.state.is_unresolved())
+    fn enter(&mut self, life: Life, now: Timestamp) {
+        self.expires_at = (!life.state().is_unresolved()).then(|| now.plus(self.retention()));
+        (self.life, self.changed_at) = (life, now);
     }
 
-    fn enter(&mut self, state: State, now: Timestamp) {
-        (self.state, self.changed_at) = (state, now);
-        (self.lease, self.lapsed_at, self.attached_to, self.expires_at) = (None, None, None, None);
-        if matches!(state, State::Done | State::Failed) {
-            self.inquirers.clear();
-        }
-        if !state.is_unresolved() {
-            (self.quiet_since, self.unknown_since) = (None, None);
-            self.expires_at = Some(now.plus(self.retention()));
+    fn set_lease(&mut self, new: Option<Lease>) {
+        match (&mut self.life, new) {
+            (Life::Pending { lease, .. }, Some(new)) => *lease = new,
+            (Life::Unknown { inquiry, .. }, _) => *inquiry = new,
+            _ => {}
         }
     }
 
-    fn doubt(&mut self, quiet_since: Timestamp, now: Timestamp) {
-        self.enter(State::Unknown, now);
-        self.quiet_since = self.quiet_since.max(Some(quiet_since));
-        self.unknown_since.get_or_insert(quiet_since);
-        self.orphan = self.can_be_orphan();
+    fn edit_doubt(&mut self, edit: impl FnOnce(&mut OpenQuestion)) {
+        if let Life::Unknown { doubt, .. } | Life::Pending { doubt: Some(doubt), .. } =
+            &mut self.life
+        {
+            edit(doubt);
+        }
     }
 
-    fn conclude(&mut self, ending: Ending, delivered: bool, now: Timestamp) {
-        self.failure = ending.failure().cloned();
-        self.orphan = self.can_be_orphan() && !delivered;
-        match ending {
-            Ending::Done(result) => {
-                self.enter(State::Done, now);
-                self.result = Some(result);
-            }
-            Ending::DoneWithoutResult => self.enter(State::Done, now),
-            Ending::Failed(_) => self.enter(State::Failed, now),
-            Ending::Unknown(_) => self.doubt(now, now),
+    fn fall_into_doubt(
+        &mut self,
+        failure: Option<Failure>,
+        quiet_since: Timestamp,
+        now: Timestamp,
+    ) {
+        let open = self.life.doubt().cloned().unwrap_or_else(|| OpenQuestion::since(quiet_since));
+        let doubt = OpenQuestion { lapsed_at: None, is_disproved: false, ..open };
+        self.enter(Life::Unknown { doubt, inquiry: None, failure }, now);
+        self.runs.ended_at = self.runs.ended_at.max(quiet_since);
+    }
+
+    fn conclude(&mut self, ending: Ending, by: Option<Token>, delivery: Delivery, now: Timestamp) {
+        let delivery = if self.meets_other_turns() { delivery } else { Delivery::Delivered };
+        let done = |result| Life::Done { result, is_cut: false, by, duplicated_by: None, delivery };
+        let failure = ending.failure().cloned();
+        let life = match ending {
+            Ending::Done(result) => done(Some(result)),
+            Ending::DoneWithoutResult => done(None),
+            Ending::Failed(_) => Life::Failed { failure, delivery },
+            Ending::Unknown(_) => return self.fall_into_doubt(failure, now, now),
             Ending::NotApplied(_) | Ending::NotStarted => {
-                self.enter(State::NotApplied, now);
-                (self.orphan, self.passed) = (false, false);
+                Life::NotApplied { failure, is_verified: false }
             }
+        };
+        if life.delivery() == Some(Delivery::Awaited) {
+            // Whoever went past it while it ran has not seen this outcome.
+            self.passed_by = None;
         }
+        self.enter(life, now);
     }
 }

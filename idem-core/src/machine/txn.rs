@@ -5,13 +5,18 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::transition::{Change, Logged, Transition, transition};
-use super::{Decision, MAX_LINKS, Reply};
-use crate::audit::Entry;
-use crate::key::KeyId;
-use crate::record::{Kind, Origin, Record, State};
-use crate::store::index::conversation_tag;
-use crate::store::{Place, StoreError, StoreErrorKind, Tag, View, Write};
-use crate::time::Timestamp;
+use super::{Decision, MAX_LINKS, Reply, View, Write};
+use crate::base::{KeyId, Kind, Timestamp};
+use crate::model::{
+    Entry, Event, Origin, Place, Record, State, StoreError, StoreErrorKind, Tag, conversation_tag,
+    place_after,
+};
+
+/// A record lists this many of one event singly. Past that, an entry sums up a quarter as many as
+/// are listed already, so a million of them take under a hundred entries.
+const LISTED_SINGLY: u64 = 32;
+/// A scan starts small, since most find nothing, and quadruples its pages up to a bound.
+const PAGE_SIZES: RangeInclusive<usize> = 8..=2048;
 
 pub(super) type Found = Result<Option<Arc<Record>>, StoreError>;
 
@@ -22,11 +27,61 @@ pub(super) struct Txn<'a> {
     /// Who the entries that follow are put down to.
     pub(super) origin: &'a Origin,
     pub(super) operator: Option<&'a str>,
-    /// Every record that was read or written, as it now stands.
+    /// Every record that was read or written, as it now stands. They may be outlines.
     known: BTreeMap<KeyId, Option<Arc<Record>>>,
     changed: Vec<KeyId>,
     /// The writes that follow the puts.
     later: Vec<Write>,
+}
+
+/// A walk through stored records in the order of their places. It reads a page at a time, and does
+/// not meet what the command itself has written.
+pub(super) struct Scan {
+    watch: Option<Tag>,
+    /// What is left to read.
+    places: Option<RangeInclusive<Place>>,
+    passing_over: Option<RangeInclusive<Place>>,
+    page: std::vec::IntoIter<Arc<Record>>,
+    page_size: usize,
+}
+
+impl Scan {
+    pub(super) fn of(places: RangeInclusive<Place>) -> Self {
+        let (page, page_size) = (Vec::new().into_iter(), *PAGE_SIZES.start());
+        Self { watch: None, places: Some(places), passing_over: None, page, page_size }
+    }
+
+    pub(super) fn watched(tag: Tag, passing_over: Option<RangeInclusive<Place>>) -> Self {
+        Self { watch: Some(tag), passing_over, ..Self::of([0; _]..=[u8::MAX; _]) }
+    }
+
+    pub(super) fn next(&mut self, txn: &mut Txn<'_>) -> Found {
+        loop {
+            let passing_over = self.passing_over.as_ref();
+            let skip_to =
+                |place: Place| passing_over.filter(|it| it.contains(&place)).map(|it| *it.end());
+            for stored in self.page.by_ref() {
+                if stored.namespace == txn.namespace
+                    && stored.place().and_then(skip_to).is_none()
+                    && let Some(record) = txn.remember(&stored)
+                {
+                    return Ok(Some(record));
+                }
+            }
+            let Some(places) = self.places.take() else { return Ok(None) };
+            let (from, to) = (*places.start(), *places.end());
+            let page = match self.watch {
+                Some(tag) => txn.view.watched_from(tag, from, self.page_size)?,
+                None => txn.view.placed(places, self.page_size)?,
+            };
+            let last =
+                page.last().filter(|_| page.len() >= self.page_size).and_then(|it| it.place());
+            let next = last.map(|last| skip_to(last).unwrap_or(last)).and_then(place_after);
+            self.places = next.filter(|next| from < *next && *next <= to).map(|next| next..=to);
+            self.page = page.into_iter();
+            self.page_size = (self.page_size * 4).min(*PAGE_SIZES.end());
+        }
+    }
 }
 
 impl<'a> Txn<'a> {
@@ -45,7 +100,7 @@ impl<'a> Txn<'a> {
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
-        let record = self.view.get(key)?;
+        let record = self.view.outline(key)?;
         if record.as_ref().is_some_and(|record| record.key != key) {
             return Err(StoreError::damaged(format_args!("the key {key} leads to another record")));
         }
@@ -53,23 +108,36 @@ impl<'a> Txn<'a> {
         Ok(record)
     }
 
+    /// A record that an index gave, as it now stands.
+    pub(super) fn remember(&mut self, stored: &Arc<Record>) -> Option<Arc<Record>> {
+        self.known.entry(stored.key).or_insert_with(|| Some(Arc::clone(stored))).clone()
+    }
+
     pub(super) fn get(&mut self, key: KeyId) -> Found {
         Ok(self.load(key)?.filter(|record| record.namespace == self.namespace))
     }
 
-    /// The key of the record that answers for `key`: another, if that one is attached.
-    pub(super) fn followed(&mut self, mut key: KeyId) -> Result<KeyId, StoreError> {
-        for _ in 0..MAX_LINKS {
-            let Some(target) = self.get(key)?.and_then(|link| link.attached_to) else { break };
-            key = target;
-        }
-        Ok(key)
+    /// `record` with its payloads, for a caller that will read them.
+    pub(super) fn whole(&mut self, record: Arc<Record>) -> Result<Arc<Record>, StoreError> {
+        let stored = if record.is_abridged() { self.view.get(record.key)? } else { None };
+        Ok(stored.iter().fold(record, |record, stored| record.filled_from(stored)))
     }
 
-    /// That record, as it now stands.
+    /// The record at the end of `key`'s attachments, or the first on the way at which to `stop`.
+    pub(super) fn follow(&mut self, mut key: KeyId, stop: impl Fn(&Record) -> bool) -> Found {
+        for _ in 0..MAX_LINKS {
+            let record = self.get(key)?;
+            match record.as_ref().filter(|link| !stop(link)).and_then(|link| link.attached_to()) {
+                Some(target) => key = target,
+                None => return Ok(record),
+            }
+        }
+        Err(StoreError::damaged("records are attached to each other in a circle"))
+    }
+
+    /// The record that answers for `key`, marked unknown first if its lease has lapsed.
     pub(super) fn behind(&mut self, key: KeyId) -> Found {
-        let key = self.followed(key)?;
-        self.current(key)
+        self.follow(key, |_| false)?.map(|record| self.apply(record, Change::Lapse)).transpose()
     }
 
     /// The record, marked unknown first if its lease has lapsed.
@@ -77,36 +145,33 @@ impl<'a> Txn<'a> {
         self.get(key)?.map(|record| self.apply(record, Change::Lapse)).transpose()
     }
 
-    /// As [`View::placed`], but with this command's own writes, so that no place is taken twice.
+    /// The first `limit` stored records in `places`.
     pub(super) fn placed(
         &mut self,
         places: RangeInclusive<Place>,
         limit: usize,
     ) -> Result<Vec<Arc<Record>>, StoreError> {
-        let stored = self.view.placed(places.clone(), limit)?;
-        let mut records = self.adopt(stored);
-        if !self.changed.is_empty() {
-            records.retain(|record| !self.changed.contains(&record.key));
-            let written = self.changed.iter().filter_map(|key| self.known.get(key)?.clone());
-            let is_inside =
-                |record: &Arc<Record>| record.place().is_some_and(|at| places.contains(&at));
-            records.extend(written.filter(is_inside));
-            records.sort_by_cached_key(|record| record.place());
-            records.truncate(limit);
+        let mut stored = self.view.placed(places, limit)?;
+        stored.retain(|record| record.namespace == self.namespace);
+        Ok(stored.iter().filter_map(|record| self.remember(record)).collect())
+    }
+
+    /// The first position on `record`'s shelf that is past `taken` and past every record there.
+    pub(super) fn free_position(&mut self, record: &Record, taken: u64) -> Result<u64, StoreError> {
+        let shelf = record.shelf();
+        let (mut last, mut later) =
+            (taken, Scan::of(shelf.places(taken.saturating_add(1)..=u64::MAX)));
+        while let Some(stored) = later.next(self)? {
+            last = last.max(stored.position.unwrap_or(0));
         }
-        Ok(records)
+        Ok(self.position_after(record, last))
     }
 
-    pub(super) fn watched(&mut self, tag: Tag) -> Result<Vec<Arc<Record>>, StoreError> {
-        let mut records = self.view.watched(tag)?;
-        records.sort_unstable_by_key(|record| (record.created_at, record.key));
-        Ok(self.adopt(records))
-    }
-
-    fn adopt(&mut self, records: Vec<Arc<Record>>) -> Vec<Arc<Record>> {
-        let ours = records.into_iter().filter(|record| record.namespace == self.namespace);
-        ours.filter_map(|record| self.known.entry(record.key).or_insert(Some(record)).clone())
-            .collect()
+    /// The first position on `record`'s shelf that is past `last` and past this command's writes.
+    pub(super) fn position_after(&self, record: &Record, last: u64) -> u64 {
+        let written = self.changed.iter().filter_map(|key| self.known.get(key)?.as_ref());
+        let beside = written.filter(|it| it.tool == record.tool && it.shares_turn_with(record));
+        beside.filter_map(|it| it.position).fold(last, u64::max).saturating_add(1)
     }
 
     /// The record after `change`, which is the same record if the change does not apply.
@@ -116,19 +181,27 @@ impl<'a> Txn<'a> {
         change: Change,
     ) -> Result<Arc<Record>, StoreError> {
         match transition(&record, change, self.now) {
-            Some(transition) => self.commit(transition),
+            Some(Transition { record, logged: Some(logged) }) => self.put_logged(record, logged),
+            Some(Transition { record, logged: None }) => self.put(record),
             None => Ok(record),
         }
     }
 
-    pub(super) fn commit(
+    /// Writes the record, and adds to its history unless the event is one of a storm.
+    pub(super) fn put_logged(
         &mut self,
-        Transition { record, logged }: Transition,
+        mut record: Record,
+        logged: Logged,
     ) -> Result<Arc<Record>, StoreError> {
+        let can_recur = match logged.0 {
+            Event::Settled | Event::Verified if record.life.delivery().is_some() => false,
+            Event::Claimed | Event::Settled => record.runs.count > 1,
+            Event::Resolved | Event::Duplicate => false,
+            _ => record.state() != State::Attached,
+        };
+        let count = if can_recur { tally(&mut record, logged.0, 1) } else { Some(1) };
         let record = self.put(record)?;
-        if let Some(logged) = logged {
-            self.log(&record, logged, self.origin, 1);
-        }
+        count.into_iter().for_each(|count| self.log(&record, logged.clone(), self.origin, count));
         Ok(record)
     }
 
@@ -136,19 +209,15 @@ impl<'a> Txn<'a> {
         let old = self.load(record.key)?;
         if let Some(old) = &old {
             if old.namespace != record.namespace {
-                return Err(StoreError::new(
-                    StoreErrorKind::Denied,
-                    "that key belongs to another namespace",
-                ));
+                let refusal = "that key belongs to another namespace";
+                return Err(StoreError::new(StoreErrorKind::Denied, refusal));
             }
-            let revived = old.state == State::NotApplied && record.state != State::NotApplied;
+            let revived = old.state() == State::NotApplied && record.state() != State::NotApplied;
             if let Some(position) =
                 old.position.filter(|_| revived && record.place() == old.place())
             {
                 // Attempts have passed over its old position, which held nothing then.
-                let later = self.placed(old.lane().places(position..=u64::MAX), usize::MAX)?;
-                let last = later.iter().filter_map(|record| record.position).max();
-                record.position = Some(last.unwrap_or(position).saturating_add(1));
+                record.position = Some(self.free_position(old, position)?);
             }
         }
         record.version = old.as_ref().map_or(1, |old| old.version.saturating_add(1));
@@ -184,8 +253,8 @@ impl<'a> Txn<'a> {
             key: record.key,
             namespace: record.namespace.clone(),
             tool: record.tool.clone(),
-            state: record.state,
-            runs: record.runs,
+            state: record.state(),
+            runs: record.runs.count,
             origin: origin.clone(),
             by: self.operator.map(str::to_owned),
             detail,
@@ -203,4 +272,15 @@ impl<'a> Txn<'a> {
         }
         self.later.push(write);
     }
+}
+
+/// Counts an event. If the history is due an entry for it, says how many that entry stands for.
+pub(super) fn tally(record: &mut Record, event: Event, count: u64) -> Option<u64> {
+    let tally = record.tallies.entry(event).or_default();
+    tally.total = tally.total.saturating_add(count);
+    let unlisted = tally.total.saturating_sub(tally.listed);
+    (tally.listed < LISTED_SINGLY || unlisted >= tally.listed / 4).then(|| {
+        tally.listed = tally.total;
+        unlisted
+    })
 }

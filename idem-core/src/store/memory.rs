@@ -12,10 +12,8 @@ use super::{
     Clock, Command, EntryScan, HistoryQuery, Page, Place, Query, RecordScan, Reply, Store,
     StoreError, StoreFuture, SystemClock, Tag, View, Write,
 };
-use crate::audit::Entry;
-use crate::key::KeyId;
-use crate::record::Record;
-use crate::time::Timestamp;
+use crate::base::{KeyId, Timestamp};
+use crate::model::{Entry, Record};
 
 /// A store in memory, for tests. It does not survive a crash, so it protects no retry after one.
 pub struct MemoryStore {
@@ -31,7 +29,7 @@ struct Tables {
     records: BTreeMap<Row, Arc<Record>>,
     keys: HashMap<KeyId, Row>,
     places: BTreeSet<(Place, Row)>,
-    watches: BTreeSet<(Tag, Row)>,
+    watches: BTreeSet<((Tag, Option<Place>), Row)>,
     expiries: BTreeSet<(Timestamp, Row)>,
     entries: BTreeMap<Row, (Entry, Option<Tag>)>,
     histories: HashMap<KeyId, Vec<Row>>,
@@ -130,7 +128,7 @@ impl Tables {
                 let row = self.remove(record.key()).unwrap_or_else(|| self.next_row());
                 let index = record.index();
                 self.places.extend(index.place.map(|place| (place, row)));
-                self.watches.extend(index.watch.map(|tag| (tag, row)));
+                self.watches.extend(index.watch.map(|tag| ((tag, index.place), row)));
                 self.expiries.extend(index.expires_at.map(|time| (time, row)));
                 self.keys.insert(record.key(), row);
                 self.records.insert(row, record);
@@ -154,7 +152,7 @@ impl Tables {
         let row = self.keys.remove(&key)?;
         let index = self.records.remove(&row)?.index();
         index.place.map(|place| self.places.remove(&(place, row)));
-        index.watch.map(|tag| self.watches.remove(&(tag, row)));
+        index.watch.map(|tag| self.watches.remove(&((tag, index.place), row)));
         index.expires_at.map(|time| self.expiries.remove(&(time, row)));
         Some(row)
     }
@@ -191,7 +189,17 @@ impl View for Reading<'_> {
     }
 
     fn watched(&mut self, tag: Tag) -> Result<Vec<Arc<Record>>, StoreError> {
-        Ok(self.tables.all(between(&self.tables.watches, tag..=tag)))
+        Ok(self.tables.all(between(&self.tables.watches, (tag, None)..=(tag, Some([u8::MAX; _])))))
+    }
+
+    fn watched_from(
+        &mut self,
+        tag: Tag,
+        from: Place,
+        limit: usize,
+    ) -> Result<Vec<Arc<Record>>, StoreError> {
+        let range = (tag, Some(from))..=(tag, Some([u8::MAX; _]));
+        Ok(self.tables.all(between(&self.tables.watches, range).take(limit)))
     }
 
     fn due(&mut self, limit: usize) -> Result<Vec<Arc<Record>>, StoreError> {

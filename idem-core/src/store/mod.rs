@@ -7,28 +7,25 @@
 //! Later releases bring their operations inside [`Command`], their filters inside [`Query::offer`]
 //! and their members inside [`Record::encode`], so a store gains them without a change.
 
-mod error;
-mod format;
-pub(crate) mod index;
+#[cfg(feature = "testing")]
+mod conformance;
 mod memory;
 mod query;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 #[doc(hidden)]
 pub mod wire;
 
-use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use crate::audit::Entry;
-use crate::key::KeyId;
-pub use crate::machine::{Authority, Command, Decision, Reply};
-use crate::record::Record;
-use crate::time::Timestamp;
-pub use crate::time::{Clock, SystemClock};
-pub use error::{StoreError, StoreErrorKind};
-pub use index::{Index, Place, Tag};
+pub use crate::base::{Clock, SystemClock};
+pub use crate::machine::{Authority, Command, Decision, Reply, View, Write};
+pub use crate::model::{Bulk, Index, Place, Split, StoreError, StoreErrorKind, Tag};
+use crate::model::{Damage, Entry, Record};
 pub use memory::MemoryStore;
-pub use query::{EntryScan, HistoryQuery, Page, Query, RecordScan};
+pub use query::{EntryScan, HistoryQuery, Page, Query, RecordScan, TOKENS_NAMESPACE};
 
 /// What a store's methods return. It must run on any executor, and on none.
 pub type StoreFuture<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send>>;
@@ -85,6 +82,11 @@ pub trait Store: Send + Sync + 'static {
     fn default_namespace(&self) -> Option<&str> {
         None
     }
+
+    /// Damage that reading every record and entry would not find, such as a broken index.
+    fn check(&self) -> StoreFuture<Vec<Damage>> {
+        Box::pin(std::future::ready(Ok(Vec::new())))
+    }
 }
 
 macro_rules! store_behind {
@@ -105,55 +107,12 @@ macro_rules! store_behind {
             fn default_namespace(&self) -> Option<&str> {
                 S::default_namespace(self)
             }
+
+            fn check(&self) -> StoreFuture<Vec<Damage>> {
+                S::check(self)
+            }
         }
     )*};
 }
 
 store_behind!(Arc, Box);
-
-/// What a command may read. It does not show the command's own writes.
-///
-/// Any command may make any of these reads. A method that a later release adds will have a default,
-/// and no promise of idem will rest on a store overriding it.
-pub trait View {
-    /// The store's clock, which rules leases.
-    fn now(&self) -> Timestamp;
-
-    /// The record with this key.
-    fn get(&mut self, key: KeyId) -> Result<Option<Arc<Record>>, StoreError>;
-
-    /// The first `limit` records whose [`Index::place`] is in `places`, in that order.
-    fn placed(
-        &mut self,
-        places: RangeInclusive<Place>,
-        limit: usize,
-    ) -> Result<Vec<Arc<Record>>, StoreError>;
-
-    /// The records whose [`Index::watch`] is `tag`, in any order.
-    fn watched(&mut self, tag: Tag) -> Result<Vec<Arc<Record>>, StoreError>;
-
-    /// Up to `limit` records whose [`Index::expires_at`] is now or past, earliest first.
-    fn due(&mut self, limit: usize) -> Result<Vec<Arc<Record>>, StoreError>;
-}
-
-/// One change. A decision's writes are applied in order. The list is closed for good, since a
-/// store could not safely pass over a write that it did not know.
-#[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "most writes are entries")]
-pub enum Write {
-    /// Inserts or replaces a record.
-    Put(Arc<Record>),
-    /// Appends to the history of a record that exists.
-    Append {
-        /// The entry.
-        entry: Entry,
-        /// Its conversation, where the record could belong to another. Index it when present.
-        visit: Option<Tag>,
-    },
-    /// Deletes a record's history.
-    ClearHistory(KeyId),
-    /// Deletes the entries that were appended with this `visit`.
-    ClearVisits(Tag),
-    /// Deletes a record, whose history has been cleared.
-    Delete(KeyId),
-}

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{Place, Tag, conversation_places, conversation_tag, starting_with, turn_places};
-use crate::audit::Entry;
-use crate::host::TOKENS_NAMESPACE;
-use crate::key::KeyId;
+use crate::base::{KeyId, Timestamp};
 use crate::machine::{Authority, as_of};
-use crate::record::{Record, State};
-use crate::time::Timestamp;
+use crate::model::{
+    Damage, Entry, Place, Record, State, Tag, conversation_places, conversation_tag, starting_with,
+    turn_places,
+};
+
+/// Where a hosted ledger keeps its tokens. A query of all namespaces leaves it out.
+#[doc(hidden)]
+pub const TOKENS_NAMESPACE: &str = "idem:tokens";
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
@@ -52,7 +55,7 @@ pub struct Query {
     pub cursor: Option<u64>,
     /// The most records on a page: 100 unless set, and 1,000 at most.
     pub limit: Option<usize>,
-    /// Unresolved records and orphans.
+    /// Unresolved records, and outcomes that are known to have missed their callers.
     pub(crate) only_open: bool,
     pub(crate) namespace: String,
 }
@@ -132,8 +135,8 @@ impl Query {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         covers(&self.namespace, self.all_namespaces, &record.namespace)
-            && (self.states.is_empty() || self.states.contains(&record.state))
-            && (!self.only_open || record.orphan || record.state.is_unresolved())
+            && (self.states.is_empty() || self.states.contains(&record.state()))
+            && (!self.only_open || record.is_open())
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)
@@ -154,7 +157,7 @@ fn is_provider_key(text: &str) -> bool {
 
 fn has_key(record: &Record, key: &str) -> bool {
     if is_provider_key(key) {
-        return (0..=record.generation)
+        return (0..=record.runs.generation)
             .any(|generation| record.key.provider_key(generation) == key);
     }
     record.key.to_string().starts_with(key)
@@ -252,6 +255,9 @@ pub struct Page<T> {
     pub cursor: Option<u64>,
     /// The store's clock.
     pub now: Timestamp,
+    /// The rows that could not be read. They may or may not be among those that were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged: Vec<Damage>,
     #[serde(skip)]
     bytes: usize,
 }
@@ -259,7 +265,16 @@ pub struct Page<T> {
 impl<T> Page<T> {
     /// For a store: an empty page that continues from the query's `cursor`.
     pub fn new(cursor: Option<u64>, now: Timestamp) -> Self {
-        Self { items: Vec::new(), more: false, cursor, now, bytes: 0 }
+        Self { items: Vec::new(), more: false, cursor, now, damaged: Vec::new(), bytes: 0 }
+    }
+
+    /// For a store: in place of offering the next `row`, says that it cannot be read.
+    pub fn pass_over(&mut self, row: u64, damage: Damage) {
+        self.more |= self.damaged.len() >= MAX_PAGE;
+        if !self.more {
+            self.damaged.push(damage);
+            self.cursor = Some(row);
+        }
     }
 
     fn take(&mut self, row: u64, item: Option<T>, bytes: usize, limit: Option<usize>) {

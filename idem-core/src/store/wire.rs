@@ -7,12 +7,12 @@
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::format::noting_unknown;
 use super::{Reply, StoreError, StoreErrorKind};
-use crate::time::Timestamp;
+use crate::base::Timestamp;
+use crate::model::noting_unknown;
 
 /// The version of the JSON, which every request states.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The most commands in one [`Batch`].
 pub const MAX_COMMANDS: usize = 128;

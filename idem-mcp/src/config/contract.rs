@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use idem_core::host::{Policy, Roles, quote};
+use idem_core::adapter::{Policy, Roles};
+use idem_core::text::quote;
 use idem_core::{OnUnknown, Once, Replan};
 
 use super::entry::{Cancel, Entry, Errors, Kind};

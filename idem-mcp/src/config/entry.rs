@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use idem_core::host::Roles;
+use idem_core::adapter::Roles;
 use idem_core::{OnUnknown, Once, Replan};
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, de::value::SeqAccessDeserializer};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idem_core::host::quote;
+use idem_core::text::quote;
 use serde::Deserialize;
 use serde_json::Value;
 

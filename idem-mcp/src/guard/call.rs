@@ -2,7 +2,7 @@
 
 use idem_agent::Notice;
 use idem_agent::host::as_first_sent;
-use idem_core::host::{self, Claim, Next, Policy, Timer};
+use idem_core::adapter::{self, Claim, Next, Policy, Timer};
 use idem_core::{Class, Key, Ledger, OnUnknown, Outcome, Receipt, Verdict};
 use serde_json::value::RawValue;
 
@@ -58,7 +58,8 @@ impl Call {
     where
         F: Future<Output = Answer>,
     {
-        let begin = host::begin::<Box<RawValue>>(None, Ok(self.key.clone()), self.policy.clone());
+        let begin =
+            adapter::begin::<Box<RawValue>>(None, Ok(self.key.clone()), self.policy.clone());
         let mut next = self.delivery.step().call(&self.id, begin).await;
         let response = loop {
             match next {
@@ -85,7 +86,7 @@ impl Call {
             arguments: as_first_sent(&self.arguments, current),
             meta: self.policy.provider_dedupes.map(keyed),
         };
-        let timeout = host::timeout_of(&self.ledger, &self.policy);
+        let timeout = adapter::timeout_of(&self.ledger, &self.policy);
         let sent = claim.scope(async { send(outgoing).await });
         let answer = Timer::start(&self.ledger).within(timeout, sent).await.unwrap_or_else(|| {
             let timeout = humantime::format_duration(timeout);
@@ -94,7 +95,7 @@ impl Call {
         let asks_model = self.policy.on_unknown == OnUnknown::AskModel;
         // An error is no outcome if the first run, or a guarded call inside this one, may have landed.
         let doubts_errors = self.doubts_errors
-            || claim.current().is_resend()
+            || claim.current().follows_doubt()
             || self.delivery.step().receipts().iter().any(ran_into_doubt);
         let running = Running { claim, doubts_errors, has_secrets: self.has_secrets, asks_model };
         match answer {
@@ -153,7 +154,7 @@ impl Running {
                 Response::Result(result)
             }
             Answer::Error(error) => match read_error(&error) {
-                (true, reason) if !self.claim.current().is_resend() => {
+                (true, reason) if !self.claim.current().follows_doubt() => {
                     self.claim.failed(Class::NotApplied, &reason);
                     self.claim.settle().await;
                     Response::Error(error)

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
-use idem_core::host::quote;
+use idem_core::text::quote;
 use idem_core::{Error, Invalid};
 use sha2::{Digest, Sha256};
 

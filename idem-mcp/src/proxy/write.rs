@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem_core::host;
+use idem_core::adapter;
 use serde_json::json;
 
 use super::catalog::Tool;
@@ -77,7 +77,7 @@ impl Write<'_> {
             (Some(task), Response::Result(handle)) => {
                 let handle = Handle::watch(relay, handle, message::protocol_meta(&params));
                 drop(self.respond(&reply.response).await);
-                let timeout = host::timeout_of(&relay.ledger, &self.contract.policy(false));
+                let timeout = adapter::timeout_of(&relay.ledger, &self.contract.policy(false));
                 handle.settle(task, self.ticket, timeout).await
             }
             (_, response) => self.respond(response).await,

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
-use idem_core::{Error, Invalid, Outcome, host};
+use idem_core::{Error, Invalid, Outcome, adapter};
 use rmcp::ErrorData;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRoute};
 use rmcp::model::{CallToolResponse, ServerResult};
@@ -111,8 +111,9 @@ impl<S: Send + Sync + 'static> Guarded<S> {
         if self.leaves_records.get() == Some(&false) {
             return typed(refusal(&self.lacks_attribute(), None));
         }
-        let work = host::with_receipts(async { (self.inner.call)(context).await });
-        let (returned, receipts) = delivery.step().call(host::excerpt(id, 200), work).await;
+        let work = adapter::with_receipts(async { (self.inner.call)(context).await });
+        let (returned, receipts) =
+            delivery.step().call(idem_core::text::excerpt(id, 200), work).await;
         let Some(receipt) = receipts.last() else {
             if is_success(&returned) && self.leaves_records.set(false).is_ok() {
                 tracing::error!(target: "idem", "{}", self.lacks_attribute());
@@ -127,7 +128,7 @@ impl<S: Send + Sync + 'static> Guarded<S> {
     }
 
     fn lacks_attribute(&self) -> Error {
-        let tool = host::quote(self.contract.tool(), 80);
+        let tool = idem_core::text::quote(self.contract.tool(), 80);
         let fix = "give it `#[idempotent]`, or take it out of `RouterGuard::idempotent`";
         Invalid::new(format!("the tool {tool} succeeded without a record, so it is refused; {fix}"))
             .into()

@@ -1,4 +1,4 @@
-//! Calls for clients in any language: begin, renew, settle and recap. The core decides; these
+//! Calls for clients in any language: begin, renew, settle, receipts and recap. The core decides; these
 //! routes translate, and keep nothing between requests.
 
 mod answer;
@@ -11,8 +11,9 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use idem_core::host::detached::{self, Answer};
+use idem_core::detached::{self, Answer};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -23,13 +24,14 @@ use crate::body::Body;
 use crate::problem::Problem;
 use crate::state::AppState;
 use answer::{CallAnswer, CallRenewed, CallSettled, TurnRecap};
-use request::{BeginCall, RenewCall, SettleCall};
+use request::{BeginCall, Receipts, RenewCall, SettleCall};
 
 pub(crate) fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(begin_call))
         .routes(routes!(renew_call))
         .routes(routes!(settle_call))
+        .routes(routes!(give_receipts))
         .routes(routes!(recap_turn))
 }
 
@@ -55,10 +57,12 @@ async fn begin_call(
         Answer::Run(lease) => CallAnswer::Run(lease.into()),
         Answer::Verify(lease) => CallAnswer::Verify(lease.into()),
         Answer::Spent => return Err(claim_lost("has had its run; ask again under a new claim")),
-        Answer::Ended(receipt) => match Arc::into_inner(slot).and_then(OnceLock::into_inner) {
-            Some(Err(no_slot)) if receipt.error.is_some() => return Err(no_slot),
-            _ => CallAnswer::try_from(&**receipt)?,
-        },
+        Answer::Ended(receipt, seen) => {
+            match Arc::into_inner(slot).and_then(OnceLock::into_inner) {
+                Some(Err(no_slot)) if receipt.error.is_some() => return Err(no_slot),
+                _ => CallAnswer::ended(receipt, seen)?,
+            }
+        }
     };
     Ok(Json(answer).into_response())
 }
@@ -98,12 +102,27 @@ async fn settle_call(
     KeyInPath(key): KeyInPath,
     Body(call): Body<SettleCall>,
 ) -> Result<Json<CallSettled>, Problem> {
-    let origin = call.origin();
-    let settled = detached::settle(&caller.ledger, key, call.claim, origin, call.report()).await?;
+    let (origin, has_read_key) = (call.origin(), call.read_provider_key.unwrap_or(true));
+    let settled =
+        detached::settle(&caller.ledger, (key, call.claim), origin, call.report(), has_read_key)
+            .await?;
     let settled = settled.ok_or_else(|| {
         claim_lost("never ran the call; send the one that did, or ask an operator to resolve it")
     })?;
     Ok(Json(settled.into()))
+}
+
+/// Say that a step's outcomes are in the transcript
+#[utoipa::path(post, path = "/v1/receipts", tag = "calls", request_body = Receipts, responses(
+    (status = 200, description = "The ledger has heard", body = Object),
+))]
+async fn give_receipts(
+    caller: Caller,
+    Body(receipts): Body<Receipts>,
+) -> Result<Json<Map<String, Value>>, Problem> {
+    let outcomes = receipts.outcomes.iter().map(|outcome| (outcome.key, outcome.state));
+    detached::acknowledge(&caller.ledger, outcomes.collect()).await?;
+    Ok(Json(Map::new()))
 }
 
 #[derive(Deserialize, IntoParams)]

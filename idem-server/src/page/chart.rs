@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use idem_core::host::words;
+use idem_core::report::words;
 use idem_core::{Counts, Stats, ToolStats};
 
 use super::refusal::Refusal;

@@ -7,8 +7,8 @@ use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
-use idem_core::host::trace::{self, Records};
-use idem_core::host::words;
+use idem_core::report::trace::{self, Records};
+use idem_core::report::words;
 use idem_core::{Entry, Event, HistoryQuery, Origin};
 use serde::Deserialize;
 

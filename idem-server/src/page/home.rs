@@ -6,7 +6,7 @@ use askama::Template;
 use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
-use idem_core::host::words;
+use idem_core::report::words;
 use idem_core::{Error, Ledger, Query, State, StatsQuery, Timestamp};
 use serde::Deserialize;
 

@@ -7,7 +7,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
-use idem_core::host::words;
+use idem_core::report::words;
 use idem_core::{Event, KeyId, Query, Record, State, Timestamp};
 
 use super::refusal::Refusal;

@@ -3,8 +3,9 @@
 //! The templates escape markup. What is done here is the rest: hidden characters are made visible,
 //! and long values are cut.
 
-use idem_core::host::{escape, escape_json, words};
 use idem_core::limits::MAX_NAME_BYTES;
+use idem_core::report::words;
+use idem_core::text::{escape, escape_json};
 use idem_core::{Entry, Event, Json, KeyId, Origin, Record, State, Timestamp};
 
 const ROW_BYTES: usize = 240;

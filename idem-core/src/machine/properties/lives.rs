@@ -8,10 +8,9 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
-use crate::key::{KeyId, Recipe};
-use crate::machine::{Answer, Begin, Begun, Command, Op};
-use crate::policy::{OnUnknown, Policy};
-use crate::store::{Place, StoreError, Tag, View};
+use crate::base::Recipe;
+use crate::machine::{Answer, Begin, Begun, Command, Op, View};
+use crate::model::{OnUnknown, Place, Policy, StoreError, Tag};
 
 /// Few callers, so that owners and fenced runs often come back.
 const CALLERS: u8 = 3;
@@ -30,11 +29,13 @@ impl Step {
     fn is_success(&self) -> bool {
         matches!(
             self.change,
-            Change::End { ending: Ending::Done(_) | Ending::DoneWithoutResult, .. }
-                | Change::Answer {
-                    finding: Finding::Happened(_) | Finding::HappenedWithoutResult,
-                    ..
-                }
+            Change::End {
+                end: End { ending: Ending::Done(_) | Ending::DoneWithoutResult, .. },
+                ..
+            } | Change::Answer {
+                finding: Finding::Happened(_) | Finding::HappenedWithoutResult,
+                ..
+            }
         )
     }
 }
@@ -54,24 +55,27 @@ fn any_change() -> impl Strategy<Value = Change> {
         1 => select(vec![Finding::Happened(result(CALLERS)), Finding::HappenedWithoutResult]),
         4 => select(vec![Finding::DidNot, Finding::CannotTell(None)]),
     ];
-    let policy = select(vec![None, Some("safe_to_repeat")]);
+    let policy = select(vec![None, Some(Permit::SafeToRepeat)]);
     prop_oneof![
-        6 => (caller(), policy)
-            .prop_map(|(token, resent_under)| Change::Claim { token, lease: LEASE, resent_under }),
-        6 => (caller(), ending(), any::<bool>())
-            .prop_map(|(token, ending, delivered)| Change::End { token, ending, delivered }),
-        3 => Just(Change::Lapse),
-        2 => caller().prop_map(|token| Change::Renew { token, lease: LEASE }),
-        2 => caller().prop_map(|token| Change::Inquire { token, lease: LEASE }),
-        2 => (caller(), finding, any::<bool>())
-            .prop_map(|(token, finding, delivered)| Change::Answer { token, finding, delivered }),
-        2 => (ending(), 1..4u32)
-            .prop_map(|(ending, runs)| Change::Resolve { ending, runs, reason: String::new() }),
-        1 => caller().prop_map(|token| Change::Adopt { token }),
-        1 => caller().prop_map(|token| Change::Withdraw { token }),
-        1 => any::<bool>().prop_map(|delivered| Change::Deliver { delivered }),
-        1 => any::<bool>().prop_map(|live| Change::Part { live }),
-    ]
+            6 => (caller(), policy)
+                .prop_map(|(token, permit)| Change::Claim { token, lease: LEASE, permit }),
+            6 => (caller(), ending(), any::<bool>())
+                .prop_map(|(token, ending, is_lost)| ends(token, ending, is_lost)),
+            3 => Just(Change::Lapse),
+            2 => caller().prop_map(|token| Change::Renew { token, lease: LEASE }),
+            2 => caller().prop_map(|token| Change::Inquire { token, lease: LEASE }),
+            2 => (caller(), finding, any::<bool>())
+                .prop_map(|(token, finding, is_late)| {
+     let believable_at = is_late.then_some(Timestamp::from(0));
+     Change::Answer { token, finding, believable_at }
+    }),
+            2 => (ending(), 1..4u32)
+                .prop_map(|(ending, runs)| Change::Resolve { ending, runs, reason: String::new() }),
+
+            1 => caller().prop_map(|token| Change::Withdraw { token }),
+            1 => select(vec![Change::Offer, Change::Deliver { outcome: State::Done }, Change::Retract]),
+            1 => any::<bool>().prop_map(|live| Change::Part { live }),
+        ]
 }
 
 fn any_life() -> impl Strategy<Value = Vec<Step>> {
@@ -113,10 +117,10 @@ fn whenever(applies: impl Fn(&Step) -> bool, check: impl Fn(&Step)) {
 #[test]
 fn done_never_reverts_and_a_stored_result_never_changes() {
     whenever(
-        |step| step.before.state == State::Done,
+        |step| step.before.state() == State::Done,
         |Step { before, after, .. }| {
-            assert_eq!((after.state, after.runs), (State::Done, before.runs));
-            assert!(before.result.is_none() || after.result == before.result);
+            assert_eq!((after.state(), after.runs()), (State::Done, before.runs()));
+            assert!(before.result().is_none() || after.result() == before.result());
         },
     );
 }
@@ -135,11 +139,11 @@ fn every_record_keeps_the_rules_and_survives_storage() {
 #[test]
 fn only_a_claim_starts_a_run_and_only_a_policy_starts_one_in_doubt() {
     whenever(
-        |step| step.after.runs != step.before.runs,
+        |step| step.after.runs() != step.before.runs(),
         |Step { before, change, .. }| match change {
-            Change::Claim { resent_under: None, .. } => assert_eq!(before.state, State::NotApplied),
+            Change::Claim { permit: None, .. } => assert_eq!(before.state(), State::NotApplied),
             Change::Claim { .. } => {
-                assert_eq!((before.state, before.lease), (State::Unknown, None))
+                assert_eq!((before.state(), before.life.lease()), (State::Unknown, None))
             }
             _ => panic!("{change:?} started a run"),
         },
@@ -159,8 +163,17 @@ fn age_alone_never_permits_a_run() {
         |Step { after, now, .. }| {
             for age in [Duration::ZERO, LEASE, Duration::from_hours(100 * 365 * 24)] {
                 for policy in &policies {
-                    let runs = matches!(call(after, policy, now.plus(age)), Begun::Run { .. });
-                    assert_eq!(runs, after.state == State::NotApplied, "{policy:?} after {age:?}");
+                    let runs = matches!(call(after, policy, now.plus(age)), Begun::Run(..));
+                    let is_disproved = after.state() == State::Unknown
+                        && after.life.doubt().is_some_and(|it| it.is_disproved);
+                    if is_disproved {
+                        continue;
+                    }
+                    assert_eq!(
+                        runs,
+                        after.state() == State::NotApplied,
+                        "{policy:?} after {age:?}"
+                    );
                 }
             }
         },
@@ -173,15 +186,16 @@ fn a_later_runs_failure_never_clears_doubt() {
         let (mut an_earlier_run_may_have_landed, mut failures) = (false, 0);
         for step in life {
             match step.change {
-                Change::Claim { resent_under: Some(_), .. } => {
-                    an_earlier_run_may_have_landed = true
+                Change::Claim { permit: Some(_), .. } => an_earlier_run_may_have_landed = true,
+                Change::Resolve { .. }
+                | Change::Answer { finding: Finding::DidNot, believable_at: Some(_), .. } => {
+                    an_earlier_run_may_have_landed &= is_open(&step.after)
                 }
-                Change::Resolve { .. } => an_earlier_run_may_have_landed &= is_open(&step.after),
                 _ if step.is_success() => an_earlier_run_may_have_landed = false,
                 Change::End { .. } => failures += usize::from(an_earlier_run_may_have_landed),
                 _ => {}
             }
-            let is_cleared = matches!(step.after.state, State::NotApplied | State::Failed);
+            let is_cleared = matches!(step.after.state(), State::NotApplied | State::Failed);
             assert!(!(an_earlier_run_may_have_landed && is_cleared), "{step:?}");
         }
         failures
@@ -195,25 +209,28 @@ fn a_stale_token_changes_no_state_except_by_success() {
         | Change::End { token, .. }
         | Change::Answer { token, .. }
         | Change::Withdraw { token } => {
-            !before.is_leased_to(token) && before.latest_run.is_none_or(|run| run.token != token)
+            !before.is_leased_to(token) && before.runs.latest.is_none_or(|run| run.token != token)
         }
         _ => false,
     };
     whenever(is_stale, |step @ Step { before, after, .. }| {
-        let expected =
-            if step.is_success() { (State::Done, None) } else { (before.state, before.lease) };
-        assert_eq!((after.state, after.lease), expected);
+        let expected = if step.is_success() {
+            (State::Done, None)
+        } else {
+            (before.state(), before.life.lease())
+        };
+        assert_eq!((after.state(), after.life.lease()), expected);
     });
 }
 
 #[test]
 fn the_provider_key_changes_after_not_applied_and_at_no_other_time() {
     whenever(
-        |step| step.before.runs > 0,
+        |step| step.before.runs() > 0,
         |Step { before, after, .. }| {
-            let starts_afresh = (before.state, after.state) == (State::NotApplied, State::Pending);
+            let starts_afresh = before.state() == State::NotApplied && after.runs() > before.runs();
             assert_eq!(after.provider_key() != before.provider_key(), starts_afresh);
-            assert!(starts_afresh || after.first_run_at == before.first_run_at);
+            assert!(starts_afresh || after.runs.first_at == before.runs.first_at);
         },
     );
 }
@@ -221,7 +238,7 @@ fn the_provider_key_changes_after_not_applied_and_at_no_other_time() {
 #[test]
 fn each_change_of_state_is_logged_and_dated() {
     whenever(
-        |step| step.after.state != step.before.state,
+        |step| step.after.state() != step.before.state(),
         |step| assert_eq!((step.is_logged, step.after.changed_at), (true, step.now)),
     );
 }
@@ -246,7 +263,7 @@ fn a_record_that_settles_is_kept_for_its_whole_retention() {
 }
 
 fn is_open(record: &Record) -> bool {
-    matches!(record.state, State::Pending | State::Unknown)
+    matches!(record.state(), State::Pending | State::Unknown)
 }
 
 /// What a new caller with the same arguments gets from a ledger that holds only `record`.
@@ -263,13 +280,14 @@ fn call(record: &Record, policy: &Policy, now: Timestamp) -> Begun {
         settle: Duration::ZERO,
         retention: record.retention(),
         sight: None,
-        informed: Vec::new(),
+        window: Duration::ZERO,
+        verifies_rivals: true,
         answer: None,
     };
     let (namespace, op) = (record.namespace.as_str().into(), Op::Begin(Arc::new(begin)));
     let command = Command { namespace, origin: Arc::default(), op };
     match command.decide(&mut Alone { record, now }).unwrap().reply.0 {
-        Answer::Begun(begun) => begun,
+        Answer::Begun(begun, _) => begun,
         other => panic!("a call got {other:?}"),
     }
 }

@@ -36,7 +36,8 @@ stranger cannot tell | -        -            -            -            -        
 owner withdraws      | -        not_applied* not_applied* -            -         -            unknown* -    -      -
 verifier withdraws   | -        -            -            -            unknown   -            -        -    -      -
 it happened          | -        -            -            -            done*     done*        -        -    -      -
-it did not           | -        -            -            -            unknown*  -            -        -    -      -
+it did not, so far   | -        -            -            -            unknown*  -            -        -    -      -
+it did not           | -        -            -            -            not_applied* -            -        -    -      -
 resolved as done     | -        -            done*        done*        -         done*        -        -    -      -
 resolved as nothing  | -        -            not_applied* not_applied* -         not_applied* -        -    -      -
 resolved too late    | -        -            -            -            -         -            -        -    -      -
@@ -44,11 +45,11 @@ a part starts        | unknown* pending      unknown      unknown      unknown  
 ";
 
 fn change(name: &str) -> Change {
-    let ends = |who, ending| Change::End { token: token(who), ending, delivered: true };
-    let finds = |finding| Change::Answer { token: token(VERIFIER), finding, delivered: true };
+    let ends = |who, ending| ends(token(who), ending, false);
+    let finds =
+        |finding, believable_at| Change::Answer { token: token(VERIFIER), finding, believable_at };
     let resolves = |ending, runs| Change::Resolve { ending, runs, reason: "checked".to_owned() };
-    let claims =
-        |who, resent_under| Change::Claim { token: token(who), lease: LEASE, resent_under };
+    let claims = |who, permit| Change::Claim { token: token(who), lease: LEASE, permit };
     match name {
         "claim" => claims(OWNER, None),
         "elder claims" => claims(ELDER, None),
@@ -56,7 +57,7 @@ fn change(name: &str) -> Change {
         "elder succeeds" => ends(ELDER, Ending::Done(result(ELDER))),
         "elder fails" => ends(ELDER, Ending::Failed(failure())),
         "elder cannot tell" => ends(ELDER, Ending::Unknown(failure())),
-        "resend" => claims(OWNER, Some("safe_to_repeat")),
+        "resend" => claims(OWNER, Some(Permit::SafeToRepeat)),
         "inquire" => Change::Inquire { token: token(VERIFIER), lease: LEASE },
         "owner renews" => Change::Renew { token: token(OWNER), lease: LEASE },
         "stranger renews" => Change::Renew { token: token(STRANGER), lease: LEASE },
@@ -70,8 +71,9 @@ fn change(name: &str) -> Change {
         "stranger cannot tell" => ends(STRANGER, Ending::Unknown(failure())),
         "owner withdraws" => Change::Withdraw { token: token(OWNER) },
         "verifier withdraws" => Change::Withdraw { token: token(VERIFIER) },
-        "it happened" => finds(Finding::Happened(result(VERIFIER))),
-        "it did not" => finds(Finding::DidNot),
+        "it happened" => finds(Finding::Happened(result(VERIFIER)), None),
+        "it did not, so far" => finds(Finding::DidNot, None),
+        "it did not" => finds(Finding::DidNot, Some(Timestamp::from(0))),
         "resolved as done" => resolves(Ending::DoneWithoutResult, 1),
         "resolved as nothing" => resolves(Ending::NotApplied(failure()), 1),
         "resolved too late" => resolves(Ending::NotApplied(failure()), 0),
@@ -82,7 +84,7 @@ fn change(name: &str) -> Change {
 
 /// Applies a change a whole lease after the record's last one.
 fn after(record: &Record, name: &str) -> Option<Transition> {
-    let latest = record.lease.map_or(record.changed_at, |lease| lease.since);
+    let latest = record.life.lease().map_or(record.changed_at, |lease| lease.since);
     transition(record, change(name), latest.plus(LEASE))
 }
 
@@ -113,8 +115,8 @@ fn every_change_in_every_situation_does_what_the_table_says() {
     let (_, situations) = rows().next().unwrap();
     for (change, expected) in rows().skip(1) {
         let cell = |name: &&str| match after(&situation(name), change) {
-            Some(Transition { record, logged: Some(_) }) => format!("{}*", record.state),
-            Some(Transition { record, logged: None }) => record.state.to_string(),
+            Some(Transition { record, logged: Some(_) }) => format!("{}*", record.state()),
+            Some(Transition { record, logged: None }) => record.state().to_string(),
             None => "-".to_owned(),
         };
         let found: Vec<_> = situations.iter().map(cell).collect();

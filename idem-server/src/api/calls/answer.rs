@@ -1,12 +1,12 @@
 //! What a client is told about a call. No claim appears in any of it.
 
 use idem_agent::Notice;
-use idem_core::host::detached::{Lease, Settled, sighting};
+use idem_core::detached::{Lease, Recalled, Settled};
 use idem_core::{Error, Json, KeyId, Recap, Receipt, State};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::request::{Seen, SeenUnknown};
+use super::request::Seen;
 use crate::shapes::Record;
 
 /// What a call gets.
@@ -39,7 +39,7 @@ pub(super) struct CallClaim<'a> {
     key: KeyId,
     provider_key: String,
     lease_seconds: f64,
-    /// Whether an earlier run may have taken effect.
+    /// Whether an earlier run was made under this provider key.
     resend: bool,
     /// Those of the first run under this provider key, with `"[secret]"` for each secret.
     #[schema(value_type = Object)]
@@ -59,6 +59,12 @@ pub(super) struct CallEnd<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
     result: Option<&'a Json>,
+    /// With an earlier run's outcome: how long ago that run ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    age_seconds: Option<f64>,
+    /// With `unknown`: after how long a verdict of `did_not` will be believed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ask_again_seconds: Option<f64>,
     /// With `conflict`: the arguments that differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     fields: Option<&'a [String]>,
@@ -111,10 +117,8 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
     }
 }
 
-impl<'a> TryFrom<&'a Receipt> for CallAnswer<'a> {
-    type Error = Error;
-
-    fn try_from(receipt: &'a Receipt) -> Result<Self, Error> {
+impl<'a> CallAnswer<'a> {
+    pub(super) fn ended(receipt: &'a Receipt, seen: &Recalled) -> Result<Self, Error> {
         let mut end = CallEnd {
             key: receipt.key,
             notice: Notice::of(receipt),
@@ -122,27 +126,21 @@ impl<'a> TryFrom<&'a Receipt> for CallAnswer<'a> {
             result: None,
             fields: None,
             records: Vec::new(),
-            seen: Seen::default(),
+            age_seconds: receipt.age.map(|age| age.as_secs_f64()),
+            ask_again_seconds: None,
+            seen: seen.into(),
         };
         let Some(error) = &receipt.error else {
             end.result = receipt.record.as_ref().and_then(|record| record.result());
-            end.seen.results.push(receipt.key);
             return Ok(Self::Replay(end));
         };
         end.records = Record::all(receipt.record.as_slice());
         Ok(match error {
-            Error::Failed(_) => {
-                end.seen.results.push(receipt.key);
-                Self::Failed(end)
-            }
-            Error::Held(hold) => {
-                end.seen.holds.extend(hold.records.iter().map(|record| sighting(record)));
-                Self::Held(CallEnd { records: Record::all(&hold.records), ..end })
-            }
+            Error::Failed(_) => Self::Failed(end),
+            Error::Held(hold) => Self::Held(CallEnd { records: Record::all(&hold.records), ..end }),
             Error::Unknown(doubt) => {
-                let told = SeenUnknown { key: doubt.record.key(), runs: doubt.record.runs() };
-                end.seen.unknowns.extend(doubt.model_decides.then_some(told));
-                Self::Unknown(end)
+                let ask_again_seconds = doubt.ask_again_in.map(|span| span.as_secs_f64());
+                Self::Unknown(CallEnd { ask_again_seconds, ..end })
             }
             Error::Conflict(conflict) => {
                 Self::Conflict(CallEnd { fields: Some(&conflict.fields), ..end })
@@ -155,16 +153,13 @@ impl<'a> TryFrom<&'a Receipt> for CallAnswer<'a> {
 }
 
 impl From<Settled> for CallSettled {
-    fn from(Settled { receipt, is_duplicate, is_final }: Settled) -> Self {
+    fn from(Settled { receipt, is_duplicate, seen }: Settled) -> Self {
         Self {
             key: receipt.key,
             state: receipt.record.as_ref().map(|record| record.state()),
             duplicate: is_duplicate,
             notice: Notice::of(&receipt),
-            seen: Seen {
-                results: Vec::from_iter(is_final.then_some(receipt.key)),
-                ..Seen::default()
-            },
+            seen: (&seen).into(),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use idem_core::host::detached::{ClaimId, Recalled, Report, Request};
-use idem_core::host::{Policy, Roles};
-use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, Verdict};
+use idem_core::adapter::{Policy, Roles};
+use idem_core::detached::{ClaimId, Recalled, Report, Request};
+use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, State, Verdict};
 use serde::de::{Error as _, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -102,6 +102,42 @@ pub(super) struct Seen {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub(super) released: Vec<KeyId>,
+    /// What to send to `/v1/receipts` once it is acknowledged.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) outcomes: Vec<SeenOutcome>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SeenOutcome {
+    #[schema(value_type = String)]
+    pub(super) key: KeyId,
+    #[schema(value_type = String)]
+    pub(super) state: State,
+}
+
+/// Outcomes that a model has seen.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Receipts {
+    /// From the `seen` of the answers that are now in the transcript.
+    pub(super) outcomes: Vec<SeenOutcome>,
+}
+
+impl From<&Recalled> for Seen {
+    fn from(seen: &Recalled) -> Self {
+        Self {
+            results: seen.results.iter().copied().collect(),
+            holds: seen.holds.iter().copied().collect(),
+            unknowns: seen.doubts.iter().map(|(&key, &runs)| SeenUnknown { key, runs }).collect(),
+            released: Vec::new(),
+            outcomes: seen
+                .outcomes
+                .iter()
+                .map(|&(key, state)| SeenOutcome { key, state })
+                .collect(),
+        }
+    }
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -165,6 +201,9 @@ pub(super) struct SettleCall {
     error: Option<String>,
     /// With `failed`: a code that retries can match on.
     error_code: Option<String>,
+    /// Say `false` if the tool never read its provider key, so that it is not sent again on the
+    /// strength of `provider_dedupes_seconds`.
+    pub(super) read_provider_key: Option<bool>,
     conversation: Option<String>,
     turn: Option<String>,
     call_id: Option<String>,
@@ -203,6 +242,7 @@ impl BeginCall {
                 holds: seen.holds.iter().copied().collect(),
                 doubts: seen.unknowns.iter().map(|told| (told.key, told.runs)).collect(),
                 released: seen.released.iter().copied().collect(),
+                outcomes: Vec::new(),
             },
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
             verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result }| {

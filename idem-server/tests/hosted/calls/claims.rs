@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
-use idem_core::host::detached;
+use idem_core::detached;
 use idem_core::store::{Command, Reply, Store, StoreFuture};
 use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
 use serde_json::json;

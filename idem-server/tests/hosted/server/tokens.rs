@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use idem_core::host::TOKENS_NAMESPACE;
+use idem_core::store::TOKENS_NAMESPACE;
 use idem_core::testing::TestClock;
 use idem_postgres::PostgresStore;
 use idem_server::{Config, Role};

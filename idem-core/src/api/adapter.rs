@@ -1,0 +1,104 @@
+//! How the macro and idem's own adapters make a call. It is not public API: those crates pin this
+//! one's exact version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use serde;
+use tokio::time::Instant;
+
+pub use super::call::{
+    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Site, as_sole_guard, begin,
+};
+use super::scope::Entry;
+pub use super::scope::with_receipts;
+use super::{Ledger, Scope, Scoped};
+use crate::base::Arguments;
+pub use crate::base::{Roles, check_json};
+pub use crate::model::Policy;
+use crate::model::{Error, Key, Once};
+use crate::runtime::ToolLabel;
+
+/// The key of a call of an `#[idempotent]` function.
+pub fn key(
+    site: &'static Site,
+    receiver: &'static str,
+    tool: &str,
+    arguments: Arguments,
+    once: Option<Once>,
+) -> Result<Key, Error> {
+    site.take_name(tool, receiver)?;
+    super::call::check_sole_guard(tool)?;
+    let key = Key::from_arguments(tool, arguments)?;
+    match once {
+        Some(scope) => key.once(scope),
+        None => Ok(key),
+    }
+}
+
+/// Counts a call that the host refused before it could [`begin`]. `tool` is a name that the host
+/// knows, and never one that a model made up.
+pub fn count_refusal(tool: Option<&str>) {
+    tool.map_or(ToolLabel::UNKNOWN, ToolLabel::of).count_refusal();
+}
+
+/// Runs `future` on `ledger`, with `request_id` as the call id in the history.
+pub fn as_request<F: Future>(ledger: &Ledger, request_id: &str, future: F) -> Scoped<F> {
+    let id = Some(request_id.to_owned()).filter(|id| !id.trim().is_empty());
+    Scoped::new(Entry::Request { ledger: ledger.clone(), id }, future)
+}
+
+/// The scope of a caller, for a host that serves its call from some other caller's task.
+pub struct Ambient(Arc<Scope>);
+
+impl Ambient {
+    /// The scope that this is called in.
+    pub fn capture() -> Self {
+        Self(Scope::ambient())
+    }
+
+    /// Runs `future` in it, and takes nothing from the scope that polls it.
+    pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
+        Scoped::new(Entry::Captured(Arc::clone(&self.0)), future)
+    }
+}
+
+/// Refuses a policy, or retries that go on for `retrying`, that outlast the ledger's retention.
+pub fn check_spans(ledger: &Ledger, policy: &Policy, retrying: Duration) -> Result<(), Error> {
+    let options = &ledger.engine().options;
+    options.check_policy(policy)?;
+    Ok(options.check_span("the retry budget", retrying)?)
+}
+
+/// How long a run under `policy` keeps its claim.
+pub fn timeout_of(ledger: &Ledger, policy: &Policy) -> Duration {
+    policy.timeout.unwrap_or(ledger.engine().options.timeout)
+}
+
+/// A stopwatch with timers, on a ledger's own thread, for code that cannot count on a runtime.
+pub struct Timer {
+    ledger: Ledger,
+    started: Instant,
+}
+
+impl Timer {
+    /// Starts it.
+    pub fn start(ledger: &Ledger) -> Self {
+        Self { ledger: ledger.clone(), started: ledger.engine().now() }
+    }
+
+    /// The time since it was started.
+    pub fn elapsed(&self) -> Duration {
+        self.ledger.engine().now() - self.started
+    }
+
+    /// Waits for `span`.
+    pub async fn sleep(&self, span: Duration) {
+        self.ledger.engine().sleep(span).await;
+    }
+
+    /// The output of `future`, unless `span` passes first.
+    pub async fn within<F: Future>(&self, span: Duration, future: F) -> Option<F::Output> {
+        self.ledger.engine().within(span, future).await.ok()
+    }
+}

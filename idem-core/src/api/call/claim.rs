@@ -1,0 +1,197 @@
+//! The right to run a tool once, and the duty to say how it ended.
+
+use std::fmt::Display;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use serde::Serialize;
+use tracing::Instrument;
+
+use super::caller::{Caller, Details};
+use super::current::{Current, Run, Running};
+use crate::api::Scoped;
+use crate::api::scope::Entry;
+use crate::base::{Json, MAX_NAME_BYTES, clip};
+use crate::machine::{Ending, Placed};
+use crate::model::{Class, Error, Failure, Outcome, Receipt, Record, State, Warning};
+use crate::protocol::{Conclusion, Event, Report};
+use crate::runtime::Stop;
+
+/// The right to run a tool. Dropping it unsettled puts the call in doubt.
+#[must_use]
+pub struct Claim {
+    caller: Box<Caller>,
+    current: Current,
+    /// Where its record stands in the turn, once it has settled.
+    position: Option<u64>,
+    /// What is recorded if nothing more is said.
+    ending: Ending,
+}
+
+impl Claim {
+    pub(super) fn new(caller: Box<Caller>, record: Arc<Record>) -> Self {
+        let current = Current(Arc::new(Running {
+            ledger: caller.ledger.clone(),
+            first: Run::of(Arc::clone(&record)),
+            record,
+            has_ended: Default::default(),
+            origin: Arc::clone(&caller.driver.origin),
+            step: caller.step.clone(),
+            outer: caller.outer.clone(),
+            secrets: caller.secrets.clone(),
+            inner_secrets: Default::default(),
+            label: caller.label,
+            ignored: caller.begin.arguments.ignored.clone(),
+            body: OnceLock::new(),
+            finished_parts: Default::default(),
+            open_parts: Default::default(),
+        }));
+        if let Some(parent) = &caller.parent {
+            parent.0.open_parts.lock().insert(caller.driver.call.key());
+        }
+        Self { caller, current, position: None, ending: Report::interrupted().ending }
+    }
+
+    /// The call, as its body sees it.
+    pub fn current(&self) -> &Current {
+        &self.current
+    }
+
+    /// Whether the record would answer every later call with its key, and not only retries.
+    pub fn has_business_key(&self) -> bool {
+        self.caller.begin.recipe.kind().is_business()
+    }
+
+    /// Runs the tool's body.
+    pub fn scope<F: Future>(&self, body: F) -> Scoped<tracing::instrument::Instrumented<F>> {
+        Scoped::new(Entry::Tool(self.current.clone()), body.instrument(self.caller.span.clone()))
+    }
+
+    /// Runs a blocking tool's body.
+    pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.caller.span.in_scope(|| Entry::Tool(self.current.clone()).enter(body))
+    }
+
+    /// Takes note of what the tool returned. Nothing is borrowed past this, so that `T` and `E`
+    /// need not be `Sync`.
+    pub fn returned<T: Serialize, E: Display>(
+        &mut self,
+        result: &Result<T, E>,
+        classify: impl FnOnce(&E) -> Class,
+        classify_ok: impl FnOnce(&T) -> Option<Class>,
+    ) {
+        match result.as_ref().map(|value| (value, classify_ok(value))) {
+            Ok((value, None)) => self.succeeded(value),
+            Ok((value, Some(class))) => {
+                let value = Json::encode(value).ok();
+                self.failed(
+                    class,
+                    value.as_ref().map_or("the tool's result reported a failure", Json::as_str),
+                );
+            }
+            Err(error) => drop(self.failed(classify(error), &format!("{error:#}"))),
+        }
+    }
+
+    /// Takes note of a success.
+    pub fn succeeded(&mut self, value: &(impl Serialize + ?Sized)) {
+        // Noted first, in case the value's `Serialize` panics.
+        self.succeeded_without_result();
+        match Json::encode(value) {
+            Ok(result) => self.ending = Ending::Done(result),
+            Err(error) => self
+                .caller
+                .engine()
+                .warn(&Warning::ResultNotStored { key: self.current.key(), error }),
+        }
+    }
+
+    /// Takes note of a success that has no result to store.
+    pub fn succeeded_without_result(&mut self) {
+        self.ending = Ending::DoneWithoutResult;
+    }
+
+    /// An error's text as it would be stored: cut short, and without secrets.
+    pub fn scrub(&self, message: &str) -> String {
+        let mut secrets = self.current.0.inner_secrets.lock().clone();
+        secrets.extend(&self.caller.secrets);
+        secrets.message(message)
+    }
+
+    /// Takes note of a failure. Returns the message as it is stored, without secrets.
+    pub fn failed(&mut self, class: Class, message: &str) -> String {
+        let message = self.scrub(message);
+        self.ending = Ending::of(class, message.clone());
+        message
+    }
+
+    /// Ends the run for its parts, and says how it went.
+    fn report(&self) -> Event {
+        let Running { has_ended, first, open_parts, .. } = &*self.current.0;
+        has_ended.store(true, Ordering::SeqCst);
+        Event::Ended(Report {
+            ending: self.ending.clone(),
+            has_read_provider_key: first.has_given_provider_key(),
+            has_open_part: !open_parts.lock().is_empty(),
+        })
+    }
+
+    /// Records what was noted. It cannot fail: see [`Warning::NotRecorded`].
+    pub async fn settle(&mut self) -> Receipt {
+        if self.ending.is_success() {
+            self.caller.reserve_part();
+        } else if matches!(self.ending, Ending::NotApplied(_)) {
+            // A part whose own "not applied" is still on its way would leave this one in doubt.
+            let open = Vec::from_iter(self.current.0.open_parts.lock().iter().copied());
+            self.caller.engine().hurry(&open).await;
+        }
+        let report = self.report();
+        let Stop::Over(conclusion) = Box::pin(self.caller.driver.resume(report)).await else {
+            return self.caller.end(Outcome::Dropped, Details::default());
+        };
+        let Conclusion::Ran { placed, state, is_recorded, is_duplicate } = &conclusion else {
+            return self.caller.end(Outcome::Dropped, Details::default());
+        };
+        if *is_duplicate {
+            self.caller.engine().warn(&Warning::Duplicate { key: placed.record.key });
+        }
+        self.position = placed.position;
+        self.caller.returned(&conclusion);
+        let record = is_recorded.then(|| Arc::clone(&placed.record));
+        let outcome = if *state == State::Done { Outcome::Ran } else { Outcome::Errored };
+        self.caller.end(outcome, Details { record, ..Details::default() })
+    }
+
+    /// For a host that tells the model, in place of the tool's own error, that the run has left
+    /// `record` in doubt. Under `ask_model`, that counts as the notice.
+    pub fn tell_doubt(&mut self, record: Arc<Record>) -> Error {
+        let error = self.caller.doubt(&record, None);
+        let placed = Placed { record, position: self.position };
+        self.caller.returned(&Conclusion::Unknown { placed, ask_again_in: None });
+        error
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if !self.current.has_ended() {
+            let report = self.report();
+            self.caller.driver.tell(report);
+        }
+    }
+}
+
+impl Ending {
+    /// The end of a run whose error `classify` has sorted.
+    pub(in crate::api) fn of(class: Class, message: String) -> Self {
+        let failure = Failure { message, code: None };
+        match class {
+            Class::NotApplied => Self::NotApplied(failure),
+            Class::Failed => Self::Failed(failure),
+            Class::FailedWithCode(code) => {
+                Self::Failed(Failure { code: Some(clip(&code, MAX_NAME_BYTES)), ..failure })
+            }
+            Class::Unknown => Self::Unknown(failure),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Turns where the protocol stops into what a tool's caller does next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::caller::{Caller, Details, left_behind};
+use super::claim::Claim;
+use super::inquiry::Inquiry;
+use crate::base::KeyId;
+use crate::machine::{Noted, Placed};
+use crate::model::{
+    Conflict, Doubt, Error, Hold, Outcome, Receipt, Record, Replan, State, StoreError,
+    StoreErrorKind, Unavailable, Warning,
+};
+use crate::protocol::Conclusion;
+use crate::runtime::{Stop, unexpected_reply};
+
+/// What the caller of a guarded tool does next.
+#[must_use]
+pub enum Next<T> {
+    /// Run the tool, inside the claim's scope, and settle the claim.
+    Run(Claim),
+    /// Call `verify`, and answer.
+    Verify(Inquiry),
+    /// Return this earlier result.
+    Replay(T, Receipt),
+    /// Return this error. There is a receipt if the call got as far as having a key.
+    Refuse(Error, Option<Receipt>),
+}
+
+impl Caller {
+    /// `found` is the value that `verify` has just given for a record.
+    pub(super) async fn next<T: DeserializeOwned>(
+        mut self: Box<Self>,
+        stop: Stop,
+        found: Option<(KeyId, T)>,
+    ) -> Next<T> {
+        match stop {
+            Stop::Run(record) => Next::Run(Claim::new(self, record)),
+            Stop::Verify(record) => Next::Verify(Inquiry::new(self, record)),
+            Stop::Over(conclusion) => {
+                let concluded = self.read(conclusion, found);
+                match self.conclude(concluded).await {
+                    (Ok(value), receipt) => Next::Replay(value, receipt),
+                    (Err(error), receipt) => Next::Refuse(error, Some(receipt)),
+                }
+            }
+        }
+    }
+
+    /// What a call that did not run comes to. It is noted in the history, and not yet returned.
+    pub(in crate::api) fn read<T: DeserializeOwned>(
+        &mut self,
+        mut conclusion: Conclusion,
+        found: Option<(KeyId, T)>,
+    ) -> (Conclusion, Result<T, Error>) {
+        let away = |message| StoreError::new(StoreErrorKind::Unavailable, message).into();
+        let error = match &conclusion {
+            Conclusion::Replayed { placed: Placed { record, .. }, age } => {
+                let value = self.replay(record, found);
+                match &value {
+                    Ok(_) | Err(Error::Failed(_)) => {}
+                    Err(Error::ResultUnavailable(_)) => {
+                        conclusion =
+                            Conclusion::Undecodable { record: Arc::clone(record), age: *age }
+                    }
+                    Err(_) => conclusion = Conclusion::Cancelled,
+                }
+                return (conclusion, value);
+            }
+            Conclusion::InFlight(record) => Error::InFlight(Arc::clone(record)),
+            Conclusion::Unknown { placed, ask_again_in } => {
+                self.doubt(&placed.record, *ask_again_in)
+            }
+            Conclusion::Conflict(record) => {
+                let conflict = Conflict::between(Arc::clone(record), &self.begin.arguments);
+                self.note(record, Noted::Conflict, Some(conflict.field_list()));
+                Error::Conflict(conflict)
+            }
+            Conclusion::Held { rivals, has_more, at } => {
+                let records: Vec<_> =
+                    rivals.iter().map(|it| Arc::clone(&it.placed.record)).collect();
+                let asked_for = self.begin.arguments.shown.excerpt(1024);
+                records.iter().for_each(|it| self.note(it, Noted::Held, Some(asked_for.clone())));
+                let blocked = self.begin.policy.replan == Replan::Block || self.parent.is_some();
+                Error::Held(Hold::new(
+                    records,
+                    *has_more,
+                    blocked,
+                    *at,
+                    self.driver.origin.turn.as_deref(),
+                ))
+            }
+            Conclusion::Fenced => left_behind(&self.begin.tool),
+            Conclusion::TooSlow => away(
+                "the ledger took longer than a lease to answer, so the tool did not run; \
+                 try again, or lengthen `Options::lease`",
+            ),
+            Conclusion::WindowClosed => away(
+                "the provider's window closed while the ledger answered, so the tool did not run; \
+                 call again for the state of its record",
+            ),
+            _ => self.driver.error.take().unwrap_or_else(unexpected_reply).into(),
+        };
+        (conclusion, Err(error))
+    }
+
+    /// Returns what [`Self::read`] gave.
+    pub(in crate::api) async fn conclude<T>(
+        &mut self,
+        (conclusion, value): (Conclusion, Result<T, Error>),
+    ) -> (Result<T, Error>, Receipt) {
+        if matches!(conclusion, Conclusion::Held { .. } | Conclusion::Conflict(_)) {
+            // Nothing else records these, and a script may exit on the error.
+            self.engine().write_notes().await;
+        }
+        let (record, age) = match &conclusion {
+            Conclusion::Replayed { placed, age } => (Some(Arc::clone(&placed.record)), Some(*age)),
+            Conclusion::Undecodable { record, age } => (Some(Arc::clone(record)), Some(*age)),
+            Conclusion::Held { .. } => (None, None),
+            _ => (value.as_ref().err().and_then(Error::record).cloned(), None),
+        };
+        self.returned(&conclusion);
+        let error = value.as_ref().err().cloned();
+        let receipt = self.end(
+            error.as_ref().map_or(Outcome::Replayed, Outcome::of),
+            Details { record, error, age },
+        );
+        (value, receipt)
+    }
+
+    /// Nothing may be awaited between this and the caller getting `conclusion`.
+    pub(super) fn returned(&mut self, conclusion: &Conclusion) {
+        self.driver.returned(conclusion);
+        let has_outcome = matches!(
+            conclusion,
+            Conclusion::Replayed { .. }
+                | Conclusion::Ran { state: State::Done | State::Failed, .. }
+        );
+        let key = self.driver.call.key();
+        if let Some(step) =
+            self.step.as_ref().filter(|_| self.parent.is_none() && self.driver.stage.is_some())
+            && has_outcome
+            && step.repeats_unacknowledged(key, matches!(conclusion, Conclusion::Replayed { .. }))
+        {
+            self.engine().warn(&Warning::Unacknowledged { key });
+        }
+    }
+
+    fn replay<T: DeserializeOwned>(
+        &self,
+        record: &Arc<Record>,
+        found: Option<(KeyId, T)>,
+    ) -> Result<T, Error> {
+        let found = found.filter(|(key, _)| *key == record.key).map(|(_, value)| value);
+        self.note(record, Noted::Replayed, found.is_some().then(|| "found by verify".to_owned()));
+        if record.state() == State::Failed {
+            return Err(Error::Failed(Arc::clone(record)));
+        }
+        match found.map(Ok).or_else(|| Some(record.result()?.decode())).transpose() {
+            Ok(Some(value)) => self.finish_part().map(|()| value),
+            unusable => {
+                let (record, source) = (Arc::clone(record), unusable.err().map(Arc::new));
+                Err(Error::ResultUnavailable(Unavailable { record, source }))
+            }
+        }
+    }
+
+    pub(super) fn doubt(&self, record: &Arc<Record>, ask_again_in: Option<Duration>) -> Error {
+        let (policy, Self { driver, .. }) = (&self.begin.policy, self);
+        let is_unkeyed = record.life.doubt().is_some_and(|doubt| doubt.is_unkeyed);
+        Error::Unknown(Doubt {
+            record: Arc::clone(record),
+            can_verify: policy.verify,
+            model_decides: driver
+                .stage
+                .as_ref()
+                .is_some_and(|it| it.with(|step| driver.call.lets_model_decide(step))),
+            ask_again_in,
+            provider_key_unread: is_unkeyed && policy.provider_dedupes.is_some(),
+        })
+    }
+}

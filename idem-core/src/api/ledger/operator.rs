@@ -1,0 +1,200 @@
+//! Looking into a ledger, and clearing a call in doubt.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Ledger;
+use crate::base::{Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Token, check_name, clip};
+use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed};
+use crate::model::{Entry, Error, Failure, Key, Record, Unresolvable};
+use crate::runtime::unexpected_reply;
+use crate::store::{HistoryQuery, Page, Query};
+
+/// What an operator found out about a call in doubt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Resolution {
+    /// It happened. Retries get this result, or else [`Error::ResultUnavailable`].
+    Done(Option<Json>),
+    /// It failed for good. Retries get [`Error::Failed`], with the reason as its message.
+    Failed,
+    /// Nothing happened, and nothing can still land. The next call runs.
+    NotApplied,
+}
+
+impl Resolution {
+    /// It happened, and `result` is what the tool would have returned.
+    pub fn done(result: impl Serialize) -> Result<Self, Error> {
+        Ok(Self::Done(Some(Json::encode(&result)?)))
+    }
+}
+
+impl Ledger {
+    /// The name of the record that a business key or a [`Key::derive`] has in this namespace.
+    /// Other keys depend on their scope: take theirs from a [`Receipt`](crate::Receipt).
+    pub fn key_id(&self, key: &Key) -> Result<KeyId, Error> {
+        let recipe = key.standalone().ok_or_else(|| Error::NoTurn(key.tool.clone()))?;
+        Ok(recipe.id(&self.namespace, &key.tool))
+    }
+
+    /// The record with this key. One whose lease has lapsed reads as unknown.
+    pub async fn record(&self, key: KeyId) -> Result<Option<Arc<Record>>, Error> {
+        self.read(key, false).await
+    }
+
+    /// As [`Ledger::record`], and [abridged](Record::is_abridged) if the record is large.
+    pub async fn outline(&self, key: KeyId) -> Result<Option<Arc<Record>>, Error> {
+        self.read(key, true).await
+    }
+
+    async fn read(&self, key: KeyId, is_outline: bool) -> Result<Option<Arc<Record>>, Error> {
+        self.flush().await;
+        match self.operate(Op::Read { key, is_outline }).await? {
+            Answer::Record(record) => Ok(record),
+            _ => Err(unexpected_reply().into()),
+        }
+    }
+
+    /// A page of records, newest first.
+    pub async fn records(&self, mut query: Query) -> Result<Page<Arc<Record>>, Error> {
+        self.flush().await;
+        query.namespace = self.namespace.to_string();
+        let page = self.engine().store.records(query).await?;
+        self.engine().warn_of(&page.damaged);
+        Ok(page)
+    }
+
+    /// A page of history, oldest first.
+    pub async fn entries(&self, mut query: HistoryQuery) -> Result<Page<Entry>, Error> {
+        self.flush().await;
+        query.namespace = self.namespace.to_string();
+        let page = self.engine().store.history(query).await?;
+        self.engine().warn_of(&page.damaged);
+        Ok(page)
+    }
+
+    /// The whole history of one record, oldest first.
+    pub async fn history(&self, key: KeyId) -> Result<Vec<Entry>, Error> {
+        let mut query = HistoryQuery { key: Some(key), ..HistoryQuery::default() };
+        let mut entries = Vec::new();
+        loop {
+            let page = self.entries(query.clone()).await?;
+            entries.extend(page.items);
+            if !page.more {
+                return Ok(entries);
+            }
+            query.cursor = page.cursor;
+        }
+    }
+
+    /// Settles a call in doubt on an operator's word, and keeps who said so and why.
+    ///
+    /// `record` is the record as the operator saw it. This fails with [`Error::Unresolvable`] if it
+    /// has run again or settled since, or if a live worker holds it.
+    ///
+    /// ```
+    /// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+    /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+    /// # idem::blocking::block_on(async {
+    /// let key = Key::business("refund", "O7")?;
+    /// let refund = || ledger.call(key.clone()).run(async || Err::<u64, String>("timed out".into()));
+    /// assert!(refund().await.is_err());
+    ///
+    /// let record = ledger.record(ledger.key_id(&key)?).await?.expect("it was claimed");
+    /// let found = idem::Resolution::done(1001)?;
+    /// ledger.resolve(&record, found, "on-call", "the provider lists the refund").await?;
+    /// assert_eq!(refund().await?.value, 1001);
+    /// # Ok::<(), String>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn resolve(
+        &self,
+        record: &Record,
+        resolution: Resolution,
+        by: impl AsRef<str>,
+        reason: impl AsRef<str>,
+    ) -> Result<Arc<Record>, Error> {
+        let by = check_name("operator's name", by.as_ref())?.to_owned();
+        let reason = clip(reason.as_ref().trim(), MAX_MESSAGE_BYTES);
+        if reason.is_empty() {
+            return Err(Invalid::new("the reason is blank; say what you checked").into());
+        }
+        let failure = Failure { message: reason.clone(), code: None };
+        let ending = match resolution {
+            Resolution::Done(Some(result)) => Ending::Done(result),
+            Resolution::Done(None) => Ending::DoneWithoutResult,
+            Resolution::Failed => Ending::Failed(failure),
+            Resolution::NotApplied => Ending::NotApplied(failure),
+        };
+        self.flush().await;
+        let (key, runs, token) = (record.key, record.runs(), Token::random());
+        match self.operate(Op::Resolve { key, token, ending, runs, by, reason }).await? {
+            Answer::Record(Some(record)) => Ok(record),
+            Answer::Unresolvable(record, reason) => {
+                Err(Error::Unresolvable(Unresolvable { record, reason }))
+            }
+            Answer::Record(None) => Err(Invalid::new(format!(
+                "there is no record {key:.12} in this ledger's namespace; \
+                 use `ledger.namespace(record.namespace())`"
+            ))
+            .into()),
+            _ => Err(unexpected_reply().into()),
+        }
+    }
+
+    /// Sweeps every namespace's expired records now, and calls `progress` with the running total
+    /// after each batch. An open ledger does this by itself.
+    pub async fn purge(&self, progress: impl FnMut(Removed)) -> Result<Removed, Error> {
+        self.remove(|_| Op::Sweep, progress).await
+    }
+
+    /// Erases a conversation: its records with their arguments, results and history. A redelivered
+    /// turn of it would then run again. Business keys keep a tombstone, and unresolved records stay
+    /// and are counted as [`Removed::kept`]: resolve them and erase again.
+    pub async fn erase(&self, conversation: impl AsRef<str>) -> Result<Removed, Error> {
+        let conversation = check_name("conversation id", conversation.as_ref())?;
+        self.remove(|after| Op::Erase { conversation: conversation.to_owned(), after }, |_| ())
+            .await
+    }
+
+    async fn remove(
+        &self,
+        batch_after: impl Fn(Option<Vec<u8>>) -> Op,
+        mut progress: impl FnMut(Removed),
+    ) -> Result<Removed, Error> {
+        self.flush().await;
+        let (mut total, mut after) = (Removed::default(), None);
+        loop {
+            let Answer::Removed { removed: batch, next, damaged } =
+                self.operate(batch_after(after)).await?
+            else {
+                return Err(unexpected_reply().into());
+            };
+            total += batch;
+            progress(total);
+            after = next;
+            if after.is_none() {
+                self.engine().warn_of(&damaged);
+                return Ok(total);
+            }
+        }
+    }
+
+    pub(crate) async fn operate(&self, op: Op) -> Result<Answer, Error> {
+        let engine = self.engine();
+        Ok(engine.store.apply(self.command(&engine.origin, op)).await?.0)
+    }
+}
+
+/// The record at the end of `record`'s attachments, with `fetch` for each one on the way.
+pub(crate) async fn follow_links<E, F: Future<Output = Result<Option<Arc<Record>>, E>>>(
+    mut record: Option<Arc<Record>>,
+    fetch: impl Fn(KeyId) -> F,
+) -> Result<Option<Arc<Record>>, E> {
+    for _ in 0..MAX_LINKS {
+        let Some(target) = record.as_ref().and_then(|link| link.attached_to()) else { break };
+        record = fetch(target).await?;
+    }
+    Ok(record)
+}

@@ -1,0 +1,4 @@
+//! A ledger in words, for the command and the operator's page. It is not public API.
+
+pub mod trace;
+pub mod words;

@@ -1,0 +1,92 @@
+//! Times, calls and events in words, which the command and the operator's page share.
+
+pub use crate::base::text::duration;
+use crate::base::text::escape_json;
+use crate::base::{Timestamp, clip};
+use crate::model::{Entry, Event, Origin, Record, State};
+
+/// How long before `now` something happened.
+pub fn age(at: Timestamp, now: Timestamp) -> String {
+    duration(now.since(at).unwrap_or_default())
+}
+
+/// `1 call`, `2 calls`.
+pub fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Enough of a key to find its record by.
+pub fn short_key(record: &Record) -> String {
+    format!("{:.12}", record.key())
+}
+
+/// A record's business key and arguments, cut after `max_bytes`: they can run to megabytes.
+pub fn call(record: &Record, max_bytes: usize) -> String {
+    if record.is_tombstone() {
+        return "(expired or erased)".into();
+    }
+    let arguments = record.arguments_text();
+    let text = match record.business_key() {
+        Some(key) if arguments == "{}" => key.as_str().to_owned(),
+        Some(key) => format!("{} {arguments}", key.as_str()),
+        None => arguments.into_owned(),
+    };
+    escape_json(&clip(&text, max_bytes))
+}
+
+/// `turn message-1, attempt 49716fc87627`, from those fields that are set.
+pub fn labelled(fields: &[(&str, &Option<String>)]) -> String {
+    let set =
+        fields.iter().filter_map(|(label, value)| Some(format!("{label} {}", value.as_ref()?)));
+    set.collect::<Vec<_>>().join(", ")
+}
+
+/// Who caused an entry, leaving out the conversation and turn if they are those of `known`.
+pub fn cause(entry: &Entry, known: &Origin) -> String {
+    if let Some(operator) = &entry.by {
+        return format!("operator {operator}");
+    }
+    let Origin { conversation, turn, attempt, call_id, worker, .. } = &entry.origin;
+    let is_known = (conversation, turn) == (&known.conversation, &known.turn);
+    let fields = [
+        ("conversation", conversation),
+        ("turn", turn),
+        ("attempt", attempt),
+        ("call", call_id),
+        ("worker", worker),
+    ];
+    labelled(&fields[if is_known { 2 } else { 0 }..])
+}
+
+/// What an entry reports, in a word or two.
+pub fn event(entry: &Entry) -> String {
+    let words = match (entry.event, entry.state) {
+        (Event::Claimed, _) => "started".to_owned(),
+        (Event::Settled, state) => state.as_str().replace('_', " "),
+        (Event::Resolved, state) => format!("resolved as {}", state.as_str().replace('_', " ")),
+        (Event::Resent, _) => "re-sent".to_owned(),
+        (Event::Duplicate, _) => "SUCCEEDED TWICE".to_owned(),
+        (event, _) => event.as_str().replace('_', " "),
+    };
+    if entry.count == 1 { words } else { format!("{words} ×{}", entry.count) }
+}
+
+/// What a record's state means, and what a retry of its call gets.
+pub fn meaning(record: &Record) -> &'static str {
+    match record.state() {
+        State::Done if record.is_tombstone() => {
+            "It happened, and its details are gone. Retries get `ResultUnavailable` and do not run."
+        }
+        State::Done if record.result().is_some() => {
+            "It happened. Retries get the stored result and do not run."
+        }
+        State::Done => "It happened. Retries get the error `ResultUnavailable` and do not run.",
+        State::Failed => "It failed for good. Retries get the error `Failed` and do not run.",
+        State::NotApplied => "Nothing happened. The next retry runs, under a new provider key.",
+        State::Pending => "A live worker is running it. Retries wait for its outcome.",
+        State::Attached => {
+            "It points to another call, which answered or held it. It did not run itself."
+        }
+        State::Unknown => "It may have happened. Retries run only if the tool declares a safe way.",
+    }
+}

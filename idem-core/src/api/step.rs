@@ -1,0 +1,165 @@
+//! A step: the calls of one model response, and what they returned.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::scope::Entry;
+use super::{Ledger, Scoped, Turn};
+use crate::base::KeyId;
+use crate::model::{Key, Receipt};
+use crate::protocol::Shown;
+use crate::runtime::Stage;
+
+/// The tool calls of one model response. Clones are cheap, and share the step.
+///
+/// An identical call is a retry until the step that returned it is [acknowledged](Step::acknowledge).
+///
+/// ```
+/// # use idem_core::{self as idem, Key, Ledger, Options, store::MemoryStore};
+/// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+/// let pay = |memo| idem::blocking::run(Key::step("pay", memo)?, || Ok::<_, idem::Error>(()));
+/// let turn = ledger.turn("conversation-42", "message-7")?;
+/// turn.step().call_blocking("call_1", || pay("March rent"))?;
+///
+/// // The stream dropped, and the retried model words its call differently.
+/// let retry = turn.step();
+/// let reworded = retry.call_blocking("call_2", || pay("Rent for March"));
+/// assert!(matches!(reworded, Err(idem::Error::Held(_))));
+/// retry.acknowledge(); // the model has read the hold, so its next request is an informed one
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Step(Arc<Inner>);
+
+struct Inner {
+    turn: Turn,
+    number: u64,
+    stage: Arc<Stage>,
+    receipts: Mutex<Vec<Receipt>>,
+}
+
+impl Step {
+    pub(super) fn new(turn: Turn, number: u64, stage: Stage) -> Self {
+        Self(Arc::new(Inner { turn, number, stage: Arc::new(stage), receipts: Mutex::default() }))
+    }
+
+    /// Runs `future` in this step. A scope does not follow a `spawn`: spawn the scoped future.
+    pub fn scope<F: IntoFuture>(&self, future: F) -> Scoped<F::IntoFuture> {
+        self.call("", future)
+    }
+
+    /// Runs `future` in this step, as the call that the model named `call_id`.
+    ///
+    /// Identical calls under different ids each run, since the model asked twice. The same id, or an
+    /// empty one, is a retry. The id is never part of a key.
+    pub fn call<F: IntoFuture>(
+        &self,
+        call_id: impl AsRef<str>,
+        future: F,
+    ) -> Scoped<F::IntoFuture> {
+        Scoped::new(self.entry(call_id.as_ref()), future)
+    }
+
+    /// The blocking form of [`Step::scope`].
+    pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.call_blocking("", body)
+    }
+
+    /// The blocking form of [`Step::call`].
+    pub fn call_blocking<R>(&self, call_id: impl AsRef<str>, body: impl FnOnce() -> R) -> R {
+        self.entry(call_id.as_ref()).enter(body)
+    }
+
+    fn entry(&self, call_id: &str) -> Entry {
+        Entry::Step { step: self.clone(), call_id: given(call_id).map(str::to_owned) }
+    }
+
+    /// Derives the keys of a whole response, given as (call id, key), before any call runs. No call
+    /// is then held by the record of another that comes later in the same response.
+    pub fn announce<'a>(&self, calls: impl IntoIterator<Item = (&'a str, &'a Key)>) {
+        let within = [self.turn().conversation(), self.turn().id()];
+        for (call_id, key) in calls {
+            self.0.stage.seat(key, given(call_id), None, within);
+        }
+    }
+
+    /// Leaves a call out of [`Step::acknowledge`], because the model was not shown its result.
+    pub fn discard(&self, call_id: impl AsRef<str>) {
+        self.0.stage.with(|step| step.discard(call_id.as_ref()));
+    }
+
+    /// Says that what this step's calls have returned is in the model's transcript. From the next
+    /// step on, an identical call is a new one and runs.
+    ///
+    /// Values, final failures, holds and [`Error::Unknown`](crate::Error::Unknown) count; other errors
+    /// do not. Acknowledge a turn's last step too: until then, an identical call in the next turn
+    /// may be a retry, and is held. Only the first call of this method does anything.
+    pub fn acknowledge(&self) {
+        self.acknowledge_and_list();
+    }
+
+    /// What has been acknowledged, by tool.
+    pub(super) fn acknowledge_and_list(&self) -> Vec<(String, Shown)> {
+        let shown = self.0.stage.acknowledge();
+        for (record, outcome) in shown.iter().filter_map(|(_, shown)| shown.delivered()) {
+            self.ledger().engine().deliver(record, outcome);
+        }
+        let (receipts, mut habits) = (self.0.receipts.lock(), self.turn().0.habits.lock());
+        for receipt in receipts.iter() {
+            habits.unacknowledged.remove(&receipt.key);
+        }
+        shown
+    }
+
+    /// The receipts of this step's calls, nested ones included, in the order in which they ended.
+    pub fn receipts(&self) -> Vec<Receipt> {
+        self.0.receipts.lock().clone()
+    }
+
+    /// The attempt that this step belongs to.
+    pub fn turn(&self) -> &Turn {
+        &self.0.turn
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger {
+        self.0.turn.ledger()
+    }
+
+    pub(super) fn stage(&self) -> &Arc<Stage> {
+        &self.0.stage
+    }
+
+    /// Whether the host will say if the results of this step reached its client.
+    pub(super) fn is_relayed(&self) -> bool {
+        self.0.stage.is_relayed()
+    }
+
+    pub(super) fn keep(&self, receipt: Receipt) {
+        self.0.receipts.lock().push(receipt);
+    }
+
+    /// Notes that `key` returned its outcome. Says, once at most, whether that was the replay of an
+    /// earlier step that was never acknowledged.
+    pub(super) fn repeats_unacknowledged(&self, key: KeyId, is_replay: bool) -> bool {
+        let mut habits = self.turn().0.habits.lock();
+        let earlier = habits.unacknowledged.insert(key, self.0.number);
+        let is_stale = is_replay && earlier.is_some_and(|step| step != self.0.number);
+        is_stale && !std::mem::replace(&mut habits.has_hinted, true)
+    }
+}
+
+/// Some providers send an empty string where they have no call id.
+fn given(call_id: &str) -> Option<&str> {
+    Some(call_id).filter(|call_id| !call_id.trim().is_empty())
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step")
+            .field("turn", self.turn())
+            .field("number", &self.0.number)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,304 @@
+//! Argument roles: what names an intent, what must match on a retry, and what may be stored.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::canonical::{self, Fault, Writer};
+use super::{Digest, Invalid, MAX_MESSAGE_BYTES, check_name, clip, excerpt};
+
+/// What stands in the ledger for a `secret` argument.
+pub(crate) const REDACTED: &str = "[secret]";
+
+/// A set of named arguments, each with a role. Derive it, or build an [`Arguments`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not give its fields roles",
+    note = "add `#[derive(idem::Args)]` to the type, or remove `#[idem(flatten)]`"
+)]
+pub trait Args {
+    /// Adds each argument to `arguments`.
+    fn add_to(&self, arguments: &mut Arguments);
+}
+
+macro_rules! args_behind {
+    ($($pointer:ty),*) => {$(
+        impl<T: Args + ?Sized> Args for $pointer {
+            fn add_to(&self, arguments: &mut Arguments) {
+                T::add_to(self, arguments);
+            }
+        }
+    )*};
+}
+
+args_behind!(&T, &mut T, Box<T>, std::sync::Arc<T>);
+
+/// The part that an argument plays in a call's identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Part of the key. Beside a [`Role::Key`] argument it is not, and must match on a retry.
+    Plain,
+    /// Part of a business key.
+    Key,
+    /// Stored, but free to differ on a retry: free text, or ids that the model makes up.
+    Ignore,
+}
+
+/// Arguments with roles, put together at run time for [`Key::from_args`](crate::Key::from_args).
+///
+/// ```
+/// # use idem_core as idem;
+/// use idem::{Arguments, Key, Role};
+///
+/// let mut arguments = Arguments::new();
+/// arguments.add("order", Role::Key, "O7").add("cents", Role::Plain, &400);
+/// arguments.add("reason", Role::Ignore, "arrived broken");
+/// let key = Key::from_args("refund", arguments)?;
+/// # Ok::<(), idem_core::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Arguments {
+    pub(super) fields: Vec<Field>,
+    /// The first refusal, kept until a key is made.
+    refusal: Option<Invalid>,
+}
+
+#[derive(Clone)]
+pub(super) struct Field {
+    pub(super) name: String,
+    pub(super) role: Role,
+    pub(super) secret: bool,
+    canonical: String,
+}
+
+impl Arguments {
+    /// No arguments yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an argument. One that has no canonical form is refused when the key is made.
+    pub fn add(&mut self, name: &str, role: Role, value: &(impl Serialize + ?Sized)) -> &mut Self {
+        self.push(name, role, false, canonical::encode(value, 1))
+    }
+
+    /// Adds an argument that is never stored in clear.
+    pub fn add_secret(
+        &mut self,
+        name: &str,
+        role: Role,
+        value: &(impl Serialize + ?Sized),
+    ) -> &mut Self {
+        let canonical = canonical::encode(value, 1).map_err(|fault| match fault {
+            // These two could quote the secret.
+            Fault::Custom(_) => Fault::Custom(REDACTED.to_owned()),
+            Fault::DuplicateMember(_) => Fault::DuplicateMember(REDACTED.to_owned()),
+            other => other,
+        });
+        self.push(name, role, true, canonical)
+    }
+
+    fn push(
+        &mut self,
+        name: &str,
+        role: Role,
+        secret: bool,
+        canonical: Result<String, Fault>,
+    ) -> &mut Self {
+        match canonical {
+            Ok(canonical) => {
+                self.fields.push(Field { name: name.to_owned(), role, secret, canonical })
+            }
+            Err(fault) => {
+                let what = format!("the argument `{}` is refused", excerpt(name, 80));
+                self.refuse(Invalid::caused_by(what, fault));
+            }
+        }
+        self
+    }
+
+    pub(super) fn refuse(&mut self, refusal: Invalid) {
+        self.refusal.get_or_insert(refusal);
+    }
+
+    /// The hash of the key arguments if there are any, and the payload.
+    pub(crate) fn seal(self) -> Result<(Option<Digest>, Payload), Invalid> {
+        if let Some(refusal) = self.refusal {
+            return Err(refusal);
+        }
+        let mut fields = self.fields;
+        fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let with_role = |role| fields.iter().filter(move |field| field.role == role);
+        let names = |test: fn(&Field) -> bool| {
+            fields.iter().filter(|field| test(field)).map(|field| field.name.clone()).collect()
+        };
+        for field in with_role(Role::Key) {
+            check_name("name of a key argument", &field.name)?;
+            let what = format_args!("the key argument `{}`", excerpt(&field.name, 80));
+            check_business_value(what, &field.canonical)?;
+        }
+        let business = match with_role(Role::Key).collect::<Vec<_>>().as_slice() {
+            [] => None,
+            [lone] => Some(Digest::of(&lone.canonical)),
+            _ => Some(Digest::of(&object(with_role(Role::Key), false)?)),
+        };
+        let payload = Payload {
+            shown: object(fields.iter(), true)?,
+            fingerprint: Digest::of(&object(with_role(Role::Plain), false)?),
+            keys: names(|field| field.role == Role::Key),
+            ignored: names(|field| field.role == Role::Ignore),
+            secret: names(|field| field.secret),
+            secrets: Secrets(
+                fields.into_iter().filter(|f| f.secret).map(|f| f.canonical).collect(),
+            ),
+        };
+        Ok((business, payload))
+    }
+}
+
+impl Args for Arguments {
+    fn add_to(&self, arguments: &mut Arguments) {
+        arguments.fields.extend_from_slice(&self.fields);
+        arguments.refusal = arguments.refusal.take().or_else(|| self.refusal.clone());
+    }
+}
+
+impl fmt::Debug for Arguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.fields.iter().map(|field| (&field.name, field.role))).finish()
+    }
+}
+
+fn object<'a>(fields: impl Iterator<Item = &'a Field>, redact: bool) -> Result<String, Invalid> {
+    let write = || {
+        let mut writer = Writer::at_depth(0);
+        let open = writer.open("{")?;
+        for field in fields {
+            writer.name(open, &field.name)?;
+            if redact && field.secret {
+                writer.string(REDACTED)?;
+            } else {
+                writer.raw(&field.canonical)?;
+            }
+        }
+        writer.close_object(open)?;
+        Ok(writer.finish())
+    };
+    write().map_err(refuse_list)
+}
+
+fn refuse_list(fault: Fault) -> Invalid {
+    Invalid::caused_by("the list of arguments is refused", fault)
+}
+
+/// Refuses a business key with nothing in it, which unrelated calls would share.
+pub(crate) fn check_business_value(
+    what: impl fmt::Display,
+    canonical: &str,
+) -> Result<(), Invalid> {
+    let Ok(value) = serde_json::from_str(canonical) else { return Ok(()) };
+    if leaves(&value).iter().all(|leaf| leaf.trim().is_empty()) {
+        return Err(Invalid::new(format!(
+            "{what} is null, empty or blank, so unrelated calls would share one record; \
+             pass the id of the thing that is acted on"
+        )));
+    }
+    Ok(())
+}
+
+/// The text of every string, number and boolean in a value.
+fn leaves(value: &Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![text.clone()],
+        Value::Bool(_) | Value::Number(_) => vec![value.to_string()],
+        Value::Array(elements) => elements.iter().flat_map(leaves).collect(),
+        Value::Object(members) => members.values().flat_map(leaves).collect(),
+    }
+}
+
+/// A call's arguments, ready for the ledger.
+#[derive(Clone)]
+pub(crate) struct Payload {
+    /// Canonical text of all that is stored, secrets redacted.
+    pub(crate) shown: String,
+    /// The hash of the plain arguments.
+    pub(crate) fingerprint: Digest,
+    pub(crate) keys: Vec<String>,
+    pub(crate) ignored: Vec<String>,
+    pub(crate) secret: Vec<String>,
+    pub(crate) secrets: Secrets,
+}
+
+impl Payload {
+    /// A payload in which everything is plain.
+    pub(crate) fn plain(arguments: &(impl Serialize + ?Sized)) -> Result<Self, Invalid> {
+        let shown = canonical::encode(arguments, 0).map_err(refuse_list)?;
+        Ok(Self {
+            fingerprint: Digest::of(&shown),
+            shown,
+            keys: Vec::new(),
+            ignored: Vec::new(),
+            secret: Vec::new(),
+            secrets: Secrets::default(),
+        })
+    }
+}
+
+/// The canonical text of a call's secret arguments, kept in memory to scrub its messages.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(BTreeSet<String>);
+
+impl Secrets {
+    pub(crate) fn extend(&mut self, more: &Self) {
+        self.0.extend(more.0.iter().cloned());
+    }
+
+    /// An error's text, fit to be stored.
+    pub(crate) fn message(&self, text: &str) -> String {
+        clip(&self.scrub(text), MAX_MESSAGE_BYTES)
+    }
+
+    /// Blanks out each secret that `message` quotes, bare or escaped as by JSON or `Debug`.
+    fn scrub(&self, message: &str) -> String {
+        let mut spellings = Vec::new();
+        for canonical in &self.0 {
+            spellings.push(canonical.trim_matches('"').to_owned());
+            for leaf in serde_json::from_str(canonical).iter().flat_map(leaves) {
+                if leaf.trim().is_empty() {
+                    continue;
+                }
+                let quoted = [Value::from(leaf.as_str()).to_string(), format!("{leaf:?}")];
+                let escaped = quoted.iter().filter_map(|text| text.get(1..text.len() - 1));
+                spellings.extend(escaped.filter(|text| *text != leaf).map(str::to_owned));
+                spellings.push(leaf);
+            }
+        }
+        spellings.retain(|text| !matches!(text.trim(), "" | "null" | "true" | "false"));
+        // Found before any is replaced, since secrets can overlap or contain one another.
+        let found = spellings.iter().flat_map(|secret| message.match_indices(secret.as_str()));
+        let mut places: Vec<_> = found.map(|(at, secret)| (at, at + secret.len())).collect();
+        places.sort_unstable();
+        let (mut scrubbed, mut copied) = (String::new(), 0);
+        for (start, end) in places {
+            if start >= copied {
+                scrubbed.extend([&message[copied..start], REDACTED]);
+            }
+            copied = copied.max(end);
+        }
+        scrubbed + &message[copied..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Secrets;
+
+    #[test]
+    fn overlapping_secrets_are_blanked_whole_and_other_text_is_untouched() {
+        let secrets = Secrets(["\"abcd\"", "\"cdef\"", "\"secret\""].map(str::to_owned).into());
+        assert_eq!(secrets.scrub("x abcdef \0 abcd"), "x [secret] \0 [secret]");
+    }
+}

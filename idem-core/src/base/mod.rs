@@ -1,0 +1,32 @@
+//! The canonical form, hashes, limits, time and escaping: what every other layer is made of.
+
+mod args;
+pub(crate) mod canonical;
+mod id;
+mod invalid;
+mod json;
+pub mod limits;
+mod numbers;
+mod recipe;
+mod roles;
+pub mod text;
+mod time;
+
+pub use args::{Args, Arguments, Role};
+pub(crate) use args::{Payload, Secrets, check_business_value};
+pub use id::KeyId;
+pub(crate) use id::{Digest, Token};
+pub use invalid::Invalid;
+pub(crate) use invalid::Source;
+pub use json::Json;
+pub(crate) use limits::{MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, check_name, clip};
+pub(crate) use numbers::Numbers;
+pub(crate) use recipe::{Kind, Recipe};
+pub use roles::{Roles, check_json};
+pub(crate) use text::{excerpt, quote};
+pub use time::{Clock, SystemClock, Timestamp};
+
+/// Keeps a member out of the stored form while it has its default.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,179 @@
+//! The last step before a run: meeting the earlier calls, and claiming the record if none objects.
+
+use std::sync::Arc;
+
+use super::begin::{Begin, Begun, Call, Placed};
+use super::links::{attach, remind};
+use super::meet::{Meeting, Tie};
+use super::survey::{Cleared, Rival, Survey};
+use super::transition::Change;
+use super::txn::Txn;
+use crate::base::KeyId;
+use crate::model::{Event, Life, Permit, Record, State, StoreError};
+
+/// How far past a call's own number its twin's is looked for: as many calls as one response makes.
+const TWINS_APART: u64 = 256;
+
+impl Call<'_> {
+    pub(super) fn claim(
+        &self,
+        txn: &mut Txn<'_>,
+        mut record: Arc<Record>,
+        permit: Option<Permit>,
+    ) -> Result<Begun, StoreError> {
+        let &Begin { token, lease, parent, ref sight, .. } = self.begin;
+        if let Some(parent) = parent
+            && txn.get(parent.key)?.and_then(|it| it.open_run(parent.token)).is_none()
+        {
+            return Ok(Begun::Fenced);
+        }
+        let (mut cleared, mut last_position) = (Cleared::default(), None);
+        if let Some(sight) = sight {
+            let own = (&*record, permit.is_some());
+            let mut survey = Survey::take(txn, self.begin, sight, &self.caller, own)?;
+            last_position = self.begin.has_shelf().then_some(survey.last_position);
+            match survey.answer.take() {
+                Some((twin, Tie::ThisTurn | Tie::Answered)) => {
+                    match self.number_of(txn, twin.via) {
+                        Some(occurrence) => return Ok(Begun::Twin { via: twin.via, occurrence }),
+                        None => survey.rivals.push((twin, Meeting::Holds)),
+                    }
+                }
+                Some((Rival { placed, .. }, _)) => {
+                    let [link, record] = self.attach(txn, placed.record, last_position)?;
+                    return Call { caller: self.caller.clone(), link: Some(link), ..*self }
+                        .answer(txn, record);
+                }
+                None => {}
+            }
+            if !survey.rivals.is_empty() {
+                return self.hold(txn, survey, &record, last_position);
+            }
+            survey.pass(txn)?;
+            cleared = survey.cleared;
+        }
+
+        // A run where nothing had happened is news to every attempt, so it takes a new position.
+        let is_news = record.state() == State::NotApplied;
+        let is_ours = self.link.is_none() && record.key == self.caller.key;
+        let position =
+            last_position.filter(|_| is_news).map(|it| txn.position_after(&self.caller, it));
+        let is_on_our_shelf = is_ours && record.shares_turn_with(&self.caller);
+        let unclaimed = Arc::make_mut(&mut record);
+        unclaimed.parent_generation = self.caller.parent_generation;
+        if is_on_our_shelf && is_news {
+            unclaimed.position = position;
+        }
+        let record = txn.apply(record, Change::Claim { token, lease, permit })?;
+        let (link, record) = match (&self.link, position) {
+            (Some(link), Some(_)) => {
+                let mut link = Record::clone(link);
+                link.position = position;
+                (Some(txn.put(link)?), record)
+            }
+            (None, _) if !is_ours => {
+                self.attach(txn, record, last_position).map(|[a, b]| (Some(a), b))?
+            }
+            (None, Some(position)) if !is_on_our_shelf => {
+                remind(txn, &self.caller, record, position).map(|[a, b]| (Some(a), b))?
+            }
+            (link, _) => (link.clone(), record),
+        };
+        let record = self.note_repeat(txn, record)?;
+        let position =
+            link.as_ref().unwrap_or(&record).position.filter(|_| last_position.is_some());
+        Ok(Begun::Run(Placed { record: txn.whole(record)?, position }, cleared))
+    }
+
+    /// The number of the identical call whose key is `twin`.
+    fn number_of(&self, txn: &Txn<'_>, twin: KeyId) -> Option<u64> {
+        let Begin { recipe, tool, .. } = self.begin;
+        let is_it = |number: &u64| recipe.numbered(*number).id(txn.namespace, tool) == twin;
+        let own = recipe.occurrence()?;
+        (own.saturating_sub(TWINS_APART)..own.saturating_add(TWINS_APART)).find(is_it)
+    }
+
+    fn attach(
+        &self,
+        txn: &mut Txn<'_>,
+        target: Arc<Record>,
+        last_position: Option<u64>,
+    ) -> Result<[Arc<Record>; 2], StoreError> {
+        let mut own = self.caller.clone();
+        if let Some(old) = txn.get(own.key)? {
+            // A run that was given up on may yet report, and other turns may have links to this key.
+            (own.runs, own.created_at) = (old.runs.clone(), old.created_at);
+            own.answered_turns.clone_from(&old.answered_turns);
+        }
+        let position = last_position.map(|last| txn.position_after(&own, last));
+        attach(txn, own, target, position)
+    }
+
+    /// Asks `verify` about a rival in doubt if that may help, and otherwise names the rivals.
+    fn hold(
+        &self,
+        txn: &mut Txn<'_>,
+        mut survey: Survey<'_>,
+        own: &Record,
+        last_position: Option<u64>,
+    ) -> Result<Begun, StoreError> {
+        let &Begin { token, lease, ref policy, verifies_rivals, .. } = self.begin;
+        let has_more = survey.shorten();
+        let records = || survey.rivals.iter().map(|(rival, _)| &rival.placed.record);
+        // One "cannot tell" holds the call, whatever the others would say.
+        let is_in_vain =
+            records().map(|it| &**it).chain([own]).any(|it| self.begin.has_asked_about(it));
+        let can_ask = |record: &&Arc<Record>| match &record.life {
+            Life::Unknown { inquiry, doubt, .. } => {
+                !doubt.is_disproved && inquiry.is_none_or(|inquiry| inquiry.token == token)
+            }
+            _ => false,
+        };
+        if let Some(record) =
+            records().find(can_ask).filter(|_| policy.verify && verifies_rivals && !is_in_vain)
+        {
+            let record = txn.apply(Arc::clone(record), Change::Inquire { token, lease })?;
+            let placed = Placed { record: txn.whole(record)?, position: None };
+            return Ok(Begun::Verify { placed, is_own: false });
+        }
+
+        let mut rivals = Vec::new();
+        for (Rival { via, placed: Placed { mut record, mut position } }, meeting) in survey.rivals {
+            let is_unlinked = position.is_none() && !record.shares_turn_with(&self.caller);
+            if let Some(last) = last_position.filter(|_| is_unlinked && meeting == Meeting::Holds) {
+                let free = *position.insert(txn.position_after(&self.caller, last));
+                [_, record] = remind(txn, &self.caller, record, free)?;
+            }
+            rivals.push(Rival { via, placed: Placed { record: record.outline(), position } });
+        }
+        Ok(Begun::Rivals { rivals, has_more })
+    }
+
+    /// Writes an `again` into the history of both records.
+    fn note_repeat(
+        &self,
+        txn: &mut Txn<'_>,
+        record: Arc<Record>,
+    ) -> Result<Arc<Record>, StoreError> {
+        let Some(label) = self.begin.again.as_ref().filter(|_| record.key == self.caller.key)
+        else {
+            return Ok(record);
+        };
+        let key = self.begin.recipe.id(txn.namespace, &self.begin.tool);
+        let is_first_run = record.runs.count == 1;
+        if is_first_run {
+            let detail = format!("{label} (repeats {key:.12})");
+            txn.log(&record, (Event::RunAgain, Some(detail)), txn.origin, 1);
+        }
+        if let Some(first) = txn.get(key)? {
+            let mut first = Arc::unwrap_or_clone(first);
+            first.repeated_as = Some(record.key);
+            let detail = Some(format!("{label} (as {:.12})", record.key));
+            match is_first_run && !first.tombstone {
+                true => txn.put_logged(first, (Event::RunAgain, detail))?,
+                false => txn.put(first)?,
+            };
+        }
+        Ok(record)
+    }
+}

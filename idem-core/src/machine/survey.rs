@@ -1,0 +1,375 @@
+//! Finding the earlier records that a call must meet before it runs.
+//!
+//! A tool's records in a turn stand on a shelf, at rising positions, and an attempt knows the
+//! positions that it has seen. Other turns' records are watched only while they could matter. So a
+//! survey reads no more in a long conversation than in a short one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::begin::{Begin, Placed};
+use super::links::reminder_key;
+use super::meet::{Earlier, Meeting, Seen, Standing, Terms, Tie};
+use super::transition::Change;
+use super::txn::{Scan, Txn};
+use crate::base::{Digest, KeyId, Kind, Numbers, is_default};
+use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
+
+/// How many records a hold has room for. The others go on holding.
+const SHOWN: usize = 5;
+/// With this many in the way, a call is held without looking further for one that answers it.
+const MOST_RIVALS: usize = 64;
+
+/// What a call's attempt and process know.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Sight {
+    /// Positions on the call's shelf that the model has seen, or that are empty for good.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) seen: Numbers,
+    /// The positions of the step's own calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) step: Numbers,
+    /// The keys of results that the model saw or that the host released, and the
+    /// [marks](Record::mention) of what else it was shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) marks: Arc<BTreeSet<KeyId>>,
+    /// Records in doubt that the model may decide on, each with its count of runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) doubts: Arc<BTreeMap<KeyId, u32>>,
+    /// The step's other calls. One that has its hash of arguments here comes before this call, for
+    /// a record that would answer it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) siblings: BTreeMap<KeyId, Option<Digest>>,
+    /// Records whose receipts this process has yet to write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) delivered: BTreeSet<KeyId>,
+}
+
+impl Sight {
+    pub(super) fn knows_doubt(&self, record: &Record) -> bool {
+        self.doubts.get(&record.key) == Some(&record.runs.count)
+    }
+
+    fn of(&self, via: KeyId, record: &Record) -> Seen {
+        let has = |mark| self.marks.contains(&mark);
+        match () {
+            () if self.marks.is_empty() => Seen::No,
+            () if has(via) || has(record.key) => Seen::AsResult,
+            () if has(record.mention_as_twin()) => Seen::AsTwin,
+            () if has(record.mention()) => Seen::Mentioned,
+            () => Seen::No,
+        }
+    }
+}
+
+impl Record {
+    /// Marks the record as shown in a hold or as a doubt. It is news again if it is not applied
+    /// and someone then runs it.
+    pub(crate) fn mention(&self) -> KeyId {
+        KeyId::of("seen", &[self.key.as_bytes(), &self.runs.generation.to_be_bytes()])
+    }
+
+    /// Marks its outcome as shown in the hold on an identical call.
+    pub(crate) fn mention_as_twin(&self) -> KeyId {
+        KeyId::of("seen-twin", &[self.mention().as_bytes(), self.state().as_str().as_bytes()])
+    }
+}
+
+/// A record that stands in a call's way.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Rival {
+    /// The key by which it was found, which is a link's if one leads to it.
+    pub(crate) via: KeyId,
+    pub(crate) placed: Placed,
+}
+
+/// Positions that a survey read and that no later one need.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Cleared {
+    /// They stay empty, because a record that was not applied takes a new one when it runs again.
+    pub(crate) vacant: Numbers,
+    pub(crate) siblings: Numbers,
+}
+
+/// What a call has met.
+pub(super) struct Survey<'a> {
+    begin: &'a Begin,
+    sight: &'a Sight,
+    /// Stands for the caller: its key, turn, tool and arguments.
+    caller: &'a Record,
+    /// The record that the call would run.
+    own: KeyId,
+    terms: Terms,
+    met: BTreeSet<KeyId>,
+    /// By hash of arguments, how many of the step's other calls still want a record to answer them.
+    wanted: BTreeMap<Digest, usize>,
+    passing: Vec<Arc<Record>>,
+    /// The last position on the shelf, as far as it was read.
+    pub(super) last_position: u64,
+    pub(super) answer: Option<(Rival, Tie)>,
+    pub(super) rivals: Vec<(Rival, Meeting)>,
+    pub(super) cleared: Cleared,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn take(
+        txn: &mut Txn<'_>,
+        begin: &'a Begin,
+        sight: &'a Sight,
+        caller: &'a Record,
+        (own, is_resend): (&Record, bool),
+    ) -> Result<Self, StoreError> {
+        let terms = Terms {
+            replan: begin.policy.replan,
+            is_repeat: begin.again.is_some(),
+            is_resend,
+            is_relayed: begin.policy.reports_delivery,
+            may_risk_doubt: false,
+        };
+        let (met, wanted, passing, answer, rivals, cleared) = Default::default();
+        let mut survey = Self {
+            begin,
+            sight,
+            caller,
+            own: own.key,
+            terms,
+            met,
+            wanted,
+            passing,
+            last_position: 0,
+            answer,
+            rivals,
+            cleared,
+        };
+        if begin.has_shelf() {
+            survey.read_shelf(txn)?;
+        }
+        if caller.meets_other_turns() {
+            let step = sight.step.first().map(|first| caller.shelf().places(first..=u64::MAX));
+            survey.read_watched(txn, Scan::watched(caller.tool_tag(), step))?;
+            survey
+                .read_watched(txn, Scan::watched(caller.twin_tag(), Some(caller.turn_places())))?;
+            if begin.policy.safe_to_repeat && !survey.is_decided() {
+                survey.find_newer_write(txn, own)?;
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Keeps the rivals that a hold has room for, and says whether there were more.
+    pub(super) fn shorten(&mut self) -> bool {
+        let is_other = |rival: &Rival| !rival.placed.record.has_arguments_of(self.caller);
+        self.rivals.sort_by_key(|(rival, _)| is_other(rival));
+        let has_more = self.rivals.len() > SHOWN;
+        self.rivals.truncate(SHOWN);
+        self.rivals.sort_by_key(|(rival, _)| rival.placed.record.created_at);
+        has_more
+    }
+
+    /// The call goes ahead, so what it knew of holds no later turn.
+    pub(super) fn pass(&mut self, txn: &mut Txn<'_>) -> Result<(), StoreError> {
+        for record in std::mem::take(&mut self.passing) {
+            let Some(record) = txn.get(record.key)? else { continue };
+            if self.sight.delivered.contains(&record.key) {
+                txn.apply(Arc::clone(&record), Change::Deliver { outcome: record.state() })?;
+            } else if record.passed_by.is_none() {
+                let mut record = Arc::unwrap_or_clone(record);
+                record.passed_by = Some(self.own);
+                txn.put(record)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_decided(&self) -> bool {
+        self.answer.is_some() || self.rivals.len() >= MOST_RIVALS
+    }
+
+    fn read_shelf(&mut self, txn: &mut Txn<'_>) -> Result<(), StoreError> {
+        let (mut known, mut occupied) = (self.sight.seen.clone(), Vec::new());
+        known.extend(&self.sight.step);
+        self.last_position = known.last().unwrap_or(0);
+        for gap in known.gaps(1) {
+            let mut scan = Scan::of(self.caller.shelf().places(gap));
+            while let Some(entry) = scan.next(txn)? {
+                let Some(position) = entry.position else { continue };
+                self.last_position = self.last_position.max(position);
+                // A link's target can run again without the link moving.
+                occupied.extend((entry.state() != State::NotApplied).then_some(position));
+                let Some(record) = txn.behind(entry.key)? else { continue };
+                let tie = match entry.attached_to() {
+                    None => Tie::ThisTurn,
+                    Some(target) if entry.key == reminder_key(target, self.caller) => Tie::Held,
+                    Some(_) => Tie::Answered,
+                };
+                // It can have both links, and the one that is a call's own speaks for it.
+                let has_other_link = record.kind == Kind::Step && self.has_answered(&record);
+                // The rest of the shelf is still read, for a free position.
+                if self.answer.is_none() && !(tie == Tie::Held && has_other_link) {
+                    self.meet(txn, entry.key, Placed { record, position: Some(position) }, tie)?;
+                }
+                if self.rivals.len() >= MOST_RIVALS || self.is_twin_found() {
+                    return Ok(());
+                }
+            }
+        }
+        let behind = known.gaps(1).filter(|gap| *gap.start() <= self.last_position);
+        for gap in behind {
+            self.cleared.vacant.insert_run(*gap.start(), self.last_position.min(*gap.end()));
+        }
+        occupied.into_iter().for_each(|position| self.cleared.vacant.remove(position));
+        Ok(())
+    }
+
+    fn is_twin_found(&self) -> bool {
+        matches!(self.answer, Some((_, Tie::ThisTurn | Tie::Answered)))
+    }
+
+    fn has_answered(&self, record: &Record) -> bool {
+        self.caller.origin.turn.as_ref().is_some_and(|turn| record.answered_turns.contains(turn))
+    }
+
+    fn read_watched(&mut self, txn: &mut Txn<'_>, mut scan: Scan) -> Result<(), StoreError> {
+        while !self.is_decided()
+            && let Some(record) = scan.next(txn)?
+        {
+            let record = txn.apply(record, Change::Lapse)?;
+            let is_ours = record.shares_turn_with(self.caller);
+            // The shelf has had its say on this turn's records and links, unless they were seen.
+            if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
+                self.passing.extend(self.sight.seen.contains(position).then_some(record));
+            } else if !self.has_answered(&record) || self.sight.of(record.key, &record) != Seen::No
+            {
+                let tie = if is_ours { Tie::ThisTurn } else { Tie::None };
+                self.meet(txn, record.key, Placed { record, position: None }, tie)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn meet(
+        &mut self,
+        txn: &mut Txn<'_>,
+        via: KeyId,
+        placed: Placed,
+        tie: Tie,
+    ) -> Result<(), StoreError> {
+        let Placed { record, position } = placed;
+        if record.key == self.own || !self.met.insert(record.key) {
+            return Ok(());
+        }
+        let record = self.begin.hear(txn, record)?;
+        if [via, record.key].iter().any(|key| self.sight.siblings.contains_key(key)) {
+            position.inspect(|position| self.cleared.siblings.insert(*position));
+            return Ok(());
+        }
+        // Nothing can acknowledge a nested hold, so a call that had no effect would hold for ever.
+        if self.caller.parent.is_some() && !record.may_have_effect() {
+            return Ok(());
+        }
+        let earlier = self.describe(txn, via, &record, tie);
+        let policy = &self.begin.policy;
+        let may_risk_doubt = (policy.safe_to_repeat && earlier.seen != Seen::No)
+            || (policy.on_unknown == OnUnknown::AskModel && self.sight.knows_doubt(&record));
+        let terms = Terms { may_risk_doubt, ..self.terms };
+        let as_sibling = Terms { is_repeat: false, is_resend: false, ..terms };
+        if as_sibling.meet(earlier, true) == Some(Meeting::Answers)
+            && self.is_wanted(txn, &record)?
+        {
+            return Ok(());
+        }
+        let meeting = terms.meet(earlier, record.has_arguments_of(self.caller));
+        let rival = |record| Rival { via, placed: Placed { record, position } };
+        match meeting {
+            Some(Meeting::Answers) => self.answer = Some((rival(record), tie)),
+            Some(meeting @ (Meeting::Waits | Meeting::Holds)) => {
+                self.rivals.push((rival(record), meeting))
+            }
+            Some(Meeting::Runs) if self.goes_past(&record, earlier) => self.passing.push(record),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Whether a run of this call should take `record` out of later calls' way.
+    fn goes_past(&self, record: &Record, earlier: Earlier) -> bool {
+        record.meets_other_turns()
+            && match record.life.delivery() {
+                // The run's own record will stand for it.
+                Some(Delivery::Awaited) => {
+                    earlier.tie != Tie::ThisTurn && record.has_arguments_of(self.caller)
+                }
+                _ if record.state() != State::Pending => record.is_open(),
+                _ => earlier.seen != Seen::No || self.begin.policy.safe_to_repeat,
+            }
+    }
+
+    fn describe(&self, txn: &Txn<'_>, via: KeyId, record: &Record, tie: Tie) -> Earlier {
+        let standing = match (&record.life, record.life.delivery()) {
+            (Life::NotApplied { .. } | Life::Attached { .. }, _) => Standing::NotApplied,
+            _ if self.sight.delivered.contains(&record.key) => Standing::Delivered,
+            (Life::Pending { lease, .. }, _) => {
+                Standing::Running { is_overdue: lease.until < txn.now.plus(self.begin.lease / 2) }
+            }
+            (_, None) => Standing::InDoubt,
+            (_, Some(Delivery::Lost)) => Standing::Lost { is_offered: false },
+            (_, Some(Delivery::Offered)) => Standing::Lost { is_offered: true },
+            (_, Some(Delivery::Awaited)) => Standing::NoEvidence,
+            (_, Some(Delivery::Delivered)) => Standing::Delivered,
+        };
+        let (seen, is_recent) =
+            (self.sight.of(via, record), record.age(txn.now) < self.begin.window);
+        Earlier { standing, tie, seen, is_recent, is_passed: record.passed_by.is_some() }
+    }
+
+    /// Whether another call of the step is about to be answered by `record`. Each takes one only.
+    fn is_wanted(&mut self, txn: &mut Txn<'_>, record: &Record) -> Result<bool, StoreError> {
+        let arguments = record.arguments.fingerprint;
+        if !self.wanted.contains_key(&arguments) {
+            let mut count = 0;
+            for (key, _) in self.sight.siblings.iter().filter(|(_, it)| **it == Some(arguments)) {
+                count +=
+                    usize::from(txn.get(*key)?.is_none_or(|it| it.state() == State::NotApplied));
+            }
+            self.wanted.insert(arguments, count);
+        }
+        let left = self.wanted.entry(arguments).or_default();
+        Ok(std::mem::replace(left, left.saturating_sub(1)) > 0)
+    }
+
+    /// Sending an absolute update again would undo whichever came after it.
+    fn find_newer_write(&mut self, txn: &mut Txn<'_>, own: &Record) -> Result<(), StoreError> {
+        let Some(passer) = own.passed_by else { return Ok(()) };
+        let counts = |other: &Record| {
+            other.key != own.key
+                && other.may_have_effect()
+                && !self.sight.siblings.contains_key(&other.key)
+        };
+        let mut newer = txn.behind(passer)?.filter(|passer| counts(passer));
+        if newer.is_none() {
+            // Only the first call to go past it is on record, and that one came to nothing.
+            let conversation = own.origin.conversation.as_deref().unwrap_or_default();
+            let mut scan = Scan::of(conversation_places(txn.namespace, conversation));
+            while let Some(other) = scan.next(txn)? {
+                let since = newer.as_deref().unwrap_or(own).runs.first_at;
+                if other.tool == own.tool && other.runs.first_at >= since && counts(&other) {
+                    newer = Some(other);
+                }
+            }
+        }
+        let Some(record) = newer else { return Ok(()) };
+        let position = record.position.filter(|_| record.shares_turn_with(self.caller));
+        let is_known = position
+            .is_some_and(|at| self.sight.seen.contains(at) || self.sight.step.contains(at))
+            || self.sight.of(record.key, &record) != Seen::No
+            || self.rivals.iter().any(|(rival, _)| rival.placed.record.key == record.key);
+        if !is_known {
+            let rival = Rival { via: record.key, placed: Placed { record, position } };
+            self.rivals.insert(0, (rival, Meeting::Holds));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The history of a record: what happened to it, when, and on whose call.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{KeyId, Timestamp};
+use crate::model::{Origin, State};
+
+/// What a history entry reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// A call took the record in order to run.
+    Claimed,
+    /// A run's owner said how it ended.
+    Settled,
+    /// A call got the stored outcome and did not run.
+    Replayed,
+    /// A call with other arguments was held because of this record.
+    Held,
+    /// A call brought this key with other arguments, and did not run.
+    Conflict,
+    /// The owner stopped renewing its lease.
+    LeaseLost,
+    /// An owner that was given up on renewed its lease before anyone took over.
+    LeaseRegained,
+    /// The tool's `verify` answered.
+    Verified,
+    /// A call in doubt was run again, under the policy that the entry names.
+    Resent,
+    /// An operator resolved it.
+    Resolved,
+    /// The host repeated a business key with `again`.
+    RunAgain,
+    /// A second run succeeded.
+    Duplicate,
+    /// A later turn made the same call and shares this outcome.
+    Attached,
+    /// Something that a later release of idem recorded, and that this one has no name for.
+    #[serde(other)]
+    Other,
+}
+
+impl Event {
+    /// The name in JSON and on the command line.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Claimed => "claimed",
+            Self::Settled => "settled",
+            Self::Replayed => "replayed",
+            Self::Held => "held",
+            Self::Conflict => "conflict",
+            Self::LeaseLost => "lease_lost",
+            Self::LeaseRegained => "lease_regained",
+            Self::Verified => "verified",
+            Self::Resent => "resent",
+            Self::Resolved => "resolved",
+            Self::RunAgain => "run_again",
+            Self::Duplicate => "duplicate",
+            Self::Attached => "attached",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// One line of a record's history. Entries are appended and never changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// When it was written, on the store's clock.
+    pub at: Timestamp,
+    /// What happened.
+    pub event: Event,
+    /// The record that it happened to.
+    pub key: KeyId,
+    /// The record's namespace.
+    pub namespace: String,
+    /// The record's tool.
+    pub tool: String,
+    /// The record's state afterwards.
+    pub state: State,
+    /// How many runs the record had started by then.
+    pub runs: u32,
+    /// The call that caused it.
+    pub origin: Origin,
+    /// The operator who caused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The error, verdict, policy, label or reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// How many calls it stands for: more than one in a storm of replays.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub count: u64,
+}
+
+fn one() -> u64 {
+    1
+}
+
+fn is_one(count: &u64) -> bool {
+    *count == 1
+}

@@ -1,0 +1,228 @@
+//! Why a call did not return a value.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Conflict, Hold, Record, StoreError};
+use crate::base::text::duration;
+use crate::base::{Invalid, excerpt, quote};
+
+/// Why idem did not run a tool or replay its result. The tool's own errors never become one of
+/// these: its first caller gets them unchanged.
+///
+/// ```
+/// # use idem_core as idem;
+/// use idem::Error;
+///
+/// fn next_move(error: &Error) -> &'static str {
+///     match error {
+///         _ if error.is_retryable() => "call again",
+///         Error::Held(_) | Error::Conflict(_) => "show it to the model",
+///         Error::Unknown(_) => "ask a person",
+///         _ => "give up",
+///     }
+/// }
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An earlier run may have taken effect, and nothing that the tool declares makes another safe.
+    #[error("{0}")]
+    Unknown(Doubt),
+
+    /// Another caller was still running this call when `wait` ran out.
+    #[error("{} is still running for another caller; call again later for its outcome", .0.label())]
+    InFlight(Arc<Record>),
+
+    /// The key was first used with other arguments.
+    #[error(
+        "{} was first called with a different {}, so this call did not run; \
+         repeat the first arguments, or use another key for another intent",
+        .0.record.label(),
+        .0.field_list()
+    )]
+    Conflict(Conflict),
+
+    /// The call may be a reworded repeat of one whose outcome the model has not seen.
+    #[error("{0}")]
+    Held(Hold),
+
+    /// An earlier run failed for good. [`Record::failure`] has its message and code.
+    #[error(
+        "{} already failed for good and was not run again: {}",
+        .0.label(),
+        .0.failure().map_or("its message has expired".into(), |failure| quote(&failure.message, 1024))
+    )]
+    Failed(Arc<Record>),
+
+    /// An earlier run took effect, but its result cannot be given back.
+    #[error(transparent)]
+    ResultUnavailable(Unavailable),
+
+    /// The call is outside every scope, in a process that has used a scope of another namespace than the
+    /// default ledger's.
+    #[error(
+        "this call is outside every scope, and the process serves more namespaces than the default one, \
+         so it did not run; wrap it in `ledger.scope(..)` or `step.scope(..)` for the tenant that \
+         it belongs to, again inside any spawned task, which does not inherit a scope"
+    )]
+    NoScope,
+    /// The call is outside every scope, and there is no default ledger.
+    #[error(
+        "there is no ledger for this call, so it did not run; call `idem::init(ledger)` at start-up, \
+         or wrap the call in `step.scope(..)` or `ledger.scope(..)`, again inside any spawned task"
+    )]
+    NoLedger,
+
+    /// A step-keyed tool, named here, was called outside a step's scope.
+    #[error(
+        "`{}` has no business key and no turn, so it did not run; wrap the call in \
+         `ledger.turn(conversation, turn)?.step().scope(..)`, again inside any spawned task, \
+         or mark an argument `#[idem(key)]`",
+        excerpt(.0, 80)
+    )]
+    NoTurn(String),
+
+    /// Two functions use one tool name, so each would replay the other's results.
+    #[error("{0}")]
+    NameClash(Invalid),
+
+    /// A name, an argument, an option or a use of the library is refused.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+
+    /// The record cannot be resolved as asked.
+    #[error("{} cannot be resolved: {}", .0.record.label(), .0.reason)]
+    Unresolvable(Unresolvable),
+
+    /// The ledger could not be read or written. The tool did not run.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    /// Whether the same call, made again later, can get another answer without anyone's help.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::InFlight(_) => true,
+            Self::Unknown(doubt) => doubt.can_verify,
+            Self::Store(error) => error.is_retryable(),
+            _ => false,
+        }
+    }
+
+    /// The record that the error is about. For a hold, the first of those that caused it.
+    pub fn record(&self) -> Option<&Arc<Record>> {
+        match self {
+            Self::InFlight(record)
+            | Self::Failed(record)
+            | Self::Unknown(Doubt { record, .. })
+            | Self::Conflict(Conflict { record, .. })
+            | Self::ResultUnavailable(Unavailable { record, .. })
+            | Self::Unresolvable(Unresolvable { record, .. }) => Some(record),
+            Self::Held(hold) => hold.records.first(),
+            _ => None,
+        }
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
+    }
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// The detail of [`Error::Unknown`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Doubt {
+    /// The record in doubt.
+    pub record: Arc<Record>,
+    /// The tool has a `verify`, which may be able to tell later.
+    pub can_verify: bool,
+    /// The tool lets the model decide: its identical request runs once it has seen this.
+    pub model_decides: bool,
+    /// `verify` found nothing, too early to be believed: it will be once this time has passed.
+    pub ask_again_in: Option<Duration>,
+    /// The tool declares `provider_dedupes`, but its run ended without reading the provider key.
+    pub provider_key_unread: bool,
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = self.record.label();
+        write!(f, "{call} may or may not have taken effect, so it was not run again; ")?;
+        if self.provider_key_unread {
+            f.write_str(
+                "`provider_dedupes` cannot cover a run that never read \
+                 `idem::current()?.provider_key()`, so make the tool send that key; ",
+            )?;
+        }
+        match self.ask_again_in {
+            Some(span) => write!(
+                f,
+                "`verify` found nothing, but the request could still land, so call again in {}",
+                duration(span.saturating_add(Duration::from_millis(999)))
+            ),
+            None => f.write_str("find out from the provider, then resolve the record"),
+        }
+    }
+}
+
+/// The detail of [`Error::ResultUnavailable`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(
+    "{} already took effect and was not run again, but its result {}; look it up at the provider",
+    record.label(),
+    match (source, record.tombstone) {
+        (Some(_), _) => "no longer decodes as the tool's return type",
+        (None, true) => "has expired",
+        (None, false) => "was not stored",
+    }
+)]
+#[non_exhaustive]
+pub struct Unavailable {
+    /// The record, which is `done`.
+    pub record: Arc<Record>,
+    pub(crate) source: Option<Arc<serde_json::Error>>,
+}
+
+/// The detail of [`Error::Unresolvable`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Unresolvable {
+    /// The record as it now stands.
+    pub record: Arc<Record>,
+    /// What is in the way.
+    pub reason: Obstacle,
+}
+
+/// What keeps an operator from resolving a record.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// A live worker is running or verifying it.
+    #[error("a live worker holds it; wait for its outcome")]
+    Owned,
+    /// It is not in doubt.
+    #[error("it is already settled; read it again")]
+    Settled,
+    /// It has run again since it was read.
+    #[error("it has run again since it was read; check the provider again")]
+    Changed,
+    /// It has a part that is done or in doubt, so it cannot be `not_applied`.
+    #[error(
+        "a part of it is done or in doubt; resolve that part, or resolve this as done or failed"
+    )]
+    LiveParts,
+}

@@ -1,0 +1,38 @@
+//! What the ledger knows and says: keys, records, history, policies and errors.
+
+mod conflict;
+mod damage;
+mod entry;
+mod error;
+mod format;
+mod format_1;
+mod hold;
+mod index;
+mod key;
+mod life;
+mod outline;
+mod policy;
+mod receipt;
+mod record;
+mod store_error;
+
+pub use conflict::Conflict;
+pub use damage::Damage;
+pub use entry::{Entry, Event};
+pub use error::{Doubt, Error, Obstacle, Unavailable, Unresolvable};
+pub(crate) use format::noting_unknown;
+pub use hold::Hold;
+pub use index::{Index, Place, Tag};
+pub(crate) use index::{
+    conversation_places, conversation_tag, place_after, starting_with, turn_places,
+};
+pub(crate) use key::Form;
+pub use key::{Key, Once};
+pub use life::State;
+pub(crate) use life::{Delivery, LatestRun, Lease, Life, OpenQuestion, Permit, Runs};
+pub use outline::{Bulk, Split};
+pub use policy::{Class, OnUnknown, Policy, Replan, Verdict};
+pub use receipt::{Observer, Outcome, Receipt, Warning};
+pub use record::{Failure, Origin, Record};
+pub(crate) use record::{Stored, Tally};
+pub use store_error::{StoreError, StoreErrorKind};

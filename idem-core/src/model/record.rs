@@ -1,0 +1,377 @@
+//! The record: all that the ledger knows of one intent.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::format::Format;
+use super::{Event, LatestRun, Life, Permit, Runs, State};
+use crate::base::{Digest, Json, KeyId, Kind, Timestamp, Token, excerpt, is_default, quote};
+
+/// Who made a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The conversation's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    /// The turn's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<String>,
+    /// A random name for one go at the turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<String>,
+    /// The model's call id, or the request's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
+    /// The process that made the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+}
+
+/// The error that ended a run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The error's text, with secret arguments blanked out.
+    pub message: String,
+    /// The code that the tool's `classify` gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+/// A call's arguments as they are stored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub(crate) shown: Json,
+    /// `shown` is only its start: see [`Record::is_abridged`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_cut: bool,
+    pub(crate) fingerprint: Digest,
+    /// The key arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) keys: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ignored: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) secret: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) business_value: Option<Json>,
+}
+
+impl Stored {
+    /// Arguments that have no roles.
+    pub(crate) fn plain(shown: Json, fingerprint: Digest) -> Self {
+        let (keys, ignored, secret, business_value) = Default::default();
+        Self { shown, is_cut: false, fingerprint, keys, ignored, secret, business_value }
+    }
+}
+
+/// How often one event has happened to a record, and how many of those its history accounts for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(crate) total: u64,
+    pub(crate) listed: u64,
+}
+
+/// What the ledger knows of one intent, as of the moment it was read.
+///
+/// Its serde form is the stored format; `docs/stores.md` describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Record {
+    pub(crate) format: Format,
+    pub(crate) key: KeyId,
+    pub(crate) version: u64,
+    #[serde(rename = "state")]
+    pub(crate) life: Life,
+    pub(crate) kind: Kind,
+    pub(crate) namespace: String,
+    pub(crate) tool: String,
+    pub(crate) origin: Origin,
+    /// Those of the first run under the current provider key.
+    pub(crate) arguments: Stored,
+    pub(crate) runs: Runs,
+    pub(crate) created_at: Timestamp,
+    pub(crate) changed_at: Timestamp,
+    pub(crate) retention_secs: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) expires_at: Option<Timestamp>,
+    /// Only the outcome is left: the retention period has passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tombstone: bool,
+    /// Its number among one tool's records in a turn, from 1. Holds go by it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) position: Option<u64>,
+    /// The first call that knew of it and ran all the same. It holds no later turn's other wording.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) passed_by: Option<KeyId>,
+    /// The latest other turns that it has answered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) answered_turns: Vec<String>,
+    /// The record of the latest repeat that `again` made of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) repeated_as: Option<KeyId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) parent: Option<KeyId>,
+    /// The parent's generation when this was claimed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) parent_generation: u32,
+    /// How many of its parts are done, running or in doubt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) live_parts: u32,
+    /// The events that can happen again and again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tallies: BTreeMap<Event, Tally>,
+    /// The operator's command that resolved it, so that its re-delivery is no error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resolved_by: Option<Token>,
+    /// The latest batches of notes, so that the re-delivery of one counts nothing twice.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) noted_by: Vec<Token>,
+}
+
+impl Record {
+    /// A record to which nothing has happened.
+    pub(crate) fn blank(
+        key: KeyId,
+        kind: Kind,
+        [namespace, tool]: [&str; 2],
+        arguments: Stored,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            format: Format,
+            key,
+            version: 0,
+            life: Life::UNTOUCHED,
+            kind,
+            namespace: namespace.to_owned(),
+            tool: tool.to_owned(),
+            origin: Origin::default(),
+            arguments,
+            runs: Runs::none(now),
+            created_at: now,
+            changed_at: now,
+            retention_secs: 0,
+            expires_at: None,
+            tombstone: false,
+            position: None,
+            passed_by: None,
+            answered_turns: Vec::new(),
+            repeated_as: None,
+            parent: None,
+            parent_generation: 0,
+            live_parts: 0,
+            tallies: BTreeMap::new(),
+            resolved_by: None,
+            noted_by: Vec::new(),
+        }
+    }
+
+    /// The record's name.
+    pub fn key(&self) -> KeyId {
+        self.key
+    }
+
+    /// Where the intent stands.
+    pub fn state(&self) -> State {
+        self.life.state()
+    }
+
+    /// The namespace that it belongs to.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The tool's name. A part's is `tool/label`.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// Who made the first run under the current provider key.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// That run's arguments, with `"[secret]"` for each secret one.
+    pub fn arguments(&self) -> &Json {
+        &self.arguments.shown
+    }
+
+    /// The value that was given to [`Key::business`](crate::Key::business).
+    pub fn business_key(&self) -> Option<&Json> {
+        self.arguments.business_value.as_ref()
+    }
+
+    /// The stored result.
+    pub fn result(&self) -> Option<&Json> {
+        match &self.life {
+            Life::Done { result, .. } => result.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The error that ended the latest run.
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.life {
+            Life::Unknown { failure, .. }
+            | Life::Failed { failure, .. }
+            | Life::NotApplied { failure, .. } => failure.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The key that the tool sends to its provider.
+    pub fn provider_key(&self) -> String {
+        self.key.provider_key(self.runs.generation)
+    }
+
+    /// How many runs were started.
+    pub fn runs(&self) -> u32 {
+        self.runs.count
+    }
+
+    /// How many calls got its outcome without running.
+    pub fn replays(&self) -> u64 {
+        self.tallies.get(&Event::Replayed).map_or(0, |tally| tally.total)
+    }
+
+    /// When it was first claimed.
+    pub fn created_at(&self) -> Timestamp {
+        self.created_at
+    }
+
+    /// When its state last changed.
+    pub fn changed_at(&self) -> Timestamp {
+        self.changed_at
+    }
+
+    /// When it first became unknown, if it is still unresolved.
+    pub fn unknown_since(&self) -> Option<Timestamp> {
+        self.life.doubt().map(|doubt| doubt.since)
+    }
+
+    /// When it may be swept. An unresolved record and a tombstone have no such time.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires_at
+    }
+
+    /// Whether its arguments, result and history have expired or been erased.
+    pub fn is_tombstone(&self) -> bool {
+        self.tombstone
+    }
+
+    /// The call in whose body this one was made.
+    pub fn parent(&self) -> Option<KeyId> {
+        self.parent
+    }
+
+    /// The record whose outcome an [attached](State::Attached) one shares.
+    pub fn attached_to(&self) -> Option<KeyId> {
+        match self.life {
+            Life::Attached { to } => Some(to),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn retention(&self) -> Duration {
+        Duration::from_secs(self.retention_secs)
+    }
+
+    /// How long before `now` its last run ended.
+    pub(crate) fn age(&self, now: Timestamp) -> Duration {
+        now.since(self.runs.ended_at).unwrap_or_default()
+    }
+
+    pub(crate) fn is_leased_to(&self, token: Token) -> bool {
+        self.life.lease().is_some_and(|lease| lease.token == token)
+    }
+
+    /// Whether `token` was granted one of the runs that the record remembers.
+    pub(crate) fn was_run_by(&self, token: Token) -> bool {
+        let Runs { latest, earlier, given_up, .. } = &self.runs;
+        latest.is_some_and(|run| run.token == token)
+            || earlier.contains(&token)
+            || given_up.as_ref().is_some_and(|run| run.0 == token)
+    }
+
+    /// The latest run, if it is `token`'s, and neither it nor a person has said how it ended.
+    pub(crate) fn open_run(&self, token: Token) -> Option<LatestRun> {
+        let is_open = self.state().is_unresolved() || self.is_verified_absent();
+        self.runs.latest.filter(|run| run.token == token && !run.reported && is_open)
+    }
+
+    /// The declaration under which its latest run was sent again.
+    pub(crate) fn permit(&self) -> Option<Permit> {
+        self.runs.latest?.permit
+    }
+
+    /// Whether it is `not_applied` on the word of `verify`.
+    pub(crate) fn is_verified_absent(&self) -> bool {
+        matches!(self.life, Life::NotApplied { is_verified: true, .. })
+    }
+
+    /// Whether a run succeeded besides the one of `token`.
+    pub(crate) fn has_success_besides(&self, token: Token) -> bool {
+        matches!(self.life, Life::Done { by: Some(first), .. } if first != token)
+    }
+
+    /// Whether something may have happened, here or in a part.
+    pub(crate) fn may_have_effect(&self) -> bool {
+        matches!(self.state(), State::Pending | State::Unknown | State::Done) || self.live_parts > 0
+    }
+
+    pub(crate) fn has_arguments_of(&self, other: &Self) -> bool {
+        self.arguments.fingerprint == other.arguments.fingerprint
+    }
+
+    pub(crate) fn shares_turn_with(&self, other: &Self) -> bool {
+        (&self.origin.conversation, &self.origin.turn, self.parent)
+            == (&other.origin.conversation, &other.origin.turn, other.parent)
+    }
+
+    /// The rule that a damaged record breaks, if any. It is checked on every read and write.
+    pub(crate) fn broken_rule(&self) -> Option<&'static str> {
+        if self.state().is_unresolved() && self.expires_at.is_some() {
+            return Some("it is unresolved and expires");
+        }
+        let has_live_part = self.state() == State::NotApplied && self.live_parts > 0;
+        has_live_part.then_some("it is not applied and a part is")
+    }
+
+    /// The tool's name and the start of the key, for messages.
+    pub(crate) fn label(&self) -> String {
+        format!("`{}` (key {:.12})", excerpt(&self.tool, 80), self.key)
+    }
+}
+
+/// One bounded line: the call and its outcome. Quoted text cannot break out of it.
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const QUOTED_BYTES: usize = 300;
+        f.write_str(&excerpt(&self.tool, 80))?;
+        if let Some(value) = self.business_key() {
+            write!(f, " for {}", value.excerpt(QUOTED_BYTES))?;
+        }
+        if !self.tombstone && self.arguments().as_str() != "{}" {
+            write!(f, " with {}", self.arguments_excerpt(QUOTED_BYTES))?;
+        }
+        match (self.state(), self.result_excerpt(QUOTED_BYTES), self.failure()) {
+            (State::Done, Some(result), _) => {
+                write!(f, " succeeded and returned {result}")
+            }
+            (State::Done, None, _) => f.write_str(" succeeded, and its result is not stored"),
+            (State::Failed, _, Some(failure)) => {
+                write!(f, " failed with {}", quote(&failure.message, QUOTED_BYTES))
+            }
+            (State::Failed, _, None) => f.write_str(" failed"),
+            (State::NotApplied, ..) => f.write_str(" did not take effect"),
+            (State::Pending, ..) => f.write_str(" is still running"),
+            (State::Unknown, ..) => f.write_str(" may or may not have taken effect"),
+            (State::Attached, ..) => f.write_str(" repeats a call from an earlier turn"),
+        }
+    }
+}

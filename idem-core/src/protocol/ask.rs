@@ -1,0 +1,357 @@
+//! A call that has not run: it asks the store what it gets, for as long as the answer is "not yet".
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call::{Action, Conclusion, Event, Move, Until, retry};
+use super::run::Running;
+use super::step::{Seat, Step};
+use crate::base::{Digest, KeyId, Timestamp, Token};
+use crate::machine::{Answer, Begin, Begun, Cleared, Op, Placed, Rival};
+use crate::model::{Record, State, StoreErrorKind};
+
+/// How often a late grant is checked before the call gives it back.
+const CONFIRMATIONS: u32 = 3;
+/// After this many verdicts, a call is held by what is left without asking about it.
+const MOST_VERDICTS: u32 = 8;
+
+type Seated<'a> = Option<(&'a mut Seat, &'a mut Step)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Asking {
+    /// All that it sends but its sight.
+    begin: Begin,
+    pub(super) wait: Duration,
+    /// The step's other calls that it names whether or not they are the nearest.
+    excused: BTreeMap<KeyId, Option<Digest>>,
+    /// Its right to verify, until the store has heard the verdict.
+    inquiry: Option<Inquiry>,
+    verdicts: u32,
+    stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Inquiry {
+    placed: Placed,
+    token: Token,
+    is_own: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Stage {
+    Waiting,
+    /// `verify` is asked again once its "did not" would be believed.
+    Settling,
+    Asked {
+        at: Duration,
+        siblings: BTreeSet<KeyId>,
+    },
+    /// It is held, unless the rest of a parallel batch claims these records as its own.
+    Gathering {
+        held: Held,
+        siblings: BTreeSet<KeyId>,
+    },
+    Verifying,
+    /// The grant came late, so the record may have passed to someone else.
+    Confirming {
+        grant: Grant,
+        at: Duration,
+        tries: u32,
+    },
+    /// Its caller is gone, and its question may still be granted.
+    Abandoned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Held {
+    rivals: Vec<Rival>,
+    has_more: bool,
+    at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Grant {
+    placed: Placed,
+    asked_at: Duration,
+    /// The store's time when it was made.
+    made_at: Timestamp,
+}
+
+impl Asking {
+    pub(super) fn new(begin: Begin, wait: Duration) -> Self {
+        let (excused, inquiry, verdicts) = Default::default();
+        Self { begin, wait, excused, inquiry, verdicts, stage: Stage::Waiting }
+    }
+
+    pub(super) fn lease(&self) -> Option<(KeyId, Token)> {
+        self.inquiry.as_ref().map(|inquiry| (inquiry.placed.record.key, inquiry.token))
+    }
+
+    pub(super) fn awaits_a_grant(&self) -> bool {
+        self.stage == Stage::Abandoned
+    }
+
+    pub(super) fn on(
+        &mut self,
+        event: Event,
+        now: Duration,
+        (key, is_detached): (KeyId, bool),
+        mut seated: Seated<'_>,
+    ) -> Move {
+        let token = self.begin.token;
+        let withdraw = |key| Op::Withdraw { key, token };
+        match (std::mem::replace(&mut self.stage, Stage::Waiting), event) {
+            (Stage::Waiting, Event::Woke) => self.ask(now, seated),
+            (Stage::Settling, Event::Woke) => {
+                self.begin.answer.take_if(|_| !self.wait.is_zero());
+                self.ask(now, seated)
+            }
+            (Stage::Asked { at, siblings }, Event::Replied(Answer::Begun(begun, made_at))) => {
+                self.inquiry = None;
+                if let Some(((seat, step), (placed, cleared))) =
+                    seated.as_mut().zip(own_place(&begun))
+                {
+                    step.place(seat, placed.position, cleared.unwrap_or(&Cleared::default()));
+                }
+                match begun {
+                    Begun::Run(placed, _) => {
+                        self.granted(Grant { placed, asked_at: at, made_at }, now)
+                    }
+                    Begun::Rivals { rivals, has_more } => {
+                        self.meet(Held { rivals, has_more, at: made_at }, siblings, now, seated)
+                    }
+                    Begun::Spent => self.claim_anew(is_detached),
+                    begun => self.answered(begun, made_at, now, seated),
+                }
+            }
+            (Stage::Asked { .. }, Event::Unanswered { kind, may_have_committed }) => {
+                self.unanswered(kind, may_have_committed.then(|| withdraw(key)))
+            }
+            (Stage::Asked { .. }, Event::Cancelled) => {
+                // Sent at once in case the claim has landed, and again once it is known to have.
+                self.stage = Stage::Abandoned;
+                let owed = self.end_inquiry().into_iter().chain([withdraw(key)]);
+                Move::leave(Conclusion::Cancelled, owed.collect())
+            }
+            (Stage::Abandoned, reply) => {
+                let granted = match reply {
+                    Event::Replied(Answer::Begun(
+                        Begun::Run(placed, _) | Begun::Verify { placed, .. },
+                        _,
+                    )) => Some(placed.record.key),
+                    Event::Unanswered { may_have_committed: true, .. } => Some(key),
+                    _ => None,
+                };
+                Move::leave(Conclusion::Cancelled, Vec::from_iter(granted.map(withdraw)))
+            }
+            (Stage::Gathering { held, siblings }, Event::Woke) => {
+                match self.excuse(&held.rivals, &siblings, seated) {
+                    true => Move::Do(Action::Wait(Until::CaughtUp)),
+                    false => Move::leave(self.refusal(held), Vec::new()),
+                }
+            }
+            (Stage::Verifying, Event::Found(finding)) => {
+                self.verdicts += 1;
+                self.begin.verifies_rivals = self.verdicts < MOST_VERDICTS;
+                (self.begin.answer, self.begin.token) = (Some((token, finding)), token.next());
+                Move::Do(Action::Wait(Until::CaughtUp))
+            }
+            (Stage::Confirming { grant, at, tries }, Event::Replied(Answer::Record(record))) => {
+                if !record.is_some_and(|record| record.is_leased_to(token)) {
+                    self.claim_anew(is_detached)
+                } else if now.saturating_sub(at) < self.begin.lease {
+                    self.start(grant, now)
+                } else if tries < CONFIRMATIONS {
+                    // The answer is itself too old to act on.
+                    self.confirm(grant, now, tries + 1)
+                } else {
+                    Move::leave(Conclusion::TooSlow, vec![withdraw(grant.placed.record.key)])
+                }
+            }
+            (stage, event) => {
+                let may_hold_a_claim =
+                    matches!(stage, Stage::Asked { .. } | Stage::Confirming { .. });
+                let owed =
+                    self.end_inquiry().into_iter().chain(may_hold_a_claim.then(|| withdraw(key)));
+                let is_cancelled = event == Event::Cancelled;
+                Move::leave(
+                    if is_cancelled { Conclusion::Cancelled } else { Conclusion::Unanswered },
+                    owed.collect(),
+                )
+            }
+        }
+    }
+
+    fn ask(&mut self, now: Duration, seated: Seated<'_>) -> Move {
+        let sight = seated.map(|(seat, step)| {
+            step.reseat(seat);
+            self.begin.recipe.clone_from(&seat.recipe);
+            let mut sight = step.sight(seat, self.begin.policy.replan);
+            sight.siblings.extend(self.excused.iter().filter(|(key, _)| **key != seat.key));
+            sight
+        });
+        let siblings = sight.iter().flat_map(|sight| sight.siblings.keys().copied()).collect();
+        self.stage = Stage::Asked { at: now, siblings };
+        Move::Do(Action::Send(Op::Begin(Arc::new(Begin { sight, ..self.begin.clone() }))))
+    }
+
+    fn answered(&mut self, begun: Begun, at: Timestamp, now: Duration, seated: Seated<'_>) -> Move {
+        let patience = self.wait.saturating_sub(now);
+        let conclusion = match begun {
+            Begun::Verify { placed, is_own } => {
+                let record = Arc::clone(&placed.record);
+                self.inquiry = Some(Inquiry { placed, token: self.begin.token, is_own });
+                self.stage = Stage::Verifying;
+                return Move::Do(Action::Verify(record));
+            }
+            Begun::Twin { via, occurrence } => {
+                if !seated.is_some_and(|(seat, step)| step.renumber(seat, occurrence)) {
+                    self.excused.insert(via, None);
+                }
+                return Move::Do(Action::Wait(Until::CaughtUp));
+            }
+            Begun::Wait(placed) if !patience.is_zero() => {
+                self.begin.answer = None;
+                return wait_for(&placed.record, patience);
+            }
+            Begun::Unknown { settles_in: Some(span), .. } if span < patience => {
+                self.stage = Stage::Settling;
+                return Move::Do(Action::Wait(Until::Elapsed(span)));
+            }
+            Begun::Wait(placed) => Conclusion::InFlight(placed.record),
+            Begun::Unknown { placed, settles_in } => {
+                Conclusion::Unknown { placed, ask_again_in: settles_in }
+            }
+            Begun::Settled(placed) => Conclusion::Replayed { age: placed.record.age(at), placed },
+            Begun::Conflict(record) => Conclusion::Conflict(record),
+            Begun::Fenced | Begun::Run(..) | Begun::Rivals { .. } | Begun::Spent => {
+                Conclusion::Fenced
+            }
+        };
+        Move::leave(conclusion, Vec::new())
+    }
+
+    fn unanswered(&mut self, kind: StoreErrorKind, withdraw: Option<Op>) -> Move {
+        // What `verify` found of its own run is true whether or not the store hears of it.
+        let has_happened = self.begin.answer.as_ref().is_some_and(|(_, it)| it.has_happened());
+        let found = self.inquiry.clone().filter(|inquiry| inquiry.is_own && has_happened);
+        let conclusion = found.map_or(Conclusion::Unanswered, |Inquiry { placed, .. }| {
+            let asked_at =
+                placed.record.life.lease().map_or(placed.record.changed_at, |it| it.since);
+            Conclusion::Replayed { age: placed.record.age(asked_at), placed }
+        });
+        let owed = self.end_inquiry().and_then(|op| retry(op, kind));
+        Move::leave(conclusion, owed.into_iter().chain(withdraw).collect())
+    }
+
+    /// The write that ends its inquiry, when it will not ask again.
+    fn end_inquiry(&mut self) -> Option<Op> {
+        let Inquiry { placed, token, .. } = self.inquiry.take()?;
+        let key = placed.record.key;
+        Some(match self.begin.answer.clone().filter(|(asker, _)| *asker == token) {
+            Some((_, finding)) => Op::Answer { key, token, finding },
+            None => Op::Withdraw { key, token },
+        })
+    }
+
+    fn granted(&mut self, grant: Grant, now: Duration) -> Move {
+        if now.saturating_sub(grant.asked_at) < self.begin.lease / 2 {
+            return self.start(grant, now);
+        }
+        self.confirm(grant, now, 1)
+    }
+
+    fn confirm(&mut self, grant: Grant, now: Duration, tries: u32) -> Move {
+        let Begin { token, lease, .. } = self.begin;
+        let renew = Op::Renew { key: grant.placed.record.key, token, lease };
+        self.stage = Stage::Confirming { grant, at: now, tries };
+        Move::Do(Action::Send(renew))
+    }
+
+    fn start(&self, Grant { placed, asked_at, made_at }: Grant, now: Duration) -> Move {
+        let (record, token) = (Arc::clone(&placed.record), self.begin.token);
+        if self.begin.has_missed_window(&record, made_at.plus(now.saturating_sub(asked_at))) {
+            return Move::leave(
+                Conclusion::WindowClosed,
+                vec![Op::Withdraw { key: record.key, token }],
+            );
+        }
+        Move::Run(Running::new(placed, token), record)
+    }
+
+    /// Its claim has passed to someone else before it could run.
+    fn claim_anew(&mut self, is_detached: bool) -> Move {
+        if is_detached {
+            return Move::leave(Conclusion::Spent, Vec::new());
+        }
+        (self.begin.token, self.begin.answer) = (self.begin.token.next(), None);
+        Move::Do(Action::Wait(Until::CaughtUp))
+    }
+
+    fn meet(
+        &mut self,
+        held: Held,
+        siblings: BTreeSet<KeyId>,
+        now: Duration,
+        seated: Seated<'_>,
+    ) -> Move {
+        if self.excuse(&held.rivals, &siblings, seated) {
+            return Move::Do(Action::Wait(Until::CaughtUp));
+        }
+        let patience = self.wait.saturating_sub(now);
+        let mut records = held.rivals.iter().map(|rival| &rival.placed.record);
+        if let Some(running) =
+            records.find(|it| it.state() == State::Pending && !patience.is_zero())
+        {
+            return wait_for(running, patience);
+        }
+        self.stage = Stage::Gathering { held, siblings };
+        Move::Do(Action::Wait(Until::Gathered))
+    }
+
+    /// Whether the step has calls that bear on `rivals` and that the store was not told of.
+    fn excuse(&mut self, rivals: &[Rival], told: &BTreeSet<KeyId>, seated: Seated<'_>) -> bool {
+        let Some((seat, step)) = seated else { return false };
+        let mut news: Vec<_> = rivals.iter().flat_map(|rival| step.excuses(seat, rival)).collect();
+        news.retain(|key| !told.contains(key));
+        if news.is_empty() {
+            return false;
+        }
+        // With all of them, since a reply names only a few rivals.
+        self.excused.extend(news.into_iter().map(|key| (key, None)).chain(step.unplaced(seat)));
+        true
+    }
+
+    /// A hold promises that the call can be made to run, which an identical open call rules out.
+    fn refusal(&self, Held { rivals, has_more, at }: Held) -> Conclusion {
+        let is_twin =
+            |record: &Record| record.arguments.fingerprint == self.begin.arguments.fingerprint;
+        for placed in rivals.iter().map(|it| &it.placed).filter(|it| is_twin(&it.record)) {
+            match placed.record.state() {
+                State::Pending => return Conclusion::InFlight(Arc::clone(&placed.record)),
+                State::Unknown if !self.begin.policy.safe_to_repeat => {
+                    return Conclusion::Unknown { placed: placed.clone(), ask_again_in: None };
+                }
+                _ => {}
+            }
+        }
+        Conclusion::Held { rivals, has_more, at }
+    }
+}
+
+fn wait_for(record: &Record, patience: Duration) -> Move {
+    Move::Do(Action::Wait(Until::Ended(record.life.lease().map(|lease| lease.token), patience)))
+}
+
+/// Where the reply puts the call's own record.
+fn own_place(begun: &Begun) -> Option<(&Placed, Option<&Cleared>)> {
+    match begun {
+        Begun::Run(placed, cleared) => Some((placed, Some(cleared))),
+        Begun::Verify { placed, is_own: true }
+        | Begun::Settled(placed)
+        | Begun::Wait(placed)
+        | Begun::Unknown { placed, .. } => Some((placed, None)),
+        _ => None,
+    }
+}

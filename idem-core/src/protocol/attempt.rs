@@ -1,0 +1,175 @@
+//! What one attempt at a turn has seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rpds::RedBlackTreeMapSync;
+
+use crate::base::{Digest, KeyId, Numbers};
+use crate::machine::Placed;
+use crate::model::{Record, State};
+
+/// Each step keeps the attempt as it was, so a copy must cost nothing.
+pub(super) type ByArguments = RedBlackTreeMapSync<Digest, Numbers>;
+
+/// Something that a call returned. The attempt has seen it once its step is acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shown {
+    /// A value or a final failure.
+    Result {
+        /// The call's own key, and its number if it has one.
+        key: KeyId,
+        occurrence: Option<u64>,
+        placed: Placed,
+        outcome: State,
+        /// Seeing it releases the record, for a host that has no other moment to do so.
+        releases: bool,
+    },
+    /// A record in a hold, or given as a doubt. It is a twin if the call was identical to it.
+    Mention { placed: Placed, is_twin: bool },
+    /// A doubt that the model may decide on.
+    Choice { key: KeyId, runs: u32 },
+    /// An outcome that came without its result, so that repeating the call is still a retry.
+    Outcome(Arc<Record>),
+}
+
+impl Shown {
+    /// The record that is due a receipt for this, and the outcome that was seen.
+    pub(crate) fn delivered(&self) -> Option<(&Arc<Record>, State)> {
+        let (record, outcome) = match self {
+            Self::Result { placed, outcome, .. } => (&placed.record, *outcome),
+            Self::Mention { placed: Placed { record, .. }, .. } | Self::Outcome(record) => {
+                (record, record.state())
+            }
+            Self::Choice { .. } => return None,
+        };
+        let is_news = record.index().watch.is_some() && record.meets_other_turns();
+        (is_news && matches!(outcome, State::Done | State::Failed)).then_some((record, outcome))
+    }
+
+    /// What stands for it where no position can.
+    pub(crate) fn marks(&self) -> Vec<KeyId> {
+        match self {
+            Self::Result { placed, .. } => vec![placed.record.key],
+            Self::Mention { placed: Placed { record, .. }, is_twin } => {
+                let as_twin = *is_twin && record.life.delivery().is_some();
+                [record.mention()]
+                    .into_iter()
+                    .chain(as_twin.then(|| record.mention_as_twin()))
+                    .collect()
+            }
+            Self::Choice { .. } | Self::Outcome(_) => Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Attempt {
+    pub(super) tools: RedBlackTreeMapSync<String, Seen>,
+    pub(super) released: Arc<BTreeSet<KeyId>>,
+}
+
+/// What the model has been shown of one tool's records.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Seen {
+    /// By hash of arguments, the occurrences whose results it has.
+    pub(super) occurrences: ByArguments,
+    /// Positions on the turn's shelf that hold no other wording any more.
+    pub(super) positions: Numbers,
+    /// By hash of arguments, those of them that were only mentioned. An identical call meets them.
+    pub(super) mentioned: ByArguments,
+    /// For the records that a call could find off the shelf.
+    pub(super) marks: Arc<BTreeSet<KeyId>>,
+    /// Records in doubt that the model may decide on, each with its count of runs.
+    pub(super) doubts: Arc<BTreeMap<KeyId, u32>>,
+}
+
+impl Attempt {
+    pub(crate) fn release(&mut self, key: KeyId) {
+        Arc::make_mut(&mut self.released).insert(key);
+    }
+
+    /// An attempt that has seen nothing, but for which the same records are released.
+    pub(crate) fn afresh(&self) -> Self {
+        Self { released: Arc::clone(&self.released), ..Self::default() }
+    }
+
+    /// Adds `shown`, or with `is_seen` false takes it back.
+    pub(crate) fn set(&mut self, turn: &str, tool: &str, shown: &Shown, is_seen: bool) {
+        if let Shown::Result { placed, releases: true, .. } = shown {
+            set_member(&mut self.released, placed.record.key, is_seen);
+        }
+        self.edit(tool, |seen| seen.set(turn, shown, is_seen));
+    }
+
+    /// For a host that keeps no state, whose client lists by key what its model has seen.
+    pub(crate) fn recall(
+        &mut self,
+        tool: &str,
+        marks: BTreeSet<KeyId>,
+        doubts: BTreeMap<KeyId, u32>,
+        occurrences: impl IntoIterator<Item = (Digest, Numbers)>,
+    ) {
+        let (marks, doubts) = (Arc::new(marks), Arc::new(doubts));
+        let occurrences = occurrences.into_iter().collect();
+        self.tools
+            .insert_mut(tool.to_owned(), Seen { occurrences, marks, doubts, ..Seen::default() });
+    }
+
+    pub(super) fn edit(&mut self, tool: &str, edit: impl FnOnce(&mut Seen)) {
+        if !self.tools.contains_key(tool) {
+            self.tools.insert_mut(tool.to_owned(), Seen::default());
+        }
+        self.tools.get_mut(tool).map(edit);
+    }
+}
+
+impl Seen {
+    fn set(&mut self, turn: &str, shown: &Shown, is_seen: bool) {
+        let (Placed { record, position }, is_mention) = match shown {
+            Shown::Result { placed, occurrence, .. } => {
+                let arguments = placed.record.arguments.fingerprint;
+                occurrence.inspect(|it| set_number(&mut self.occurrences, arguments, *it, is_seen));
+                (placed, false)
+            }
+            Shown::Mention { placed, .. } => (placed, true),
+            Shown::Choice { key, runs } => {
+                let doubts = Arc::make_mut(&mut self.doubts);
+                let _ = if is_seen { doubts.insert(*key, *runs) } else { doubts.remove(key) };
+                return;
+            }
+            Shown::Outcome(_) => return,
+        };
+        if let Some(position) = *position {
+            if is_seen {
+                self.positions.insert(position)
+            } else {
+                self.positions.remove(position)
+            }
+            let arguments = record.arguments.fingerprint;
+            set_number(&mut self.mentioned, arguments, position, is_seen && is_mention);
+        }
+        let is_foreign = record.parent.is_none() && record.origin.turn.as_deref() != Some(turn);
+        if is_foreign || (position.is_none() && (is_mention || record.is_open())) {
+            shown.marks().into_iter().for_each(|mark| set_member(&mut self.marks, mark, is_seen));
+        }
+    }
+}
+
+fn set_member(set: &mut Arc<BTreeSet<KeyId>>, key: KeyId, is_in: bool) {
+    let set = Arc::make_mut(set);
+    let _ = if is_in { set.insert(key) } else { set.remove(&key) };
+}
+
+fn set_number(all: &mut ByArguments, arguments: Digest, number: u64, is_in: bool) {
+    let mut numbers = all.get(&arguments).cloned().unwrap_or_default();
+    if is_in {
+        numbers.insert(number)
+    } else {
+        numbers.remove(number)
+    }
+    match numbers.last() {
+        Some(_) => all.insert_mut(arguments, numbers),
+        None => drop(all.remove_mut(&arguments)),
+    }
+}

@@ -1,0 +1,287 @@
+//! One call, from its key to what it returns.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ask::Asking;
+use super::attempt::Shown;
+use super::run::{Report, Running};
+use super::step::{Seat, Step};
+use crate::base::{KeyId, Timestamp, Token};
+use crate::machine::{Answer, Begin, End, Ending, Finding, Op, Placed, Rival};
+use crate::model::{OnUnknown, Policy, Record, Replan, State, StoreErrorKind};
+
+/// What happens to a call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Event {
+    /// It is made, or the wait that it asked for is over.
+    Woke,
+    /// The store has answered.
+    Replied(Answer),
+    /// The store has not.
+    Unanswered { kind: StoreErrorKind, may_have_committed: bool },
+    /// `verify` has answered.
+    Found(Finding),
+    /// The tool has ended.
+    Ended(Report),
+    /// Its caller is gone. If a command is on its way, feed the reply to the call as well.
+    Cancelled,
+}
+
+/// What the host does next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Action {
+    Send(Op),
+    Wait(Until),
+    /// Run the tool for this record.
+    Run(Arc<Record>),
+    /// Ask the provider about this record's first run.
+    Verify(Arc<Record>),
+    Leave(Parting),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Until {
+    /// The process has tried the writes that it owes, so that a retry finds the ledger as its
+    /// cancelled predecessor left it. Every other wait ends with this one too.
+    CaughtUp,
+    /// The claim of this token may have ended, or the time has passed.
+    Ended(Option<Token>, Duration),
+    Elapsed(Duration),
+    /// The step's other calls have derived their keys.
+    Gathered,
+}
+
+/// The end of a call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Parting {
+    pub(crate) conclusion: Conclusion,
+    /// Writes that must land, in this order, although no caller waits for them. See [`retry`].
+    pub(crate) owed: Vec<Op>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Conclusion {
+    /// The tool ran, and `state` is what that came to. If it is not recorded, the record is as claimed.
+    Ran {
+        placed: Placed,
+        state: State,
+        is_recorded: bool,
+        is_duplicate: bool,
+    },
+    /// An earlier run's value or final failure.
+    Replayed {
+        placed: Placed,
+        age: Duration,
+    },
+    /// The host's word for a replay whose value it could not return.
+    Undecodable {
+        record: Arc<Record>,
+        age: Duration,
+    },
+    InFlight(Arc<Record>),
+    Unknown {
+        placed: Placed,
+        ask_again_in: Option<Duration>,
+    },
+    Conflict(Arc<Record>),
+    Held {
+        rivals: Vec<Rival>,
+        has_more: bool,
+        at: Timestamp,
+    },
+    /// The run in whose body it was made has ended.
+    Fenced,
+    /// A client's claim has had its run, or never had one to end.
+    Spent,
+    /// The store failed, and nothing ran.
+    Unanswered,
+    /// The store took longer than a lease to answer, and nothing ran.
+    TooSlow,
+    /// The provider's window closed while the store answered, and nothing ran.
+    WindowClosed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Call {
+    seat: Option<Seat>,
+    key: KeyId,
+    policy: Policy,
+    /// Its tool runs in a client, who names its claim, and may be given it by a repeat of the request.
+    /// So nothing is withdrawn or retried on its behalf.
+    is_detached: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Asking(Box<Asking>),
+    Running(Running),
+    Over,
+}
+
+/// Where a phase goes next.
+pub(super) enum Move {
+    Do(Action),
+    Run(Running, Arc<Record>),
+}
+
+impl Move {
+    pub(super) fn leave(conclusion: Conclusion, owed: Vec<Op>) -> Self {
+        Self::Do(Action::Leave(Parting { conclusion, owed }))
+    }
+}
+
+impl Call {
+    /// A call that waits for others for as long as `wait`. Its first event is [`Event::Woke`].
+    pub(crate) fn new(key: KeyId, begin: Begin, seat: Option<Seat>, wait: Duration) -> Self {
+        let policy = begin.policy.clone();
+        let phase = Phase::Asking(Box::new(Asking::new(begin, wait)));
+        Self { seat, key, policy, is_detached: false, phase }
+    }
+
+    /// Makes it the call of a client that runs the tool itself.
+    pub(crate) fn detach(&mut self) {
+        self.is_detached = true;
+    }
+
+    /// A client's call, picked up where its tool ends.
+    pub(crate) fn claimed(key: KeyId, token: Token) -> Self {
+        let phase = Phase::Running(Running::elsewhere(key, token));
+        Self { seat: None, key, policy: Policy::default(), is_detached: true, phase }
+    }
+
+    /// Its own key, which changes if it takes a twin's number.
+    pub(crate) fn key(&self) -> KeyId {
+        self.key
+    }
+
+    /// The record and the claim that must be renewed for as long as this says so.
+    pub(crate) fn lease(&self) -> Option<(KeyId, Token)> {
+        match &self.phase {
+            _ if self.is_detached => None,
+            Phase::Asking(asking) => asking.lease(),
+            Phase::Running(running) => Some(running.lease()),
+            Phase::Over => None,
+        }
+    }
+
+    /// From now on it answers with what it finds, and waits for nobody.
+    pub(crate) fn stop_waiting(&mut self) {
+        if let Phase::Asking(asking) = &mut self.phase {
+            asking.wait = Duration::ZERO;
+        }
+    }
+
+    /// `elapsed` is the time since the call was made, and `step` the one in which it has its seat.
+    pub(crate) fn on(
+        &mut self,
+        event: Event,
+        elapsed: Duration,
+        step: Option<&mut Step>,
+    ) -> Action {
+        let is_cancelled = event == Event::Cancelled;
+        let next = match &mut self.phase {
+            Phase::Asking(asking) => {
+                let seated = self.seat.as_mut().zip(step);
+                let next = asking.on(event, elapsed, (self.key, self.is_detached), seated);
+                self.key = self.seat.as_ref().map_or(self.key, |seat| seat.key);
+                next
+            }
+            Phase::Running(running) => running.on(event, self.policy.reports_delivery),
+            Phase::Over => Move::leave(Conclusion::Cancelled, Vec::new()),
+        };
+        match next {
+            Move::Run(running, record) => {
+                self.phase = Phase::Running(running);
+                Action::Run(record)
+            }
+            Move::Do(Action::Leave(mut parting)) => {
+                if !is_cancelled || !matches!(&self.phase, Phase::Asking(it) if it.awaits_a_grant())
+                {
+                    self.phase = Phase::Over;
+                }
+                parting.owed.retain(|_| !self.is_detached);
+                Action::Leave(parting)
+            }
+            Move::Do(action) => action,
+        }
+    }
+
+    /// Whether it wants no more events.
+    pub(crate) fn is_over(&self) -> bool {
+        self.phase == Phase::Over
+    }
+
+    /// Whether the model may decide on a doubt that it is told of.
+    pub(crate) fn lets_model_decide(&self, step: &Step) -> bool {
+        self.policy.on_unknown == OnUnknown::AskModel && !step.is_body()
+    }
+
+    /// What a caller who gets `conclusion` is shown.
+    pub(crate) fn shown(&self, conclusion: &Conclusion) -> Vec<Shown> {
+        let Policy { replan, on_unknown, reports_delivery, .. } = self.policy;
+        let result = |placed: &Placed, outcome| Shown::Result {
+            key: self.key,
+            occurrence: self.seat.as_ref().and_then(|seat| seat.recipe.occurrence()),
+            placed: Placed { record: placed.record.outline(), ..*placed },
+            outcome,
+            releases: replan == Replan::Block && reports_delivery,
+        };
+        let mention = |placed: &Placed| Shown::Mention {
+            placed: Placed { record: placed.record.outline(), ..*placed },
+            is_twin: self.seat.as_ref().is_some_and(|seat| seat.is_twin_of(&placed.record)),
+        };
+        match conclusion {
+            Conclusion::Ran { placed, state: state @ (State::Done | State::Failed), .. } => {
+                vec![result(placed, *state)]
+            }
+            Conclusion::Replayed { placed, .. } => {
+                let has_failed = placed.record.state() == State::Failed;
+                vec![result(placed, if has_failed { State::Failed } else { State::Done })]
+            }
+            // A relay would otherwise give this answer to every identical request of the window.
+            Conclusion::Undecodable { record, .. } if reports_delivery => {
+                vec![Shown::Outcome(record.outline())]
+            }
+            Conclusion::Unknown { placed, .. } => {
+                let choice =
+                    Shown::Choice { key: placed.record.key, runs: placed.record.runs.count };
+                let choice = (on_unknown == OnUnknown::AskModel).then_some(choice);
+                [mention(placed)].into_iter().chain(choice).collect()
+            }
+            Conclusion::Held { rivals, .. } => {
+                rivals.iter().map(|it| mention(&it.placed)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The caller has got `conclusion`. Say so with nothing in between that could be cancelled.
+    pub(crate) fn returned(&self, conclusion: &Conclusion, step: &mut Step) {
+        if let Some(seat) = &self.seat {
+            step.show(seat, self.shown(conclusion));
+            step.leave(seat);
+        }
+    }
+}
+
+/// What to send in place of an owed write that the store has failed with `kind`, if anything.
+pub(crate) fn retry(op: Op, kind: StoreErrorKind) -> Option<Op> {
+    match (kind, op) {
+        // It may be the result that is too large, and the outcome matters more.
+        (
+            StoreErrorKind::Denied,
+            Op::End { key, token, end: end @ End { ending: Ending::Done(_), .. } },
+        ) => Some(Op::End { key, token, end: End { ending: Ending::DoneWithoutResult, ..end } }),
+        (StoreErrorKind::Denied, Op::Answer { key, token, finding: Finding::Happened(_) }) => {
+            Some(Op::Answer { key, token, finding: Finding::HappenedWithoutResult })
+        }
+        (StoreErrorKind::Denied | StoreErrorKind::Corrupt | StoreErrorKind::Incompatible, _) => {
+            None
+        }
+        // Even a wrong password or path may be put right meanwhile.
+        (_, op) => Some(op),
+    }
+}

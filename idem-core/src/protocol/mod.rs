@@ -1,0 +1,17 @@
+//! One call's whole life, and what an attempt has seen, with no I/O. `docs/protocol.md` explains it.
+//!
+//! A host feeds a [`Call`] each [`Event`], and does the [`Action`] that it gets back. Every value
+//! here is `Clone + Hash`, so a model checker can walk them.
+
+mod ask;
+mod attempt;
+mod call;
+mod checkpoint;
+mod run;
+mod step;
+
+pub(crate) use attempt::{Attempt, Shown};
+pub(crate) use call::{Action, Call, Conclusion, Event, Parting, Until, retry};
+pub use checkpoint::Checkpoint;
+pub(crate) use run::Report;
+pub(crate) use step::{Seat, Sibling, Step, Subject};

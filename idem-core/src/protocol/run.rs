@@ -1,0 +1,111 @@
+//! A call whose tool has been let run: it has to say how that ended.
+
+use super::call::{Action, Conclusion, Event, Move, retry};
+use crate::base::{KeyId, Token};
+use crate::machine::{Answer, End, Ending, Op, Placed};
+use crate::model::{Failure, State};
+
+/// How a run ended, and what its host saw of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Report {
+    pub(crate) ending: Ending,
+    pub(crate) has_read_provider_key: bool,
+    /// One of its parts is running or in doubt.
+    pub(crate) has_open_part: bool,
+}
+
+impl Report {
+    /// Of a run that never said how it ended.
+    pub(crate) fn interrupted() -> Self {
+        let message = "the call was cancelled, or the tool panicked".to_owned();
+        let ending = Ending::Unknown(Failure { message, code: None });
+        Self { ending, has_read_provider_key: true, has_open_part: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Running {
+    key: KeyId,
+    token: Token,
+    /// Absent if the claim was granted to another process.
+    claimed: Option<Placed>,
+    /// Present once the tool has ended.
+    end: Option<End>,
+}
+
+impl Running {
+    pub(super) fn new(claimed: Placed, token: Token) -> Self {
+        Self { key: claimed.record.key, token, claimed: Some(claimed), end: None }
+    }
+
+    pub(super) fn elsewhere(key: KeyId, token: Token) -> Self {
+        Self { key, token, claimed: None, end: None }
+    }
+
+    pub(super) fn lease(&self) -> (KeyId, Token) {
+        (self.key, self.token)
+    }
+
+    pub(super) fn on(&mut self, event: Event, is_relayed: bool) -> Move {
+        let (key, token) = (self.key, self.token);
+        let op = |end| Op::End { key, token, end };
+        match (event, self.end.clone()) {
+            (Event::Ended(report), None) => {
+                Move::Do(Action::Send(op(self.end.insert(end(report, is_relayed)).clone())))
+            }
+            (Event::Replied(Answer::Record(Some(record))), Some(end))
+                if record.was_run_by(token) =>
+            {
+                let (earlier, position) =
+                    self.claimed.take().map(|it| (it.record, it.position)).unzip();
+                let record = earlier.iter().fold(record, |record, whole| record.filled_from(whole));
+                let state = match end.ending {
+                    Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
+                    Ending::Failed(_) | Ending::NotApplied(_) if record.state() != State::Done => {
+                        record.state()
+                    }
+                    _ => State::Unknown,
+                };
+                let is_duplicate = state == State::Done && record.has_success_besides(token);
+                let placed = Placed { record, position: position.flatten() };
+                Move::leave(
+                    Conclusion::Ran { placed, state, is_recorded: true, is_duplicate },
+                    Vec::new(),
+                )
+            }
+            (Event::Replied(_), Some(end)) => self.unrecorded(&end, Conclusion::Spent, None),
+            (Event::Unanswered { kind, .. }, Some(end)) => {
+                self.unrecorded(&end, Conclusion::Unanswered, retry(op(end.clone()), kind))
+            }
+            (_, ended) => {
+                let ended = ended.unwrap_or_else(|| end(Report::interrupted(), is_relayed));
+                Move::leave(Conclusion::Cancelled, vec![op(End { is_lost: true, ..ended })])
+            }
+        }
+    }
+
+    /// The outcome stands whatever the store says. A client that ran the tool is told `otherwise`.
+    fn unrecorded(&mut self, end: &End, otherwise: Conclusion, owed: Option<Op>) -> Move {
+        let conclusion = self.claimed.take().map_or(otherwise, |placed| {
+            let state = match end.ending {
+                Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
+                Ending::Failed(_) if placed.record.life.doubt().is_none() => State::Failed,
+                _ => State::Unknown,
+            };
+            Conclusion::Ran { placed, state, is_recorded: false, is_duplicate: false }
+        });
+        Move::leave(conclusion, Vec::from_iter(owed))
+    }
+}
+
+fn end(report: Report, is_lost: bool) -> End {
+    let ending = match report.ending {
+        // A final failure would let the next call start afresh, and repeat the part that is open.
+        Ending::Failed(failure) if report.has_open_part => {
+            Ending::Unknown(Failure { code: None, ..failure })
+        }
+        ending => ending,
+    };
+    let is_unkeyed = !report.has_read_provider_key && matches!(ending, Ending::Unknown(_));
+    End { ending, is_lost, is_unkeyed }
+}

@@ -1,0 +1,318 @@
+//! One model response: its calls' numbers, what may hold them, and what they have returned.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::attempt::{Attempt, Shown};
+use crate::base::{Digest, KeyId, Numbers, Recipe};
+use crate::machine::{Cleared, Rival, Sight};
+use crate::model::{Form, Key, Once, Record, Replan};
+
+/// How many of a step's other calls a call names before any is found in its way.
+const NEAREST_SIBLINGS: usize = 64;
+
+/// What an attempt is an attempt at.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    Turn {
+        conversation: String,
+        turn: String,
+    },
+    /// One run of a tool's body. Its calls make one step, and code sees each result at once.
+    Body {
+        parent: KeyId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Step {
+    namespace: Arc<str>,
+    subject: Arc<Subject>,
+    /// The attempt as it was when the step was made.
+    attempt: Attempt,
+    tools: BTreeMap<String, Calls>,
+    /// By tool, the calls of other steps that count as this response's.
+    company: Vec<(String, Sibling)>,
+    returned: Vec<(Option<String>, String, Shown)>,
+    discarded: BTreeSet<String>,
+    is_acknowledged: bool,
+}
+
+/// A step's calls of one tool. Their records hold none of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Calls {
+    /// Each with its place in the order of arrival.
+    all: BTreeMap<KeyId, (usize, Sibling)>,
+    arrivals: usize,
+    /// By arrival, those that have no position yet.
+    unplaced: BTreeMap<usize, Sibling>,
+    positions: Numbers,
+    vacant: Numbers,
+    identical: BTreeMap<Digest, Numbering>,
+}
+
+/// The numbers of identical calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Numbering {
+    ranks: BTreeMap<String, usize>,
+    by_rank: Vec<u64>,
+    /// Those, and the ones whose results the attempt has.
+    taken: Numbers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Sibling {
+    key: KeyId,
+    /// The hash of its arguments, if a record that has the same could answer it.
+    arguments: Option<Digest>,
+    occurrence: u64,
+}
+
+/// One call's place in its step.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Seat {
+    tool: String,
+    call_id: Option<String>,
+    arguments: Digest,
+    rank: usize,
+    pub(crate) recipe: Recipe,
+    pub(crate) key: KeyId,
+}
+
+impl Seat {
+    pub(super) fn is_twin_of(&self, record: &Record) -> bool {
+        record.arguments.fingerprint == self.arguments
+    }
+}
+
+impl Subject {
+    /// The conversation and the turn, which a tool's body does not have.
+    pub(crate) fn ids(&self) -> [&str; 2] {
+        match self {
+            Self::Turn { conversation, turn } => [conversation, turn],
+            Self::Body { .. } => ["", ""],
+        }
+    }
+}
+
+impl Step {
+    pub(crate) fn new(namespace: Arc<str>, subject: Arc<Subject>, attempt: &Attempt) -> Self {
+        let (tools, company, returned, discarded, is_acknowledged) = Default::default();
+        let attempt = attempt.clone();
+        Self { namespace, subject, attempt, tools, company, returned, discarded, is_acknowledged }
+    }
+
+    /// Takes in what counts at once, and not only from the next step: releases, and company.
+    pub(crate) fn refresh(&mut self, attempt: &Attempt, company: Vec<(String, Sibling)>) {
+        (self.attempt.released, self.company) = (Arc::clone(&attempt.released), company);
+    }
+
+    pub(crate) fn is_body(&self) -> bool {
+        matches!(*self.subject, Subject::Body { .. })
+    }
+
+    /// Numbers a step key or a `once` key. The conversation and turn are the step's own, except
+    /// inside a tool's body.
+    pub(crate) fn seat(
+        &mut self,
+        key: &Key,
+        call_id: Option<&str>,
+        again: Option<&str>,
+        within: [&str; 2],
+    ) -> Option<(Seat, Sibling)> {
+        let ([conversation, turn], arguments) = (within.map(str::to_owned), key.identity);
+        let (mut rank, mut occurrence) = (0, 0);
+        if key.form == Form::Step {
+            (rank, occurrence) = self.number(key, call_id);
+        }
+        let recipe = match (&key.form, &*self.subject) {
+            (Form::Once(Once::Turn), _) => Recipe::OnceInTurn { conversation, turn, arguments },
+            (Form::Once(Once::Conversation), _) => {
+                Recipe::OnceInConversation { conversation, arguments }
+            }
+            (Form::Step, Subject::Turn { .. }) => {
+                Recipe::Step { conversation, turn, occurrence, arguments }
+            }
+            (Form::Step, &Subject::Body { parent }) => {
+                Recipe::Nested { parent, occurrence, arguments }
+            }
+            _ => return None,
+        };
+        let first = recipe.id(&self.namespace, &key.tool);
+        let id = again.map_or(first, |label| first.again(label));
+        let sibling =
+            Sibling { key: id, arguments: again.is_none().then_some(arguments), occurrence };
+        let calls = self.calls(&key.tool);
+        [first, id].into_iter().for_each(|key| calls.admit(Sibling { key, ..sibling }));
+        let (tool, call_id) = (key.tool.clone(), call_id.map(str::to_owned));
+        Some((Seat { tool, call_id, arguments, rank, recipe, key: id }, sibling))
+    }
+
+    /// The call's rank among the step's identical calls, and the lowest number that is free for it.
+    fn number(&mut self, key: &Key, call_id: Option<&str>) -> (usize, u64) {
+        let seen =
+            self.attempt.tools.get(&key.tool).and_then(|it| it.occurrences.get(&key.identity));
+        let (taken, is_body) = (seen.cloned().unwrap_or_default(), self.is_body());
+        let numbering = self.calls(&key.tool).identical.entry(key.identity);
+        let Numbering { ranks, by_rank, taken } =
+            numbering.or_insert_with(|| Numbering { taken, ..Numbering::default() });
+        let next = ranks.len();
+        let rank = match call_id {
+            // Code does not retry a call that it still waits for, so it means this one as another.
+            _ if is_body => by_rank.len(),
+            Some(call_id) => *ranks.entry(call_id.to_owned()).or_insert(next),
+            None => 0,
+        };
+        if rank == by_rank.len() {
+            let free = taken.gaps(0).next().map_or(u64::MAX, |gap| *gap.start());
+            taken.insert(free);
+            by_rank.push(free);
+        }
+        (rank, by_rank[rank])
+    }
+
+    /// Gives the call the number of an unseen twin, unless the attempt or another call has that.
+    pub(super) fn renumber(&mut self, seat: &Seat, occurrence: u64) -> bool {
+        let Some(numbering) = self.calls(&seat.tool).identical.get_mut(&seat.arguments) else {
+            return false;
+        };
+        let Some(own) = numbering.by_rank.get_mut(seat.rank) else { return false };
+        if !numbering.taken.contains(occurrence) {
+            numbering.taken.remove(std::mem::replace(own, occurrence));
+            numbering.taken.insert(occurrence);
+        }
+        *own == occurrence
+    }
+
+    /// Brings `seat` up to date with its number, and counts it as unplaced while it asks.
+    pub(super) fn reseat(&mut self, seat: &mut Seat) {
+        let namespace = Arc::clone(&self.namespace);
+        let calls = self.calls(&seat.tool);
+        let number = calls.identical.get(&seat.arguments).and_then(|it| it.by_rank.get(seat.rank));
+        if let Some((old, &occurrence)) = seat.recipe.occurrence().zip(number)
+            && old != occurrence
+        {
+            calls.all.remove(&seat.key).and_then(|(arrival, _)| calls.unplaced.remove(&arrival));
+            seat.recipe = seat.recipe.numbered(occurrence);
+            seat.key = seat.recipe.id(&namespace, &seat.tool);
+            calls.admit(Sibling { key: seat.key, arguments: Some(seat.arguments), occurrence });
+        }
+        calls.unplaced.extend(calls.all.get(&seat.key).copied());
+    }
+
+    pub(super) fn sight(&self, seat: &Seat, replan: Replan) -> Sight {
+        let mut sight = Sight { marks: Arc::clone(&self.attempt.released), ..Sight::default() };
+        if let Some(seen) = self.attempt.tools.get(&seat.tool) {
+            sight.doubts = Arc::clone(&seen.doubts);
+            if replan != Replan::Block {
+                sight.seen = seen.positions.clone();
+                let twins = seen.mentioned.get(&seat.arguments);
+                twins.into_iter().flat_map(Numbers::iter).for_each(|it| sight.seen.remove(it));
+                sight.marks = match sight.marks.is_empty() {
+                    true => Arc::clone(&seen.marks),
+                    false => Arc::new(&*sight.marks | &seen.marks),
+                };
+            }
+        }
+        if let Some(calls) = self.tools.get(&seat.tool) {
+            sight.seen.extend(&calls.vacant);
+            sight.step = calls.positions.clone();
+        }
+        sight.siblings = self.unplaced(seat).take(NEAREST_SIBLINGS).collect();
+        sight
+    }
+
+    /// The step's other calls that have no position, as [`Sight::siblings`] lists them.
+    pub(super) fn unplaced(&self, seat: &Seat) -> impl Iterator<Item = (KeyId, Option<Digest>)> {
+        let own = self.tools.get(&seat.tool).into_iter().flat_map(|it| it.unplaced.values());
+        let company = self.company.iter().filter(|(tool, _)| *tool == seat.tool).map(|(_, it)| it);
+        let occurrence = seat.recipe.occurrence().unwrap_or(0);
+        own.chain(company).filter(|other| other.key != seat.key).map(move |other| {
+            // The lowest number is served first, since a lone repeat of the call will have that one.
+            let comes_first =
+                |arguments: &Digest| *arguments != seat.arguments || other.occurrence < occurrence;
+            (other.key, other.arguments.filter(comes_first))
+        })
+    }
+
+    /// The step's other calls that `rival` is, or may be about to answer.
+    pub(super) fn excuses(&self, seat: &Seat, rival: &Rival) -> Vec<KeyId> {
+        let (record, calls) = (&rival.placed.record, self.tools.get(&seat.tool));
+        let is_ours =
+            |key: &KeyId| *key != seat.key && calls.is_some_and(|it| it.all.contains_key(key));
+        let keys = [rival.via, record.key];
+        let alike = self.unplaced(seat).filter(|(key, arguments)| {
+            keys.contains(key) || *arguments == Some(record.arguments.fingerprint)
+        });
+        keys.into_iter().filter(is_ours).chain(alike.map(|(key, _)| key)).collect()
+    }
+
+    /// Notes where the call's record stands, so that the step's other calls need not read it.
+    pub(super) fn place(&mut self, seat: &Seat, position: Option<u64>, cleared: &Cleared) {
+        let calls = self.calls(&seat.tool);
+        calls.all.get(&seat.key).and_then(|(arrival, _)| calls.unplaced.remove(arrival));
+        position.inspect(|position| calls.positions.insert(*position));
+        calls.positions.extend(&cleared.siblings);
+        calls.vacant.extend(&cleared.vacant);
+    }
+
+    /// Notes what a call has returned to its caller.
+    pub(super) fn show(&mut self, seat: &Seat, shown: Vec<Shown>) {
+        for shown in shown {
+            if !self.is_body() {
+                self.returned.push((seat.call_id.clone(), seat.tool.clone(), shown));
+            } else if matches!(shown, Shown::Result { .. }) {
+                // There is no model inside a tool's body to read anything else.
+                self.attempt.set("", &seat.tool, &shown, true);
+            }
+        }
+    }
+
+    /// A nested call that is over, and gave no result, leaves its number to its retry.
+    pub(super) fn leave(&mut self, seat: &Seat) {
+        let Recipe::Nested { occurrence, .. } = seat.recipe else { return };
+        let seen =
+            self.attempt.tools.get(&seat.tool).and_then(|it| it.occurrences.get(&seat.arguments));
+        if !seen.is_some_and(|seen| seen.contains(occurrence)) {
+            let numbering = self.calls(&seat.tool).identical.entry(seat.arguments);
+            numbering.or_default().taken.remove(occurrence);
+        }
+    }
+
+    pub(crate) fn discard(&mut self, call_id: &str) {
+        self.discarded.insert(call_id.to_owned());
+    }
+
+    /// Adds what the calls have returned to `attempt`, once, and lists it by tool.
+    pub(crate) fn acknowledge(&mut self, attempt: &mut Attempt) -> Vec<(String, Shown)> {
+        if std::mem::replace(&mut self.is_acknowledged, true) {
+            return Vec::new();
+        }
+        for (tool, calls) in self.tools.iter().filter(|(_, calls)| calls.vacant.last().is_some()) {
+            attempt.edit(tool, |seen| seen.positions.extend(&calls.vacant));
+        }
+        let returned = std::mem::take(&mut self.returned).into_iter();
+        let kept =
+            returned.filter(|(id, ..)| !self.discarded.contains(id.as_deref().unwrap_or_default()));
+        let mut kept: Vec<_> = kept.map(|(_, tool, shown)| (tool, shown)).collect();
+        // A result outranks a mention of the same record.
+        kept.sort_by_key(|(_, shown)| matches!(shown, Shown::Result { .. }));
+        let [_, turn] = self.subject.ids();
+        kept.iter().for_each(|(tool, shown)| attempt.set(turn, tool, shown, true));
+        kept
+    }
+
+    fn calls(&mut self, tool: &str) -> &mut Calls {
+        self.tools.entry(tool.to_owned()).or_default()
+    }
+}
+
+impl Calls {
+    fn admit(&mut self, call: Sibling) {
+        if !self.all.contains_key(&call.key) {
+            self.arrivals += 1;
+            self.all.insert(call.key, (self.arrivals, call));
+            self.unplaced.insert(self.arrivals, call);
+        }
+    }
+}

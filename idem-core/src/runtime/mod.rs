@@ -1,0 +1,178 @@
+//! A ledger's machinery in one process: its store, its timers, its background work, and the driver
+//! that does what the protocol asks.
+//!
+//! All of that runs on idem's own thread, so it needs no runtime from the host and carries on while
+//! a tool blocks the host's.
+
+mod backlog;
+mod driver;
+mod leases;
+mod notes;
+mod options;
+mod stage;
+mod sweeper;
+mod telemetry;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock, Once, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, Sleep};
+
+use crate::base::Token;
+use crate::machine::{Answer, Command, Reply};
+use crate::model::{Damage, Observer, Origin, Record, StoreError, StoreErrorKind, Warning};
+use crate::store::Store;
+pub(crate) use driver::{Driver, Stop};
+pub use options::Options;
+pub(crate) use stage::{Expected, Stage};
+pub(crate) use telemetry::ToolLabel;
+
+/// How long the last handle's drop waits for background writes.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+const KEEPER_THREAD: &str = "idem-keeper";
+
+static KEEPER: LazyLock<Result<Handle, StoreError>> = LazyLock::new(|| {
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name(KEEPER_THREAD.to_owned());
+        thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        Ok(handle)
+    };
+    start().map_err(|error: std::io::Error| {
+        let message = "idem's background thread could not start; raise the limit on threads";
+        StoreError::new(StoreErrorKind::Misconfigured, message).with_source(error)
+    })
+});
+
+pub(crate) struct Engine {
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) options: Options,
+    /// This worker, outside any conversation.
+    pub(crate) origin: Arc<Origin>,
+    runtime: Handle,
+    started: Once,
+    leases: Mutex<leases::Leases>,
+    backlog: backlog::Backlog,
+    notes: Mutex<notes::Notes>,
+    /// Held while notes are written, so that a flush waits for those already on their way.
+    writing_notes: tokio::sync::Mutex<()>,
+}
+
+impl Engine {
+    pub(crate) fn new(store: Box<dyn Store>, options: Options) -> Result<Arc<Self>, StoreError> {
+        let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
+        let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
+        let worker = Some(options.worker.clone().unwrap_or_else(by_process));
+        let engine = Arc::new(Self {
+            store,
+            options,
+            origin: Arc::new(Origin { worker, ..Origin::default() }),
+            runtime,
+            started: Once::new(),
+            leases: Mutex::default(),
+            backlog: backlog::Backlog::default(),
+            notes: Mutex::default(),
+            writing_notes: tokio::sync::Mutex::default(),
+        });
+        telemetry::describe();
+        let weak = || Arc::downgrade(&engine);
+        if let Some(period) = engine.options.sweep_every {
+            engine.runtime.spawn(sweeper::sweep_while_open(weak(), period));
+        }
+        if let Some(period) = engine.options.gauges_every {
+            engine.runtime.spawn(telemetry::refresh_gauges_while_open(weak(), period));
+        }
+        Ok(engine)
+    }
+
+    /// Starts to renew leases. A ledger that is only read never does.
+    pub(crate) fn start(self: &Arc<Self>) {
+        self.started.call_once(|| {
+            self.runtime.spawn(leases::renew_while_open(Arc::downgrade(self), self.options.lease));
+        });
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        let _ours = self.runtime.enter();
+        Instant::now()
+    }
+
+    /// A timer that any executor can poll.
+    pub(crate) fn sleep(&self, span: Duration) -> Sleep {
+        let _ours = self.runtime.enter();
+        tokio::time::sleep(span)
+    }
+
+    /// The output of `future`, unless `span` passes first.
+    pub(crate) fn within<F: Future>(&self, span: Duration, future: F) -> tokio::time::Timeout<F> {
+        let _ours = self.runtime.enter();
+        tokio::time::timeout(span, future)
+    }
+
+    pub(crate) fn warn(&self, warning: &Warning) {
+        tracing::warn!(target: "idem", "{warning}");
+        telemetry::count_warning(warning);
+        self.observe(|observer| observer.warning(warning));
+    }
+
+    pub(crate) fn warn_of(&self, damaged: &[Damage]) {
+        damaged.iter().for_each(|damage| self.warn(&Warning::Damaged { damage: damage.clone() }));
+    }
+
+    /// An observer that panics must neither hide a tool's value nor end the background work.
+    pub(crate) fn observe(&self, tell: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = &self.options.observer
+            && catch_unwind(AssertUnwindSafe(|| tell(&**observer))).is_err()
+        {
+            tracing::warn!(target: "idem", "the ledger's observer panicked");
+        }
+    }
+
+    /// Applies a command that answers with its record.
+    pub(crate) async fn change(&self, command: Command) -> Result<Option<Arc<Record>>, StoreError> {
+        record_in(self.store.apply(command).await)
+    }
+
+    pub(crate) async fn flush(&self) {
+        self.wait_for_backlog().await;
+        self.write_notes().await;
+    }
+}
+
+fn record_in(reply: Result<Reply, StoreError>) -> Result<Option<Arc<Record>>, StoreError> {
+    match reply?.0 {
+        Answer::Record(record) => Ok(record),
+        _ => Err(unexpected_reply()),
+    }
+}
+
+pub(crate) fn unexpected_reply() -> StoreError {
+    let message = "the store's reply does not answer the command; run the conformance suite on it";
+    StoreError::new(StoreErrorKind::Incompatible, message).after_commit_began()
+}
+
+/// The users' hold on an engine. Background tasks hold the engine itself, and may outlast this.
+pub(crate) struct Owner(pub(crate) Arc<Engine>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let engine = &self.0;
+        // The thread that does the work cannot also wait for it.
+        let can_wait = engine.options.runtime.is_none()
+            && std::thread::current().name() != Some(KEEPER_THREAD);
+        if can_wait {
+            // Not polled here: in a thread-local's destructor, tokio's context may be gone.
+            let (flushing, (flushed, has_flushed)) = (Arc::clone(engine), mpsc::channel::<()>());
+            engine.runtime.spawn(async move {
+                let _ = tokio::time::timeout(CLOSING_TIME, flushing.flush()).await;
+                drop((flushing, flushed));
+            });
+            let _ = has_flushed.recv_timeout(CLOSING_TIME);
+        }
+    }
+}
