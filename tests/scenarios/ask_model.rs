@@ -7,7 +7,7 @@ use crate::support::*;
 on_every_store!(
     the_request_runs_only_after_the_notice_is_acknowledged,
     one_notice_permits_one_run,
-    a_notice_permits_nothing_to_another_attempt_or_wording,
+    a_notice_permits_nothing_to_another_attempt,
     a_notice_in_a_later_turn_permits_that_turn,
 );
 
@@ -64,11 +64,11 @@ async fn one_notice_permits_one_run(world: World) -> Result<()> {
     Ok(())
 }
 
-async fn a_notice_permits_nothing_to_another_attempt_or_wording(world: World) -> Result<()> {
+async fn a_notice_permits_nothing_to_another_attempt(world: World) -> Result<()> {
     let turn = in_doubt(&world).await;
     assert_notice(shown(&turn, nudge(&world.api, "Hello")).await);
     assert_notice(world.worker().step().scope(nudge(&world.api, "Hello")).await);
-    assert_held_by(shown(&turn, nudge(&world.api, "Hi")).await, &["Hello"]);
+    assert_held_by(shown(&world.worker().attempt(), nudge(&world.api, "Hi")).await, &["Hello"]);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }

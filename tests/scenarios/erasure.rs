@@ -21,7 +21,7 @@ mod erased_text_is_gone_although_a_call_in_doubt_stays {
 async fn talk(ledger: &idem::Ledger, conversation: &str, calls: usize, text: &str) -> Result<()> {
     for turn in 0..calls {
         let note = ledger.call(Key::step("note", text)?).run(async || anyhow::Ok(text.to_owned()));
-        ledger.turn(conversation, format!("message-{turn}"))?.step().scope(note).await?;
+        shown(&ledger.turn(conversation, format!("message-{turn}"))?, note).await?;
     }
     Ok(())
 }

@@ -116,7 +116,7 @@ async fn doubt_names_the_calls_that_attached_verified_and_sent_again(world: Worl
     let (first, later) = (Caller::new(&world, "first", 1), Caller::new(&world, "later", 2));
     world.api.refuse_next(ToolError::TimedOut);
     assert!(first.call(send_wire(&world.api, 40)).await.is_err());
-    world.clock.advance(HOUR);
+    world.clock.advance(SETTLE);
     assert_eq!(later.call(send_wire(&world.api, 40)).await?, 1);
 
     let history = first

@@ -16,7 +16,8 @@ on_every_store!(
     a_checkpoint_keeps_what_was_seen_and_what_was_not,
     a_wording_that_was_not_applied_is_held_by_the_one_that_was,
     a_wording_that_was_not_applied_holds_nothing_until_it_runs_again,
-    no_error_makes_a_record_seen,
+    no_error_but_an_acknowledged_doubt_makes_a_record_seen,
+    a_model_that_has_read_of_a_doubt_is_not_held_by_it_again,
     a_final_failure_holds_until_it_is_seen,
     only_the_same_tool_in_the_same_turn_holds,
     a_blocked_call_waits_for_the_host_to_release_it,
@@ -164,7 +165,7 @@ async fn a_wording_that_was_not_applied_holds_nothing_until_it_runs_again(
     Ok(())
 }
 
-async fn no_error_makes_a_record_seen(world: World) -> Result<()> {
+async fn no_error_but_an_acknowledged_doubt_makes_a_record_seen(world: World) -> Result<()> {
     let worker = world.impatient_worker();
     let turn = worker.attempt();
     let first = || shown(&turn, pay_rent(&world.api, FIRST));
@@ -174,7 +175,8 @@ async fn no_error_makes_a_record_seen(world: World) -> Result<()> {
     world.api.lose_next_reply();
     assert_matches!(first().await, Err(ToolError::LostReply));
     is_still_held().await;
-    assert_matches!(refusal(first().await), Error::Unknown(_));
+    let unacknowledged = turn.step().scope(pay_rent(&world.api, FIRST)).await;
+    assert_matches!(refusal(unacknowledged), Error::Unknown(_));
     is_still_held().await;
 
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
@@ -191,6 +193,17 @@ async fn no_error_makes_a_record_seen(world: World) -> Result<()> {
     assert_eq!(world.api.effects(), [FIRST]);
     stalled.abort();
     assert!(stalled.await.is_err());
+    Ok(())
+}
+
+async fn a_model_that_has_read_of_a_doubt_is_not_held_by_it_again(world: World) -> Result<()> {
+    let turn = world.worker().attempt();
+    world.api.lose_next_reply();
+    assert!(shown(&turn, pay_rent(&world.api, FIRST)).await.is_err());
+    assert_matches!(refusal(shown(&turn, pay_rent(&world.api, FIRST)).await), Error::Unknown(_));
+    assert_eq!(shown(&turn, pay_rent(&world.api, "April rent")).await?, 2);
+    assert_matches!(refusal(shown(&turn, pay_rent(&world.api, FIRST)).await), Error::Unknown(_));
+    assert_eq!(world.api.effects(), [FIRST, "April rent"]);
     Ok(())
 }
 

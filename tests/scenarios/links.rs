@@ -104,9 +104,9 @@ async fn attaching_to_one_orphan_while_passing_another_loses_neither(world: Worl
     assert_matches!(refusal(shown(&turn, set_rent(api, REWORDED)).await), Error::Held(_));
     shown(&turn, set_rent(api, APRIL)).await?;
 
-    assert_held_by(shown(&worker.attempt_at(2), set_rent(api, REWORDED)).await, &[APRIL, MARCH]);
+    assert_held_by(shown(&worker.attempt_at(2), set_rent(api, REWORDED)).await, &[MARCH, APRIL]);
     let places: Vec<_> = worker.all_records().await.iter().map(|it| it.index().place).collect();
-    assert_eq!(places.iter().collect::<std::collections::BTreeSet<_>>().len(), 4);
+    assert_eq!(places.iter().collect::<std::collections::BTreeSet<_>>().len(), places.len());
     Ok(())
 }
 

@@ -30,10 +30,16 @@ async fn two_workers_that_word_one_task_differently_run_it_once(world: World) ->
         let barrier = Arc::new(Barrier::new(2));
         let [a, b] = [0, 1].map(|index| {
             let (barrier, api) = (Arc::clone(&barrier), world.api.clone());
-            tokio::spawn(workers[index].attempt_at(round).step().scope(async move {
-                barrier.wait().await;
-                pay_rent(&api, WORDINGS[index]).await
-            }))
+            tokio::spawn(
+                workers[index]
+                    .turn(format!("conversation-{round}"), "message-1")
+                    .unwrap()
+                    .step()
+                    .scope(async move {
+                        barrier.wait().await;
+                        pay_rent(&api, WORDINGS[index]).await
+                    }),
+            )
         });
         let (paid, held, winner) = match (a.await?, b.await?) {
             (Ok(paid), held) => (paid, held, WORDINGS[0]),
@@ -113,6 +119,8 @@ async fn trying_again_waits_out_the_lease_of_a_crashed_owner(world: World) -> Re
     let task = owner.start(async |api| pay_rent(&api, WORDINGS[0]).await);
     bank.reached().await;
     owner.crash(task).await;
+    // It has missed a renewal, and its lease has not lapsed.
+    world.clock.advance(LEASE * 3 / 4);
 
     let workers = [world.worker(), world.worker()];
     let [identical, reworded] = [0, 1].map(|index| {
@@ -127,16 +135,21 @@ async fn trying_again_waits_out_the_lease_of_a_crashed_owner(world: World) -> Re
     Ok(())
 }
 
-/// While turn 1 is running on `owner`, later turns on `other` run the same and another wording.
+/// While turn 1 is running on `owner`, later turns on `other` make another call and the same one.
 async fn assert_turns_are_apart(world: &World, owner: &Worker, other: &Worker) -> Result<()> {
     let mut bank = world.api.pause_next(Moment::AfterEffect);
-    let first = owner.start(async |api| pay_rent(&api, WORDINGS[0]).await);
+    let step = owner.step();
+    let api = world.api.clone();
+    let first = tokio::spawn(step.scope(async move { pay_rent(&api, WORDINGS[0]).await }));
     bank.reached().await;
-    for (turn, memo) in (2..).zip(WORDINGS) {
-        assert_eq!(shown(&other.attempt_at(turn), pay_rent(&world.api, memo)).await?, turn);
-    }
+    assert_eq!(shown(&other.attempt_at(2), pay_rent(&world.api, WORDINGS[1])).await?, 2);
+    let identical = async || shown(&other.attempt_at(3), pay_rent(&world.api, WORDINGS[0])).await;
+    assert_matches!(refusal(identical().await), Error::InFlight(_));
     bank.open();
-    assert_eq!((first.await??, world.api.count()), (1, 3));
+    assert_eq!(first.await??, 1);
+    step.acknowledge();
+    owner.flush().await;
+    assert_eq!((identical().await?, world.api.count()), (3, 3));
     Ok(())
 }
 
@@ -146,8 +159,7 @@ async fn live_turns_on_one_worker_do_not_hold_each_other(world: World) -> Result
 }
 
 async fn live_turns_on_two_workers_do_not_hold_each_other(world: World) -> Result<()> {
-    let renewing = world.worker_with(options().lease(Duration::from_millis(60)));
-    assert_turns_are_apart(&world, &renewing, &world.worker()).await
+    assert_turns_are_apart(&world, &world.worker(), &world.impatient_worker()).await
 }
 
 async fn pay_verified(api: Service, memo: &str) -> ToolResult {
@@ -179,9 +191,7 @@ async fn a_live_turn_does_not_stall_the_recovery_of_another(world: World) -> Res
 async fn waiting_for_a_rival_does_not_repeat_verify(world: World) -> Result<()> {
     let turn = world.worker().attempt();
     world.api.refuse_next(ToolError::TimedOut);
-    for memo in WORDINGS {
-        assert!(shown(&turn, pay_verified(world.api.clone(), memo)).await.is_err());
-    }
+    assert!(shown(&turn, pay_verified(world.api.clone(), WORDINGS[0])).await.is_err());
     let mut bank = world.api.pause_next(Moment::AfterEffect);
     let rival = tokio::spawn(turn.step().scope(pay_verified(world.api.clone(), WORDINGS[1])));
     bank.reached().await;

@@ -82,7 +82,7 @@ async fn trying_again_after_verify_finds_nothing_runs_once_for_both_turns(
 ) -> Result<()> {
     world.api.refuse_next(ToolError::TimedOut);
     assert!(create_in(&world, 1).await.is_err());
-    world.clock.advance(HOUR);
+    world.clock.advance(SETTLE);
     for turn in [2, 2, 1] {
         assert_eq!(create_in(&world, turn).await?, 1);
     }
@@ -194,7 +194,6 @@ async fn an_orphan_that_runs_anew_through_its_attachment_holds_again(world: Worl
     let worker = leave_orphan(&world).await;
     let turn = worker.attempt_at(2);
     assert_matches!(refusal(shown(&turn, pay_rent(&world.api, MEMO)).await), Error::Unknown(_));
-    assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
     world.api.lose_next_reply();
     assert!(shown(&turn, pay_rent(&world.api, MEMO)).await.is_err());
@@ -238,7 +237,8 @@ async fn a_result_that_reached_no_caller_is_an_orphan(world: World) -> Result<()
     recorded.open();
     assert_eq!(worker.only_record().await.state(), State::Done);
 
-    assert_held_by(pay_in(&world, 2, REWORDED).await, &[MEMO]);
+    let unread = world.worker().attempt_at(2).step().scope(pay_rent(&world.api, REWORDED)).await;
+    assert_held_by(unread, &[MEMO]);
     assert_eq!([pay_in(&world, 3, MEMO).await?, pay_in(&world, 4, MEMO).await?], [1, 2]);
     Ok(())
 }
@@ -267,7 +267,7 @@ async fn two_identical_orphans_are_recovered_one_for_each_call(world: World) -> 
         world.api.refuse_next(ToolError::TimedOut);
         assert!(step.call(call_id, create_doc(&world.api, "Plan")).await.is_err());
     }
-    world.clock.advance(HOUR);
+    world.clock.advance(SETTLE);
     for _delivery in 0..2 {
         let step = worker.attempt_at(2).step();
         for (call_id, result) in [("call_1", 1), ("call_2", 2)] {
@@ -291,11 +291,11 @@ async fn an_adopted_orphan_holds_a_reworded_redelivery(world: World) -> Result<(
 async fn an_attachment_keeps_its_orphan_past_retention(world: World) -> Result<()> {
     let worker = leave_orphan(&world).await;
     worker.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
-    for _delivery in 0..2 {
-        world.clock.advance(20 * DAY);
-        worker.purge(|_| ()).await?;
-        assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
-    }
+    world.clock.advance(2 * SETTLE);
+    assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
+    world.clock.advance(30 * DAY - SETTLE);
+    worker.purge(|_| ()).await?;
+    assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }

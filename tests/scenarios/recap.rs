@@ -66,7 +66,7 @@ async fn the_recap_tells_of_earlier_turns_only_what_nobody_saw_end(world: World)
     assert_eq!((before.ran.len(), memos(&before.unknown)), (0, vec!["lost".to_owned()]));
     assert!(worker.recap("conversation-2", "message-2").await?.is_empty());
 
-    world.clock.advance(HOUR);
+    world.clock.advance(SETTLE);
     worker.resolve_doubt("pay_rent", Resolution::done(2)?).await?;
     let turn = worker.attempt_at(3);
     assert_held_by(shown(&turn, pay_rent(&world.api, "new")).await, &["lost"]);

@@ -156,7 +156,7 @@ async fn a_checkpoint_continues_the_count_on_another_worker(world: World) -> Res
 
 async fn a_checkpoint_from_a_newer_release_is_refused(world: World) -> Result<()> {
     let mut stored = serde_json::to_value(world.worker().attempt().checkpoint())?;
-    stored["version"] = 2.into();
+    stored["version"] = 3.into();
     assert_mentions(serde_json::from_value::<Checkpoint>(stored).unwrap_err(), &["upgrade idem"]);
     Ok(())
 }

@@ -334,9 +334,8 @@ impl Call<'_> {
             record.runs.given_up = Some(Box::new((run.token, earlier)));
         }
         record.retention_secs = caller.retention_secs;
-        // One that stands on another turn's shelf stays there, for that turn's redelivery to find.
-        let is_elsewhere = record.position.is_some() || record.key != caller.key;
-        if record.shares_turn_with(caller) || !is_elsewhere {
+        // One that the call only has a link to stays in its turn, for that turn's redelivery to find.
+        if self.link.is_none() && record.key == caller.key {
             (record.origin, record.parent, record.position) =
                 (caller.origin.clone(), caller.parent, None);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::begin::{Begin, Begun, Call, Placed};
 use super::links::{attach, remind};
-use super::meet::{Meeting, Tie};
+use super::meet::Meeting;
 use super::survey::{Cleared, Rival, Survey};
 use super::transition::Change;
 use super::txn::Txn;
@@ -32,19 +32,16 @@ impl Call<'_> {
             let own = (&*record, permit.is_some());
             let mut survey = Survey::take(txn, self.begin, sight, &self.caller, own)?;
             last_position = self.begin.has_shelf().then_some(survey.last_position);
-            match survey.answer.take() {
-                Some((twin, Tie::ThisTurn | Tie::Answered)) => {
-                    match self.number_of(txn, twin.via) {
-                        Some(occurrence) => return Ok(Begun::Twin { via: twin.via, occurrence }),
-                        None => survey.rivals.push((twin, Meeting::Holds)),
-                    }
+            if let Some(answer) = survey.answer.take() {
+                let [link, record] = self.attach(txn, answer, last_position)?;
+                return Call { caller: self.caller.clone(), link: Some(link), ..*self }
+                    .answer(txn, record);
+            }
+            if let Some(twin) = survey.twin.take() {
+                match self.number_of(txn, twin.via) {
+                    Some(occurrence) => return Ok(Begun::Twin { via: twin.via, occurrence }),
+                    None => survey.rivals.push((twin, Meeting::Holds)),
                 }
-                Some((Rival { placed, .. }, _)) => {
-                    let [link, record] = self.attach(txn, placed.record, last_position)?;
-                    return Call { caller: self.caller.clone(), link: Some(link), ..*self }
-                        .answer(txn, record);
-                }
-                None => {}
             }
             if !survey.rivals.is_empty() {
                 return self.hold(txn, survey, &record, last_position);
@@ -64,7 +61,14 @@ impl Call<'_> {
         if is_on_our_shelf && is_news {
             unclaimed.position = position;
         }
-        let record = txn.apply(record, Change::Claim { token, lease, permit })?;
+        let was = txn.get(record.key)?.filter(|was| !was.shares_turn_with(&record));
+        let mut record = txn.apply(record, Change::Claim { token, lease, permit })?;
+        if let Some((was, position)) = was.as_ref().and_then(|was| Some((was, was.position?))) {
+            // A `once` record has moved to this turn, and a shelf must never use a position twice.
+            let mut left = self.caller.clone();
+            (left.origin, left.parent) = (was.origin.clone(), was.parent);
+            [_, record] = remind(txn, &left, record, position)?;
+        }
         let (link, record) = match (&self.link, position) {
             (Some(link), Some(_)) => {
                 let mut link = Record::clone(link);

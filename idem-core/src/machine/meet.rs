@@ -84,6 +84,7 @@ pub(super) fn meet(earlier: Earlier, is_identical: bool) -> Meeting {
         (_, Seen::Mentioned | Seen::AsTwin, _) if !is_identical => Runs,
         (_, Seen::AsTwin, Tie::Held | Tie::None) if standing.is_settled() => Runs,
         (_, _, Tie::ThisTurn | Tie::Answered) => either(Answers, Holds),
+        (NoEvidence | Delivered, Seen::Mentioned, Tie::Held) if is_recent => Answers,
         // The turn's other attempts never read the hold, whoever has seen the outcome since.
         (NoEvidence | Delivered, _, Tie::Held) => Holds,
         (Running { .. }, _, Tie::Held) => either(Waits, Holds),

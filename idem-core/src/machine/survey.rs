@@ -109,7 +109,9 @@ pub(super) struct Survey<'a> {
     passing: Vec<Arc<Record>>,
     /// The last position on the shelf, as far as it was read.
     pub(super) last_position: u64,
-    pub(super) answer: Option<(Rival, Tie)>,
+    /// Another turn's record that answers the call, or else the first of this turn's that does.
+    pub(super) answer: Option<Arc<Record>>,
+    pub(super) twin: Option<Rival>,
     pub(super) rivals: Vec<(Rival, Meeting)>,
     pub(super) cleared: Cleared,
 }
@@ -129,7 +131,7 @@ impl<'a> Survey<'a> {
             is_relayed: begin.policy.reports_delivery,
             may_risk_doubt: false,
         };
-        let (met, wanted, passing, answer, rivals, cleared) = Default::default();
+        let (met, wanted, passing, answer, twin, rivals, cleared) = Default::default();
         let mut survey = Self {
             begin,
             sight,
@@ -141,6 +143,7 @@ impl<'a> Survey<'a> {
             passing,
             last_position: 0,
             answer,
+            twin,
             rivals,
             cleared,
         };
@@ -211,7 +214,7 @@ impl<'a> Survey<'a> {
                 if self.answer.is_none() && !(tie == Tie::Held && has_other_link) {
                     self.meet(txn, entry.key, Placed { record, position: Some(position) }, tie)?;
                 }
-                if self.rivals.len() >= MOST_RIVALS || self.is_twin_found() {
+                if self.rivals.len() >= MOST_RIVALS {
                     return Ok(());
                 }
             }
@@ -222,10 +225,6 @@ impl<'a> Survey<'a> {
         }
         occupied.into_iter().for_each(|position| self.cleared.vacant.remove(position));
         Ok(())
-    }
-
-    fn is_twin_found(&self) -> bool {
-        matches!(self.answer, Some((_, Tie::ThisTurn | Tie::Answered)))
     }
 
     fn has_answered(&self, record: &Record) -> bool {
@@ -284,7 +283,10 @@ impl<'a> Survey<'a> {
         let meeting = terms.meet(earlier, record.has_arguments_of(self.caller));
         let rival = |record| Rival { via, placed: Placed { record, position } };
         match meeting {
-            Some(Meeting::Answers) => self.answer = Some((rival(record), tie)),
+            Some(Meeting::Answers) if matches!(tie, Tie::ThisTurn | Tie::Answered) => {
+                self.twin.get_or_insert(rival(record));
+            }
+            Some(Meeting::Answers) => self.answer = Some(record),
             Some(meeting @ (Meeting::Waits | Meeting::Holds)) => {
                 self.rivals.push((rival(record), meeting))
             }

@@ -225,7 +225,12 @@ impl Step {
     /// The step's other calls that have no position, as [`Sight::siblings`] lists them.
     pub(super) fn unplaced(&self, seat: &Seat) -> impl Iterator<Item = (KeyId, Option<Digest>)> {
         let own = self.tools.get(&seat.tool).into_iter().flat_map(|it| it.unplaced.values());
-        let company = self.company.iter().filter(|(tool, _)| *tool == seat.tool).map(|(_, it)| it);
+        // An identical request that overlaps this one is its retry, and not its neighbour.
+        let company = self
+            .company
+            .iter()
+            .filter(|(tool, it)| *tool == seat.tool && it.arguments != Some(seat.arguments));
+        let company = company.map(|(_, it)| it);
         let occurrence = seat.recipe.occurrence().unwrap_or(0);
         own.chain(company).filter(|other| other.key != seat.key).map(move |other| {
             // The lowest number is served first, since a lone repeat of the call will have that one.

@@ -22,6 +22,8 @@ pub use process::{Child, Process};
 pub use service::{Moment, Service, ToolError, ToolResult};
 pub use world::{LEASE, Worker, World, options};
 
+/// The default, which is well inside the retry window.
+pub const SETTLE: Duration = Duration::from_mins(5);
 pub const HOUR: Duration = Duration::from_hours(1);
 pub const DAY: Duration = Duration::from_hours(24);
 

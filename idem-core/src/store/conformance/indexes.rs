@@ -21,7 +21,7 @@ pub(super) fn place_ranges_include_both_ends_and_no_more(subject: &mut Subject<'
         assert_eq!(store.run(&call, done()).position, Some(position));
         call
     });
-    store.run(&Call::step("chat", "2", 1), done());
+    store.run(&Call::step("chat", "2", 1000), done());
     store.run(&Call::step("chat", "1", 1).with(|begin| begin.tool = "email".to_owned()), done());
 
     let reworded = || Call::step("chat", "1", 999);
@@ -36,7 +36,7 @@ pub(super) fn places_are_read_in_order_up_to_the_limit(subject: &mut Subject<'_>
     let store = subject.open();
     // Turns are placed by their hashes, so the order of places is not that of insertion.
     let mut records: Vec<_> = (0..BATCH + 5)
-        .map(|turn| store.run(&Call::step("chat", &turn.to_string(), 40), done()))
+        .map(|turn| store.run(&Call::step("chat", &turn.to_string(), turn as u64), done()))
         .collect();
     records.sort_by_key(|record| record.place());
 
