@@ -251,6 +251,8 @@ impl Call {
                 let choice = (on_unknown == OnUnknown::AskModel).then_some(choice);
                 [mention(placed)].into_iter().chain(choice).collect()
             }
+            // Only the host lifts a block, and a receipt would lift it for the next turn.
+            Conclusion::Held { .. } if replan == Replan::Block => Vec::new(),
             Conclusion::Held { rivals, .. } => {
                 rivals.iter().map(|it| mention(&it.placed)).collect()
             }
