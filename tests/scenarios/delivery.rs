@@ -14,6 +14,7 @@ on_every_store!(
     a_later_turn_does_not_attach_to_a_result_that_waits_to_be_recorded,
     a_delivered_result_does_not_block_the_next_request,
     a_late_cancellation_does_not_undo_another_requests_delivery,
+    a_late_cancellation_counts_before_the_ledger_has_heard_of_it,
     an_error_is_not_the_delivery_of_a_success,
     a_verified_result_that_is_recorded_late_counts_as_delivered,
 );
@@ -88,6 +89,20 @@ async fn a_late_cancellation_does_not_undo_another_requests_delivery(world: Worl
     retry.delivered();
     first.cancelled();
     assert_eq!(exchanges.open("conversation-1")?.step().scope(charge(&world.api, 40)).await?, 2);
+    Ok(())
+}
+
+async fn a_late_cancellation_counts_before_the_ledger_has_heard_of_it(world: World) -> Result<()> {
+    let worker = world.worker();
+    let exchanges = Exchanges::new(worker.ledger.clone(), None);
+    let first = exchanges.open("conversation-1")?;
+    first.step().scope(charge(&world.api, 40)).await?;
+    first.delivered();
+    worker.flush().await;
+    let mut retraction = worker.link.stall_command();
+    first.cancelled();
+    retraction.reached().await;
+    assert_eq!(exchanges.open("conversation-1")?.step().scope(charge(&world.api, 40)).await?, 1);
     Ok(())
 }
 

@@ -93,3 +93,34 @@ fn in_a_long_turn_that_was_redelivered() -> Result<()> {
         Ok(redelivery)
     })
 }
+
+/// The calls are made one after another, or all at once as the toolbox makes them.
+#[test]
+fn in_a_step_whose_calls_all_fall_into_doubt() -> Result<()> {
+    let reads_for_each = async |calls: usize, is_parallel: bool| -> Result<usize> {
+        let meter = Arc::new(Meter::default());
+        let step = Ledger::new(Arc::clone(&meter), options())?.turn("conversation-1", "1")?.step();
+        let post = |number| {
+            let time_out = async || {
+                tokio::task::yield_now().await;
+                ToolResult::<()>::Err(ToolError::TimedOut)
+            };
+            step.scope(idem::run(Key::step("post", number).unwrap(), time_out))
+        };
+        for batch in Vec::from_iter(0..calls).chunks(if is_parallel { calls } else { 1 }) {
+            for result in futures_util::future::join_all(batch.iter().copied().map(post)).await {
+                assert_matches!(result, Err(ToolError::TimedOut));
+            }
+        }
+        Ok(meter.take().records.div_ceil(calls))
+    };
+    finish(async {
+        for is_parallel in [false, true] {
+            assert_eq!(
+                reads_for_each(2000, is_parallel).await?,
+                reads_for_each(200, is_parallel).await?
+            );
+        }
+        Ok(())
+    })
+}

@@ -21,6 +21,8 @@ on_every_store!(
     a_final_failure_holds_until_it_is_seen,
     only_the_same_tool_in_the_same_turn_holds,
     a_blocked_call_waits_for_the_host_to_release_it,
+    a_released_doubt_still_answers_its_own_retry,
+    a_block_is_not_lifted_by_a_new_turn,
     a_tool_can_opt_out_of_holds,
     a_once_call_is_held_too,
     a_resend_is_held_by_a_wording_that_got_through,
@@ -256,6 +258,31 @@ async fn a_blocked_call_waits_for_the_host_to_release_it(world: World) -> Result
     assert_eq!(shown(&resumed(&world, &turn)?, wire_funds(&world.api, REWORDED)).await?, 2);
     assert_held_by(shown(&turn, wire_funds(&world.api, "April rent")).await, &[REWORDED]);
     assert_eq!(world.api.effects(), [FIRST, REWORDED]);
+    Ok(())
+}
+
+async fn a_released_doubt_still_answers_its_own_retry(world: World) -> Result<()> {
+    world.api.lose_next_reply();
+    assert!(shown(&world.worker().attempt(), wire_funds(&world.api, FIRST)).await.is_err());
+    let turn = world.worker().attempt_at(2);
+    let hold = assert_held_by(shown(&turn, wire_funds(&world.api, "April rent")).await, &[FIRST]);
+    turn.release(hold.records[0].key());
+    shown(&turn, wire_funds(&world.api, "April rent")).await?;
+    assert_matches!(refusal(shown(&turn, wire_funds(&world.api, FIRST)).await), Error::Unknown(_));
+    assert_eq!(world.api.effects(), [FIRST, "April rent"]);
+    Ok(())
+}
+
+async fn a_block_is_not_lifted_by_a_new_turn(world: World) -> Result<()> {
+    world.api.lose_next_reply();
+    assert!(shown(&world.worker().attempt(), wire_funds(&world.api, FIRST)).await.is_err());
+    world.worker().resolve_doubt("wire_funds", Resolution::done(1)?).await?;
+    for turn in [2, 3] {
+        assert_held_by(
+            shown(&world.worker().attempt_at(turn), wire_funds(&world.api, REWORDED)).await,
+            &[FIRST],
+        );
+    }
     Ok(())
 }
 

@@ -157,7 +157,9 @@ impl Exchange {
         if let (Fate::Delivered(shown), false) = (fate, is_delivered_anyway) {
             for (tool, shown) in &shown {
                 turn.0.attempt.lock().set(turn.id(), tool, shown, false);
-                shown.delivered().inspect(|(record, _)| turn.ledger().engine().retract(record));
+                shown
+                    .delivered()
+                    .inspect(|(record, _)| turn.ledger().engine().deliver(record, None));
             }
             if let Some(notices) = open.notices.get_mut(turn.conversation()) {
                 notices.retain(|notice| notice.turn != turn.id());

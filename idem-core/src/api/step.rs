@@ -104,7 +104,7 @@ impl Step {
     pub(super) fn acknowledge_and_list(&self) -> Vec<(String, Shown)> {
         let shown = self.0.stage.acknowledge();
         for (record, outcome) in shown.iter().filter_map(|(_, shown)| shown.delivered()) {
-            self.ledger().engine().deliver(record, outcome);
+            self.ledger().engine().deliver(record, Some(outcome));
         }
         let (receipts, mut habits) = (self.0.receipts.lock(), self.turn().0.habits.lock());
         for receipt in receipts.iter() {

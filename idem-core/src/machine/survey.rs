@@ -32,10 +32,13 @@ pub(crate) struct Sight {
     /// The positions of the step's own calls.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) step: Numbers,
-    /// The keys of results that the model saw or that the host released, and the
-    /// [marks](Record::mention) of what else it was shown.
+    /// The keys of results that the model saw, and the [marks](Record::mention) of what else it was
+    /// shown.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) marks: Arc<BTreeSet<KeyId>>,
+    /// Records that the host says may hold nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) released: Arc<BTreeSet<KeyId>>,
     /// Records in doubt that the model may decide on, each with its count of runs.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) doubts: Arc<BTreeMap<KeyId, u32>>,
@@ -46,6 +49,9 @@ pub(crate) struct Sight {
     /// Records whose receipts this process has yet to write.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) delivered: BTreeSet<KeyId>,
+    /// Records whose receipts it has yet to take back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) retracted: BTreeSet<KeyId>,
 }
 
 impl Sight {
@@ -55,11 +61,14 @@ impl Sight {
 
     fn of(&self, via: KeyId, record: &Record) -> Seen {
         let has = |mark| self.marks.contains(&mark);
+        let is_released = self.released.contains(&via) || self.released.contains(&record.key);
         match () {
-            () if self.marks.is_empty() => Seen::No,
+            () if self.marks.is_empty() && !is_released => Seen::No,
             () if has(via) || has(record.key) => Seen::AsResult,
+            // One that is open still answers an identical call.
+            () if is_released && !record.state().is_unresolved() => Seen::AsResult,
             () if has(record.mention_as_twin()) => Seen::AsTwin,
-            () if has(record.mention()) => Seen::Mentioned,
+            () if is_released || has(record.mention()) => Seen::Mentioned,
             () => Seen::No,
         }
     }
@@ -151,6 +160,11 @@ impl<'a> Survey<'a> {
             survey.read_shelf(txn)?;
         }
         if caller.meets_other_turns() {
+            // A record that has its receipt is not watched, so the scans would miss these.
+            for key in &sight.retracted {
+                let record = txn.get(*key)?.map(|it| txn.apply(it, Change::Retract)).transpose()?;
+                record.map(|record| survey.meet_watched(txn, record)).transpose()?;
+            }
             let step = sight.step.first().map(|first| caller.shelf().places(first..=u64::MAX));
             survey.read_watched(txn, Scan::watched(caller.tool_tag(), step))?;
             survey
@@ -235,16 +249,20 @@ impl<'a> Survey<'a> {
         while !self.is_decided()
             && let Some(record) = scan.next(txn)?
         {
-            let record = txn.apply(record, Change::Lapse)?;
-            let is_ours = record.shares_turn_with(self.caller);
-            // The shelf has had its say on this turn's records and links, unless they were seen.
-            if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
-                self.passing.extend(self.sight.seen.contains(position).then_some(record));
-            } else if !self.has_answered(&record) || self.sight.of(record.key, &record) != Seen::No
-            {
-                let tie = if is_ours { Tie::ThisTurn } else { Tie::None };
-                self.meet(txn, record.key, Placed { record, position: None }, tie)?;
-            }
+            self.meet_watched(txn, record)?;
+        }
+        Ok(())
+    }
+
+    fn meet_watched(&mut self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<(), StoreError> {
+        let record = txn.apply(record, Change::Lapse)?;
+        let is_ours = record.shares_turn_with(self.caller);
+        // The shelf has had its say on this turn's records and links, unless they were seen.
+        if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
+            self.passing.extend(self.sight.seen.contains(position).then_some(record));
+        } else if !self.has_answered(&record) || self.sight.of(record.key, &record) != Seen::No {
+            let tie = if is_ours { Tie::ThisTurn } else { Tie::None };
+            self.meet(txn, record.key, Placed { record, position: None }, tie)?;
         }
         Ok(())
     }

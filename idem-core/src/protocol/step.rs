@@ -201,17 +201,14 @@ impl Step {
     }
 
     pub(super) fn sight(&self, seat: &Seat, replan: Replan) -> Sight {
-        let mut sight = Sight { marks: Arc::clone(&self.attempt.released), ..Sight::default() };
+        let mut sight = Sight { released: Arc::clone(&self.attempt.released), ..Sight::default() };
         if let Some(seen) = self.attempt.tools.get(&seat.tool) {
             sight.doubts = Arc::clone(&seen.doubts);
             if replan != Replan::Block {
                 sight.seen = seen.positions.clone();
                 let twins = seen.mentioned.get(&seat.arguments);
                 twins.into_iter().flat_map(Numbers::iter).for_each(|it| sight.seen.remove(it));
-                sight.marks = match sight.marks.is_empty() {
-                    true => Arc::clone(&seen.marks),
-                    false => Arc::new(&*sight.marks | &seen.marks),
-                };
+                sight.marks = Arc::clone(&seen.marks);
             }
         }
         if let Some(calls) = self.tools.get(&seat.tool) {

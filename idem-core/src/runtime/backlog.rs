@@ -111,19 +111,17 @@ impl Engine {
         Place { engine: Arc::clone(self), number, key }
     }
 
-    /// Applies `ops` in the background once `after` is done, and keeps `tenure` until they land.
+    /// Applies `ops` in the background , and keeps `tenure` until they land.
     pub(super) fn owe(
         self: &Arc<Self>,
         namespace: Arc<str>,
         origin: Arc<Origin>,
         ops: Vec<Op>,
         tenure: Option<Tenure>,
-        after: impl Future<Output = ()> + Send + 'static,
     ) {
         let Some(first) = ops.first() else { return };
         let place = self.join(key_of(first), |writes| &mut writes.untried);
         self.runtime.spawn(async move {
-            after.await;
             place.land(&namespace, &origin, ops).await;
             // The claim ends before anyone who waits for this write goes on.
             drop((tenure, place));
@@ -191,10 +189,7 @@ impl Drop for Place {
 
 fn key_of(op: &Op) -> Option<KeyId> {
     match *op {
-        Op::End { key, .. }
-        | Op::Answer { key, .. }
-        | Op::Withdraw { key, .. }
-        | Op::Retract { key } => Some(key),
+        Op::End { key, .. } | Op::Answer { key, .. } | Op::Withdraw { key, .. } => Some(key),
         _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! Does what one call's protocol asks: its commands, its waits, its lease and what it leaves owing.
 //! It needs no runtime of the host's, so blocking hosts only block on it.
 
-use std::future::{poll_fn, ready};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -129,7 +129,7 @@ impl Driver {
             let is_known = |op: &Op| matches!(op, Op::End { end, .. } if !matches!(end.ending, Ending::Unknown(_)));
             let tenure = self.tenure.take_if(|_| owed.iter().any(is_known));
             let (namespace, origin) = (Arc::clone(&self.namespace), Arc::clone(&self.origin));
-            self.engine.owe(namespace, origin, owed.clone(), tenure, ready(()));
+            self.engine.owe(namespace, origin, owed.clone(), tenure);
         }
         let lease = self.call.lease();
         if self.tenure.as_ref().map(|tenure| tenure.token) != lease.map(|(_, token)| token) {
@@ -149,10 +149,7 @@ impl Driver {
     async fn send(&mut self, mut op: Op) -> Event {
         let mut outcome_of: Option<KeyId> = None;
         match &mut op {
-            Op::Begin(begin) if begin.sight.is_some() => {
-                let delivered = self.engine.delivered(&self.namespace, &self.origin, begin);
-                Arc::make_mut(begin).sight.get_or_insert_default().delivered = delivered;
-            }
+            Op::Begin(begin) => self.engine.count_receipts(&self.namespace, &self.origin, begin),
             Op::End { key, .. } => outcome_of = self.tenure.as_ref().map(|_| *key),
             _ => {}
         }

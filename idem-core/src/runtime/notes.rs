@@ -1,6 +1,6 @@
 //! Gathers what no caller waits for: receipts, and the history of replays, holds and conflicts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +30,8 @@ pub(super) struct Notes {
 type Group = (Arc<str>, String, String);
 
 struct Receipt {
-    outcome: State,
+    /// What was seen, or nothing if an earlier receipt is taken back.
+    outcome: Option<State>,
     turn: Option<String>,
     /// The hash of the only arguments on which its record bears, unless it bears on all.
     arguments: Option<Digest>,
@@ -58,12 +59,13 @@ impl Engine {
         self.start_writer(&mut notes);
     }
 
-    /// A model has seen that `record` came to `outcome`.
-    pub(crate) fn deliver(self: &Arc<Self>, record: &Record, outcome: State) {
-        let arguments = (!record.is_open()).then_some(record.arguments.fingerprint);
+    /// A model has seen that `record` came to `outcome`, or with `None`, has not after all.
+    pub(crate) fn deliver(self: &Arc<Self>, record: &Record, outcome: Option<State>) {
+        let bears_on_all = record.is_open() || outcome.is_none();
+        let arguments = (!bears_on_all).then_some(record.arguments.fingerprint);
         let receipt = Receipt { outcome, turn: record.origin.turn.clone(), arguments };
         let mut notes = self.notes.lock();
-        if notes.receipts.len() < MAX_WAITING_RECORDS {
+        if notes.receipts.len() < MAX_WAITING_RECORDS || outcome.is_none() {
             notes.receipts.insert((group_of(record), record.key), receipt);
         } else {
             notes.overflowed = true;
@@ -71,39 +73,34 @@ impl Engine {
         self.start_writer(&mut notes);
     }
 
-    /// Takes back [`Self::deliver`].
-    pub(crate) fn retract(self: &Arc<Self>, record: &Record) {
-        self.notes.lock().receipts.remove(&(group_of(record), record.key));
-        let (namespace, origin) = (record.namespace.as_str().into(), Arc::clone(&self.origin));
-        let engine = Arc::clone(self);
-        // The receipt may be on its way, and must land first.
-        let after_receipts = async move { drop(engine.writing_notes.lock().await) };
-        self.owe(namespace, origin, vec![Op::Retract { key: record.key }], None, after_receipts);
-    }
-
-    /// The records that `call` could meet and whose receipts are not written yet.
-    pub(super) fn delivered(
+    /// Tells `call` of the receipts that bear on it and are not written yet.
+    pub(super) fn count_receipts(
         &self,
         namespace: &Arc<str>,
         origin: &Origin,
-        call: &Begin,
-    ) -> BTreeSet<KeyId> {
+        call: &mut Arc<Begin>,
+    ) {
         let notes = self.notes.lock();
-        if notes.receipts.is_empty() {
-            return BTreeSet::new();
+        if notes.receipts.is_empty() || call.sight.is_none() {
+            return;
         }
-        let group = (
-            Arc::clone(namespace),
-            origin.conversation.clone().unwrap_or_default(),
-            call.tool.clone(),
-        );
-        let from = (group, KeyId(Digest([0; _])));
-        let of_tool = notes.receipts.range(&from..).take_while(|((group, _), _)| *group == from.0);
-        let bears = |receipt: &Receipt| {
-            receipt.turn != origin.turn
-                && receipt.arguments.is_none_or(|it| it == call.arguments.fingerprint)
-        };
-        of_tool.filter(|(_, receipt)| bears(receipt)).map(|((_, key), _)| *key).collect()
+        let conversation = origin.conversation.clone().unwrap_or_default();
+        let from =
+            ((Arc::clone(namespace), conversation, call.tool.clone()), KeyId(Digest([0; _])));
+        let (own, sight) =
+            (call.arguments.fingerprint, Arc::make_mut(call).sight.get_or_insert_default());
+        for ((_, key), receipt) in
+            notes.receipts.range(&from..).take_while(|((group, _), _)| *group == from.0)
+        {
+            if receipt.turn != origin.turn && receipt.arguments.is_none_or(|it| it == own) {
+                let known = if receipt.outcome.is_some() {
+                    &mut sight.delivered
+                } else {
+                    &mut sight.retracted
+                };
+                known.insert(*key);
+            }
+        }
     }
 
     fn start_writer(self: &Arc<Self>, notes: &mut Notes) {
@@ -137,27 +134,33 @@ impl Engine {
     }
 
     async fn write_receipts(&self) {
-        let due: Vec<_> =
-            self.notes.lock().receipts.iter().map(|(id, it)| (id.clone(), it.outcome)).collect();
+        let mut due = Vec::from_iter(
+            self.notes.lock().receipts.iter().map(|(id, it)| (id.clone(), it.outcome)),
+        );
         // One that overtook its record's outcome would be passed over.
-        let due: Vec<_> =
-            due.into_iter().filter(|((_, key), _)| !self.backlog.has_write_for(*key)).collect();
-        for same in due.chunk_by(|(((a, ..), _), _), (((b, ..), _), _)| a == b) {
-            for batch in same.chunks(RECORDS_PER_WRITE) {
-                let namespace = Arc::clone(&batch[0].0.0.0);
-                let receipts = batch.iter().map(|((_, key), outcome)| (*key, *outcome)).collect();
-                let op = Op::Note { token: Token::random(), notes: Vec::new(), receipts };
-                if let Err(error) =
-                    self.change(Command { namespace, origin: Arc::clone(&self.origin), op }).await
-                {
-                    let retry = error.is_retryable();
-                    self.warn(&Warning::Background { task: "writing receipts", error });
-                    if retry {
-                        return;
-                    }
+        due.retain(|((_, key), _)| !self.backlog.has_write_for(*key));
+        let alike =
+            due.chunk_by(|(((a, ..), _), x), (((b, ..), _), y)| a == b && x.and(*y).is_some());
+        for batch in alike.flat_map(|alike| alike.chunks(RECORDS_PER_WRITE)) {
+            let (((namespace, ..), key), outcome) = batch[0].clone();
+            let receipts = batch.iter().filter_map(|((_, key), it)| Some((*key, (*it)?))).collect();
+            let op = match outcome {
+                Some(_) => Op::Note { token: Token::random(), notes: Vec::new(), receipts },
+                None => Op::Retract { key },
+            };
+            let origin = Arc::clone(&self.origin);
+            if let Err(error) = self.change(Command { namespace, origin, op }).await {
+                let retry = error.is_retryable();
+                self.warn(&Warning::Background { task: "writing receipts", error });
+                if retry {
+                    return;
                 }
-                let mut notes = self.notes.lock();
-                batch.iter().for_each(|(id, _)| drop(notes.receipts.remove(id)));
+            }
+            let mut notes = self.notes.lock();
+            for (id, written) in batch {
+                if notes.receipts.get(id).is_some_and(|latest| latest.outcome == *written) {
+                    notes.receipts.remove(id);
+                }
             }
         }
     }

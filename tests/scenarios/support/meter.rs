@@ -25,7 +25,7 @@ pub struct Meter(Mutex<Tables>);
 struct Tables {
     records: BTreeMap<KeyId, Arc<Record>>,
     places: BTreeMap<Place, KeyId>,
-    watches: BTreeMap<Tag, BTreeSet<KeyId>>,
+    watches: BTreeMap<Tag, BTreeSet<(Option<Place>, KeyId)>>,
     reads: Reads,
 }
 
@@ -41,10 +41,10 @@ impl Tables {
         let (key, index) = (record.key(), record.index());
         if let Some(old) = self.records.insert(key, record).map(|old| old.index()) {
             old.place.map(|place| self.places.remove(&place));
-            old.watch.map(|tag| self.watches.entry(tag).or_default().remove(&key));
+            old.watch.map(|tag| self.watches.entry(tag).or_default().remove(&(old.place, key)));
         }
         self.places.extend(index.place.map(|place| (place, key)));
-        index.watch.map(|tag| self.watches.entry(tag).or_default().insert(key));
+        index.watch.map(|tag| self.watches.entry(tag).or_default().insert((index.place, key)));
     }
 
     fn read(&mut self, keys: Vec<KeyId>) -> Found {
@@ -69,7 +69,13 @@ impl View for Tables {
     }
 
     fn watched(&mut self, tag: Tag) -> Found {
-        self.read(self.watches.get(&tag).into_iter().flatten().copied().collect())
+        self.watched_from(tag, [0; _], usize::MAX)
+    }
+
+    fn watched_from(&mut self, tag: Tag, from: Place, limit: usize) -> Found {
+        let start = (Some(from), "0".repeat(64).parse().unwrap());
+        let later = self.watches.get(&tag).into_iter().flat_map(|all| all.range(start..));
+        self.read(later.take(limit).map(|(_, key)| *key).collect())
     }
 
     fn due(&mut self, _limit: usize) -> Found {

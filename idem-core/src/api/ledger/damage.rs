@@ -3,7 +3,7 @@
 use super::Ledger;
 use crate::base::{Invalid, KeyId};
 use crate::machine::{Answer, Op};
-use crate::model::{Damage, Error};
+use crate::model::{Damage, Error, StoreError};
 use crate::runtime::unexpected_reply;
 use crate::store::{HistoryQuery, Query};
 
@@ -12,9 +12,19 @@ impl Ledger {
     /// structures, and lists what is damaged.
     pub async fn verify(&self) -> Result<Vec<Damage>, Error> {
         self.flush().await;
-        let (store, limit) = (&self.engine().store, Some(usize::MAX));
-        let mut found = store.check().await?;
-        let namespace = self.namespace.to_string();
+        let mut found = self.engine().store.check().await?;
+        match self.read_everything(&mut found).await {
+            Err(error) if error.is_unreadable_row() => {
+                found.push(Damage::new(None, "the ledger", &error))
+            }
+            read => read?,
+        }
+        Ok(found)
+    }
+
+    async fn read_everything(&self, found: &mut Vec<Damage>) -> Result<(), StoreError> {
+        let (store, namespace, limit) =
+            (&self.engine().store, self.namespace.to_string(), Some(usize::MAX));
         let mut records = Query { all_namespaces: true, limit, namespace, ..Query::default() };
         let mut more = true;
         while more {
@@ -25,14 +35,13 @@ impl Ledger {
         let namespace = records.namespace;
         let mut history =
             HistoryQuery { all_namespaces: true, limit, namespace, ..HistoryQuery::default() };
-        loop {
+        more = true;
+        while more {
             let page = store.history(history.clone()).await?;
+            (more, history.cursor) = (page.more, page.cursor);
             found.extend(page.damaged);
-            if !page.more {
-                return Ok(found);
-            }
-            history.cursor = page.cursor;
         }
+        Ok(())
     }
 
     /// Deletes a record that cannot be read, with its history. Its call runs when it is next made, so
