@@ -21,6 +21,7 @@ on_every_store!(
     a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery,
     a_stateless_attempt_is_held_again_by_a_record_that_ran_anew,
     a_link_survives_its_target_being_attached,
+    a_once_key_that_is_a_link_keeps_its_place_when_a_later_turn_runs_it,
 );
 
 const MARCH: &str = "March rent";
@@ -256,5 +257,30 @@ async fn a_link_survives_its_target_being_attached(world: World) -> Result<()> {
     api.lose_next_reply();
     assert!(pay(3).await.is_err() && pay(1).await.is_err());
     assert_matches!(refusal(pay(2).await), idem::Error::Unknown(_));
+    Ok(())
+}
+
+async fn a_once_key_that_is_a_link_keeps_its_place_when_a_later_turn_runs_it(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(shown(&worker.attempt(), idem::again("1", send_report(api, MARCH))).await.is_err());
+    let second = worker.attempt_at(2);
+    assert_matches!(refusal(shown(&second, send_report(api, MARCH)).await), Error::Unknown(_));
+    shown(&second, send_report(api, APRIL)).await?;
+    worker.resolve_doubt("send_report", Resolution::NotApplied).await?;
+
+    let third = worker.attempt_at(3);
+    for text in ["May rent", MARCH] {
+        shown(&third, send_report(api, text)).await?;
+    }
+    assert_held_by(shown(&worker.attempt_at(2), send_report(api, REWORDED)).await, &[MARCH, APRIL]);
+    assert_held_by(
+        shown(&worker.attempt_at(3), send_report(api, REWORDED)).await,
+        &["May rent", MARCH],
+    );
+    let places: Vec<_> = worker.all_records().await.iter().map(|it| it.index().place).collect();
+    assert_eq!(places.iter().collect::<std::collections::BTreeSet<_>>().len(), places.len());
     Ok(())
 }

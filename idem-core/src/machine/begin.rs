@@ -107,7 +107,10 @@ impl Begin {
         let Some(record) = record.map(|record| call.forget_stale_failure(record)) else {
             return call.start(txn, Arc::new(call.caller.clone()));
         };
-        call.link = if record.key == key { call.revisit(txn, &record)? } else { txn.get(key)? };
+        call.link = match txn.get(key)?.filter(|own| own.key != record.key) {
+            Some(link) if link.shares_turn_with(&call.caller) => Some(link),
+            elsewhere => call.revisit(txn, &record)?.or(elsewhere),
+        };
         let record =
             txn.get(record.key)?.filter(|it| it.version > record.version).unwrap_or(record);
         call.answer(txn, record)

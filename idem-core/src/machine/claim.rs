@@ -70,7 +70,7 @@ impl Call<'_> {
             [_, record] = remind(txn, &left, record, position)?;
         }
         let (link, record) = match (&self.link, position) {
-            (Some(link), Some(_)) => {
+            (Some(link), Some(_)) if link.shares_turn_with(&self.caller) => {
                 let mut link = Record::clone(link);
                 link.position = position;
                 (Some(txn.put(link)?), record)
@@ -78,7 +78,7 @@ impl Call<'_> {
             (None, _) if !is_ours => {
                 self.attach(txn, record, last_position).map(|[a, b]| (Some(a), b))?
             }
-            (None, Some(position)) if !is_on_our_shelf => {
+            (_, Some(position)) if !is_on_our_shelf => {
                 remind(txn, &self.caller, record, position).map(|[a, b]| (Some(a), b))?
             }
             (link, _) => (link.clone(), record),

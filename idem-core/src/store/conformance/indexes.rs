@@ -135,7 +135,7 @@ pub(super) fn expiries_follow_their_records(subject: &mut Subject<'_>) {
     store.run(&reopened, Ending::NotApplied(failure()));
     let rerun = reopened.retry();
     store.claim(&rerun);
-    store.run(&reopened.part("charge"), done());
+    store.run(&rerun.part("charge"), done());
     store.change(rerun.end(Ending::Unknown(failure())));
 
     subject.clock.advance(RETENTION - TICK);
