@@ -22,6 +22,9 @@ const LONGEST_POLL: Duration = Duration::from_millis(200);
 /// How many of the first polls a hold waits for the step's other calls to derive their keys.
 const COMPANY_POLLS: u32 = 100;
 
+/// Taking turns only saves reads, and the calls ahead may be futures that nobody polls.
+const LONGEST_QUEUE: Duration = Duration::from_secs(5);
+
 /// Where a call needs its host.
 pub(crate) enum Stop {
     Run(Arc<Record>),
@@ -197,7 +200,8 @@ impl Driver {
             }
         }
         engine.catch_up().await;
-        Arc::clone(&self.stage.as_ref()?.asking).acquire_owned().await.ok()
+        let turn = Arc::clone(&self.stage.as_ref()?.asking).acquire_owned();
+        engine.within(LONGEST_QUEUE, turn).await.ok()?.ok()
     }
 }
 
