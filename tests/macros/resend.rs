@@ -22,6 +22,8 @@ struct Provider(Mutex<Vec<String>>);
 
 impl Provider {
     fn send(&self, request: impl Debug) -> Paid {
+        // `provider_dedupes` sends again only a run that has read its key.
+        let _ = idem::current()?.provider_key();
         let mut received = self.0.lock().unwrap();
         received.push(format!("{request:?}"));
         if received.len() == 1 { Err(PayError::Lost) } else { Ok(received.len()) }
