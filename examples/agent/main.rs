@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use idem::agent::stream::{Assembler, Format, Incomplete, Marker, Reason, Reply};
 use idem::agent::{Tool, ToolCall, ToolResult, Toolbox};
-use idem::{Ledger, Turn};
+use idem::{Ledger, Step, Turn};
 use reqwest::{Client, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -64,6 +64,7 @@ async fn main() -> Result<()> {
     let agent = Agent { toolbox: toolbox(&ledger, &payments)?, ledger, model };
     agent.toolbox.check(definitions())?;
     let answered = agent.answer(&cli.prompt).await;
+    agent.ledger.flush().await;
 
     let charges = payments.list().len();
     println!("Charges at the payment service: {charges}");
@@ -118,8 +119,12 @@ impl Agent {
         }
         let mut messages = vec![json!({"role": "user", "content": request})];
 
+        let mut unread: Option<Step> = None;
         for _ in 0..MOST_STEPS {
             let reply = self.model.respond(&messages).await?;
+            // Nothing stores `messages`, so results count as seen only once the model has answered
+            // them. From here on an identical call is a new one.
+            unread.take().inspect(Step::acknowledge);
             let calls = reply.all_calls();
             if calls.is_empty() {
                 return Ok(());
@@ -134,8 +139,7 @@ impl Agent {
                 );
                 results.push(result);
             }
-            // The results are in the transcript, so from here on an identical call is a new one.
-            step.acknowledge();
+            unread = Some(step);
         }
         bail!("the model was still calling tools after {MOST_STEPS} steps")
     }

@@ -71,6 +71,10 @@ pub async fn work(delivery: Delivery) -> anyhow::Result<()> {
             Err(error) => return Err(error.into()),
         }
     }
+    if let Some(turn) = &agent.turn {
+        // The last step's receipts are written in the background.
+        turn.ledger().flush().await;
+    }
     Ok(())
 }
 
