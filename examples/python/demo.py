@@ -4,7 +4,7 @@ import os
 import sys
 import uuid
 
-from idem import Ledger, Refused, current, idempotent
+from idem import Ledger, Refused, current, idempotent, receipt
 
 ledger = Ledger(sys.argv[1], os.environ["IDEM_TOKEN"])
 charges: list[str] = []
@@ -30,8 +30,11 @@ except Refused as refusal:
     print("reworded retry:", refusal)
 with step.call():
     print("identical retry:", charge_card("c1", 4000, "the month of March"))
+    print("  its label:", receipt().notice)
 step.acknowledge()
 
-with turn.step().call():
+step = turn.step()
+with step.call():
     print("a real repeat:", charge_card("c1", 4000, "April"))
+step.acknowledge()
 print(f"4 calls, {len(charges)} charges")

@@ -22,7 +22,9 @@ Json = dict[str, Any]
 Class = Literal["not_applied", "failed", "unknown"]
 
 log = logging.getLogger("idem")
-_CLAIMS_PER_CALL = 8
+_CLAIMS_PER_CALL = 16
+_VERDICTS_ON_OTHERS = 8
+_RECEIPTS_PER_REQUEST = 256
 _MAX_RESULT_BYTES = 16 << 20
 
 
@@ -33,6 +35,7 @@ class Refused(Exception):
         super().__init__(answer.get("notice", answer["answer"]))
         self.kind: str = answer["answer"]
         self.answer = answer
+        self.ask_again_seconds: float | None = answer.get("ask_again_seconds")
 
 
 class LedgerError(Exception):
@@ -44,13 +47,34 @@ class LedgerError(Exception):
         self.retryable = status is None or status in (408, 429) or status >= 500
 
 
-@dataclass(frozen=True)
 class Run:
     """A call's first run under its current provider key."""
 
-    provider_key: str
-    first_arguments: Json
-    resend: bool
+    def __init__(self, provider_key: str, first_arguments: Json, resend: bool) -> None:
+        self._provider_key, self._first_arguments = provider_key, first_arguments
+        self.resend = resend
+        self._key_was_read = self._arguments_were_read = False
+
+    @property
+    def provider_key(self) -> str:
+        """`provider_dedupes_seconds` sends again only a run that has read this."""
+        self._key_was_read = True
+        return self._provider_key
+
+    @property
+    def first_arguments(self) -> Json:
+        """Its arguments, with "[secret]" for each secret."""
+        self._arguments_were_read = True
+        return self._first_arguments
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Where a value came from. A replay has its age, and a notice for the model."""
+
+    replayed: bool
+    age_seconds: float | None
+    notice: str | None
 
 
 @dataclass(frozen=True)
@@ -72,6 +96,7 @@ class Ledger:
         self._url, self._token = urllib.parse.urlsplit(url), token.strip()
         self.observer = observer
         self._tools: dict[str, str] = {}
+        self._delivering: dict[threading.Thread, Json] = {}
         # http.client would quote it in its own refusal.
         if not (self._token.isascii() and self._token.isprintable()):
             raise ValueError("the token is malformed; pass what `idem token create` printed")
@@ -82,6 +107,40 @@ class Ledger:
     def turn(self, conversation: str, turn: str) -> "Turn":
         """Starts an attempt at a turn. Both ids must be the same on every retry."""
         return Turn(conversation, turn)
+
+    def flush(self) -> None:
+        """Waits for the receipts of acknowledged steps. A normal exit does so too."""
+        for thread in self._delivering.copy():
+            thread.join()
+
+    def _deliver(self, origin: Json, outcomes: list[Json]) -> None:
+        """Sends receipts off the caller's path. One that is lost costs a hold, never an effect."""
+
+        def send() -> None:
+            try:
+                for start in range(0, len(outcomes), _RECEIPTS_PER_REQUEST):
+                    batch = outcomes[start : start + _RECEIPTS_PER_REQUEST]
+                    self.post("/v1/receipts", {"outcomes": batch}, tries=3, timeout=5)
+            except LedgerError as error:
+                log.warning("receipts were not recorded, so a repeat will be held: %s", error)
+
+        for ended in [thread for thread in self._delivering.copy() if not thread.is_alive()]:
+            self._delivering.pop(ended, None)
+        # Not a daemon, so that the interpreter waits for it.
+        thread = threading.Thread(target=send, daemon=False)
+        try:
+            thread.start()
+        except RuntimeError:
+            send()
+        else:
+            self._delivering[thread] = origin
+
+    def _catch_up(self, origin: Json) -> None:
+        """A call would be held by an earlier turn whose receipts are still on their way."""
+        for thread, other in self._delivering.copy().items():
+            is_ours = other["conversation"] == origin.get("conversation")
+            if is_ours and other["turn"] != origin["turn"]:
+                thread.join()
 
     def post(self, path: str, body: Json, tries: int = 5, timeout: float = 90) -> Json:
         """Sends a request, and repeats it unchanged while that may help."""
@@ -130,7 +189,7 @@ class Step:
     def __init__(self, turn: Turn) -> None:
         self._turn, self._seen = turn, copy.deepcopy(turn.seen)
         self._calls: dict[str, list[Json]] = {}
-        self._shown: list[tuple[str, Json]] = []
+        self._shown: list[tuple[Ledger, str, Json]] = []
         self._acknowledged = False
 
     @contextlib.contextmanager
@@ -144,11 +203,21 @@ class Step:
         self._describe(call_id, *cast(Any, tool).idem_identify(**arguments))
 
     def acknowledge(self) -> None:
-        """Says that the results are in the transcript: an identical call is now a new one."""
-        for tool, seen in [] if self._acknowledged else self._shown:
-            for name, keys in seen.items():
-                self._turn.seen.setdefault(tool, {}).setdefault(name, []).extend(keys)
+        """Says that the results are in the transcript: an identical call is now a new one.
+
+        Acknowledge a turn's last step too, or an identical call in the next turn is held.
+        """
+        shown = [] if self._acknowledged else self._shown
         self._acknowledged = True
+        outcomes: dict[Ledger, list[Json]] = {}
+        for ledger, tool, seen in shown:
+            for name, keys in seen.items():
+                if name == "outcomes":
+                    outcomes.setdefault(ledger, []).extend(keys)
+                else:
+                    self._turn.seen.setdefault(tool, {}).setdefault(name, []).extend(keys)
+        for ledger, due in outcomes.items():
+            ledger._deliver(self._turn.origin, due)
 
     def _describe(self, call_id: str, tool: str, arguments: Json) -> Json:
         calls = self._calls.setdefault(tool, [])
@@ -161,11 +230,17 @@ class Step:
 
 _step: ContextVar[tuple[Step, str] | None] = ContextVar("idem_step", default=None)
 _run: ContextVar[Run] = ContextVar("idem_run")
+_receipt: ContextVar[Receipt] = ContextVar("idem_receipt")
 
 
 def current() -> Run:
     """The call whose body is running. Send its `provider_key` to the provider."""
     return _run.get()
+
+
+def receipt() -> Receipt:
+    """Says whether the last guarded call in this thread or task was a replay, and how old."""
+    return _receipt.get()
 
 
 def idempotent(
@@ -211,7 +286,7 @@ def idempotent(
 
         @functools.wraps(body)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-            signature.bind(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
             _, arguments = identify(*args, **kwargs)
             step, call_id = _step.get() or (None, "")
             origin = step._describe(call_id, tool, arguments) if step else {}
@@ -219,12 +294,15 @@ def idempotent(
 
             def returned(answer: Json) -> None:
                 if step:
-                    step._shown.append((tool, answer.get("seen", {})))
+                    step._shown.append((ledger, tool, answer.get("seen", {})))
+                replayed = answer.get("answer") == "replay"
+                _receipt.set(Receipt(replayed, answer.get("age_seconds"), answer.get("notice")))
                 try:
                     ledger.observer(answer)
                 except Exception:
                     log.exception("the observer failed")
 
+            ledger._catch_up(origin)
             claim, answer = _begin(ledger, request, verify, timeout)
             if answer["answer"] != "run":
                 returned(answer)
@@ -234,14 +312,19 @@ def idempotent(
 
             who = {name: origin.get(name) for name in ("conversation", "turn", "attempt")}
             report: Json = {"state": "unknown", "error": "the tool was interrupted"}
+            run = _first_run(answer)
             try:
+                if run.resend:
+                    bound.apply_defaults()
+                    restorable = {*ignore} - {*secret, *skip}
+                    bound.arguments.update(_first_wording(answer, arguments, restorable))
                 # Calls inside the tool are not the model's, so they are in no step.
                 with (
                     _renewing(ledger, claim, answer, timeout),
                     _setting(_step, None),
-                    _setting(_run, _first_run(answer)),
+                    _setting(_run, run),
                 ):
-                    value = body(*args, **kwargs)
+                    value = body(*bound.args, **bound.kwargs)
                 report = {"state": "done"}
                 with contextlib.suppress(Exception):
                     if len(json.dumps(value, allow_nan=False)) <= _MAX_RESULT_BYTES:
@@ -253,6 +336,7 @@ def idempotent(
                 report["state"] = classify(error)
                 raise
             finally:
+                report["read_provider_key"] = run._key_was_read
                 returned(_settle(ledger, answer, {"claim": claim, **who, **report}))
 
         cast(Any, guarded).idem_identify = identify
@@ -265,8 +349,10 @@ def _begin(
     ledger: Ledger, request: Json, verify: Callable[[Run], Verdict] | None, timeout: float
 ) -> tuple[str, Json]:
     verdict: Json | None = None
-    for _ in range(_CLAIMS_PER_CALL):
+    for tried in range(_CLAIMS_PER_CALL):
         claim, asked_at = str(uuid.uuid4()), time.monotonic()
+        others = verify is not None and tried < _VERDICTS_ON_OTHERS
+        request = {**request, "policy": {**request["policy"], "verify_others": others}}
         try:
             answer = ledger.post("/v1/calls", {**request, "claim": claim, "verdict": verdict})
             # A grant that was long on its way may have passed to another caller.
@@ -281,13 +367,16 @@ def _begin(
         if answer["answer"] != "verify" or verify is None:
             return claim, answer
         verdict = {"claim": claim, "finding": "cannot_tell"}
+        run = _first_run(answer)
         try:
             with _renewing(ledger, claim, answer, timeout):
-                found = verify(_first_run(answer))
+                found = verify(run)
         except Exception:
             log.exception("verify failed, so it cannot tell")
         else:
-            if isinstance(found, Happened):
+            if answer.get("other_call") and not (run._key_was_read or run._arguments_were_read):
+                log.warning("verify did not read the run that it was given, so it cannot tell")
+            elif isinstance(found, Happened):
                 verdict |= {"finding": "happened", "result": found.result}
             else:
                 verdict["finding"] = found
@@ -353,6 +442,16 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 def _first_run(grant: Json) -> Run:
     return Run(grant["provider_key"], grant["first_arguments"], grant["resend"])
+
+
+def _first_wording(grant: Json, arguments: Json, names: set[str]) -> Json:
+    """Those of `names` that a re-send words otherwise. Providers refuse a change under a used key."""
+    first = grant["first_arguments"]
+    return {
+        name: copy.deepcopy(first[name])
+        for name in names & first.keys()
+        if json.dumps(first[name], sort_keys=True) != json.dumps(arguments[name], sort_keys=True)
+    }
 
 
 def _scrub(message: str, secrets: list[Any]) -> str:

@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 use super::call::Caller;
 use super::{Ledger, Scope, Step, Turn};
 use crate::base::{
-    Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Numbers, Recipe, Roles, Token, check_name, clip,
+    Digest, Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Numbers, Recipe, Roles, Token, check_name,
+    clip,
 };
 use crate::machine::{Begin, Ending, Finding, Op};
 use crate::model::{
@@ -65,6 +66,8 @@ pub struct Request<'a> {
     pub origin: Origin,
     /// What the tool declares.
     pub policy: Policy,
+    /// Whether its `verify` can be asked about a call with other arguments, which holds this one.
+    pub verifies_others: bool,
     /// What the attempt had acknowledged when the step began.
     pub seen: Recalled,
     /// The step's calls of this tool, in order, as call id and arguments.
@@ -95,6 +98,8 @@ pub struct Lease {
     pub length: Duration,
     /// Whether an earlier run was made under its provider key.
     pub is_resend: bool,
+    /// Whether the record is of a call with other arguments.
+    pub is_other: bool,
 }
 
 /// How a run ended.
@@ -122,7 +127,7 @@ pub async fn begin(
     request: Request<'_>,
     may_wait: impl Fn() -> bool + Send + Sync + 'static,
 ) -> Result<Answer, Error> {
-    let mut caller =
+    let (mut caller, arguments) =
         request.into_caller(ledger).inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
     caller.driver.may_wait = Some(Box::new(may_wait));
     let length = ledger.engine().options.lease;
@@ -130,6 +135,7 @@ pub async fn begin(
         key,
         length,
         is_resend: record.permit().is_some(),
+        is_other: record.arguments.fingerprint != arguments,
         record,
     };
     let answer = match caller.driver.start().await {
@@ -234,10 +240,11 @@ fn check_origin(origin: &Origin) -> Result<(), Invalid> {
 }
 
 impl Request<'_> {
-    fn into_caller(mut self, ledger: &Ledger) -> Result<Box<Caller>, Error> {
+    /// The call, and the hash of its arguments.
+    fn into_caller(mut self, ledger: &Ledger) -> Result<(Box<Caller>, Digest), Error> {
         self.check()?;
         let key = self.key_of(self.arguments)?;
-        let step = self.step_of(ledger, &key)?;
+        let (step, arguments) = (self.step_of(ledger, &key)?, key.payload.fingerprint);
         let scope = Scope {
             step,
             call_id: self.origin.call_id.clone(),
@@ -246,6 +253,7 @@ impl Request<'_> {
         };
         let finish = |begin: &mut Begin| {
             begin.token = self.claim.0;
+            begin.verifies_rivals = self.verifies_others;
             begin.answer = self.verdict.map(|(ClaimId(asker), verdict)| {
                 let finding = match verdict {
                     Verdict::Happened(result) => {
@@ -263,7 +271,7 @@ impl Request<'_> {
             Caller::new(&scope, Some(ledger.clone()), (key, self.policy), label, finish)?;
         caller.driver.origin = Arc::new(self.origin);
         caller.driver.call.detach();
-        Ok(Box::new(caller))
+        Ok((Box::new(caller), arguments))
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -282,6 +290,8 @@ impl Request<'_> {
             "a verdict ends the claim that it answers; send it under a new claim".to_owned()
         } else if asker.is_some() && !self.policy.verify {
             "the call has a verdict, but its policy has no `verify`; declare it".to_owned()
+        } else if self.verifies_others && !self.policy.verify {
+            "the policy has `verify_others` and no `verify`; declare both".to_owned()
         } else {
             check_name("tool name", self.tool)?;
             return self.roles.check().and_then(|()| check_origin(&self.origin));

@@ -41,6 +41,9 @@ pub(super) struct CallClaim<'a> {
     lease_seconds: f64,
     /// Whether an earlier run was made under this provider key.
     resend: bool,
+    /// With `verify`: the run is of a call with other arguments than this one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    other_call: Option<bool>,
     /// Those of the first run under this provider key, with `"[secret]"` for each secret.
     #[schema(value_type = Object)]
     first_arguments: &'a Json,
@@ -65,6 +68,9 @@ pub(super) struct CallEnd<'a> {
     /// With `unknown`: after how long a verdict of `did_not` will be believed.
     #[serde(skip_serializing_if = "Option::is_none")]
     ask_again_seconds: Option<f64>,
+    /// With `unknown`: it was not sent again, because its run never read the provider key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider_key_unread: Option<bool>,
     /// With `conflict`: the arguments that differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     fields: Option<&'a [String]>,
@@ -106,12 +112,13 @@ pub(super) struct TurnRecap<'a> {
 }
 
 impl<'a> From<&'a Lease> for CallClaim<'a> {
-    fn from(Lease { key, record, length, is_resend }: &'a Lease) -> Self {
+    fn from(Lease { key, record, length, is_resend, is_other }: &'a Lease) -> Self {
         Self {
             key: *key,
             provider_key: record.provider_key(),
             lease_seconds: length.as_secs_f64(),
             resend: *is_resend,
+            other_call: is_other.then_some(true),
             first_arguments: record.arguments(),
         }
     }
@@ -128,6 +135,7 @@ impl<'a> CallAnswer<'a> {
             records: Vec::new(),
             age_seconds: receipt.age.map(|age| age.as_secs_f64()),
             ask_again_seconds: None,
+            provider_key_unread: None,
             seen: seen.into(),
         };
         let Some(error) = &receipt.error else {
@@ -140,7 +148,8 @@ impl<'a> CallAnswer<'a> {
             Error::Held(hold) => Self::Held(CallEnd { records: Record::all(&hold.records), ..end }),
             Error::Unknown(doubt) => {
                 let ask_again_seconds = doubt.ask_again_in.map(|span| span.as_secs_f64());
-                Self::Unknown(CallEnd { ask_again_seconds, ..end })
+                let provider_key_unread = doubt.provider_key_unread.then_some(true);
+                Self::Unknown(CallEnd { ask_again_seconds, provider_key_unread, ..end })
             }
             Error::Conflict(conflict) => {
                 Self::Conflict(CallEnd { fields: Some(&conflict.fields), ..end })

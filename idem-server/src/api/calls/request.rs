@@ -73,6 +73,9 @@ enum OnceIn {
 #[serde(default, deny_unknown_fields)]
 struct CallPolicy {
     verify: bool,
+    /// The client's `verify` looks only for the run that the answer describes, so it may also be
+    /// asked about another call that holds this one.
+    verify_others: bool,
     settle_seconds: Option<f64>,
     provider_dedupes_seconds: Option<f64>,
     safe_to_repeat: bool,
@@ -237,6 +240,7 @@ impl BeginCall {
             again: self.again.clone(),
             origin: origin([conversation, turn, call_id, attempt, worker]),
             policy: self.policy.policy()?,
+            verifies_others: self.policy.verify_others,
             seen: Recalled {
                 results: seen.results.iter().copied().collect(),
                 holds: seen.holds.iter().copied().collect(),

@@ -65,6 +65,7 @@ async fn a_dropped_request_takes_nothing_from_its_repeat() {
         again: None,
         origin: Default::default(),
         policy: Default::default(),
+        verifies_others: false,
         seen: Default::default(),
         step: Vec::new(),
         verdict: None,

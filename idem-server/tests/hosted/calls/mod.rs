@@ -3,6 +3,7 @@
 mod answers;
 mod claims;
 mod python;
+mod stories;
 
 use std::time::Duration;
 

@@ -68,6 +68,16 @@ stories! {
     mistakes_that_would_merge_calls_or_show_the_token_are_refused: "mistakes" => ["O7"],
     verify_clears_doubt_both_ways: "verified" => ["O7"],
     a_slow_tool_renews_its_lease: "renewal" => ["O7"],
+    a_resend_needs_the_key_to_have_been_read_and_has_the_first_wording:
+        "resends" => [["keyed", "broken"], ["unkeyed", "broken"], ["keyed", "broken"]],
+    a_verdict_on_another_call_counts_only_if_verify_read_that_run: "verifying_others" => [20, 20],
+}
+
+#[tokio::test]
+async fn slow_receipts_land_before_the_next_turn_and_before_exit() {
+    let client = Client::start().await;
+    assert_eq!(effects_of(&client, "acknowledged_turns").await, json!(["tip", "tip"]));
+    assert_eq!(effects_of(&client, "unacknowledged_turn").await, json!(["tip"]));
 }
 
 #[tokio::test]

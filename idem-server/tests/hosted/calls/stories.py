@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,6 +20,7 @@ from idem import (
     Verdict,
     current,
     idempotent,
+    receipt,
 )
 
 URL, TOKEN = os.environ["IDEM_URL"], os.environ["IDEM_TOKEN"]
@@ -216,6 +218,77 @@ def mistakes() -> None:
         return effect(order)
 
     refund("O7")
+
+
+class SlowReceipts(Ledger):
+    def _send(self, path: str, text: str, timeout: float) -> Json:
+        if path == "/v1/receipts":
+            time.sleep(0.3)
+        return super()._send(path, text, timeout)
+
+
+@idempotent(SlowReceipts(URL, TOKEN))
+def tip() -> int:
+    return effect("tip")
+
+
+def acknowledged_turns() -> None:
+    for turn in ("1", "2"):
+        step = ledger.turn("chat", turn).step()
+        with step.call():
+            tip()
+        step.acknowledge()
+
+
+def unacknowledged_turn() -> None:
+    with ledger.turn("chat", "3").step().call():
+        tip()
+    with ledger.turn("chat", "4").step().call():
+        assert refusal(tip) == "held"
+
+
+def resends() -> None:
+    @idempotent(ledger, key=["order"], ignore=["reason"], provider_dedupes_seconds=60)
+    def refund(order: str, /, *, reason: str = "none") -> int:
+        if order == "keyed":
+            assert current().provider_key
+        effect([order, reason])
+        if not current().resend:
+            raise TimeoutError
+        return 7
+
+    for order in ("keyed", "unkeyed"):
+        assert isinstance(
+            raised(functools.partial(refund, order, reason="broken")), TimeoutError
+        )
+    assert (refund("keyed"), receipt().replayed) == (7, False)
+    assert "never read its provider key" in str(raised(lambda: refund("unkeyed")))
+    assert (refund("keyed"), receipt().replayed, receipt().age_seconds) == (7, True, 0)
+
+
+def verifying_others() -> None:
+    def by_the_run(first: Run) -> Verdict:
+        return (
+            Happened("found")
+            if first.first_arguments["cents"] in effects
+            else "did_not"
+        )
+
+    def by_its_own_call(_: Run) -> Verdict:
+        return Happened("found") if 21 in effects else "did_not"
+
+    def top_up(cents: int) -> str:
+        effect(cents)
+        raise TimeoutError
+
+    for verify, state in ((by_the_run, "done"), (by_its_own_call, "unknown")):
+        tool = idempotent(ledger, name=state, verify=verify, settle_seconds=0)(top_up)
+        with ledger.turn("chat", "1").step().call():
+            raised(functools.partial(tool, 20))
+        with ledger.turn("chat", "1").step().call():
+            held = raised(functools.partial(tool, 21))
+        assert isinstance(held, Refused), held
+        assert (held.kind, held.answer["records"][0]["state"]) == ("held", state)
 
 
 globals()[sys.argv[1]]()

@@ -72,6 +72,7 @@ impl Walk {
             })),
             "/v1/calls/{key}/renew" => Some(json!({ "claim": claim })),
             "/v1/calls/{key}/settle" => Some(json!({ "claim": claim, "state": "done" })),
+            "/v1/receipts" => Some(json!({ "outcomes": [{ "key": self.key, "state": "done" }] })),
             "/v1/records/{key}/resolve" => {
                 Some(json!({ "state": "done", "runs": 1, "reason": "seen" }))
             }
@@ -152,7 +153,8 @@ async fn another_tenants_operator_sees_nothing_and_changes_nothing() {
 
     // The same requests do reach the record for its owner.
     for (method, route) in &routes {
-        if !route.starts_with("/v1/calls") && route != "/v1/openapi.json" {
+        let shows_no_record = matches!(route.as_str(), "/v1/openapi.json" | "/v1/receipts");
+        if !route.starts_with("/v1/calls") && !shows_no_record {
             let (_, body) = text(walk.request(method, route, "acme").bearer_auth(&owner)).await;
             assert!(body.contains(PRIVATE), "{route} shows {body}");
         }
@@ -229,7 +231,7 @@ async fn a_verdict_from_a_caller_that_was_never_asked_settles_nothing() {
     let mut verdict = walk.read.clone();
     verdict["op"] = json!({ "answer": {
         "key": walk.key, "token": "7d444840-9dc0-41d1-b245-5ffdce74fad2",
-        "finding": { "happened": 7 }, "delivered": true,
+        "finding": { "happened": 7 },
     } });
     let batch = json!({ "format": FORMAT, "expires_at": i64::MAX, "commands": [verdict] });
     accepted(post(&walk.hosted, &agent, "/v1/store/commands").json(&batch)).await;
