@@ -1,14 +1,17 @@
 //! The request envelope, for a server that offers its tools to callers who bring their own keys.
 
+use std::time::Duration;
+
 use idem_core::adapter::{self, Next, Policy};
 use idem_core::limits::MAX_NAME_BYTES;
-use idem_core::{Arguments, Class, Error, Key, Ledger, Role};
+use idem_core::{Arguments, Class, Doubt, Error, Key, Ledger, Role};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::arguments::strict;
 use crate::call::{Status, ToolResult};
 use crate::execute::Execution;
+use crate::notice::UNREAD_KEY;
 use crate::tool::{Kind, Registered};
 use crate::toolbox::Toolbox;
 
@@ -39,6 +42,10 @@ pub struct Response {
     pub request_id: String,
     /// What became of it. [`Status::Replayed`] belongs in a header too.
     pub status: Status,
+    /// If the outcome is an earlier run's, how long ago that run ended: the `Age` header.
+    pub age: Option<Duration>,
+    /// If `verify` found nothing too early to be believed, when to ask again: `Retry-After`.
+    pub ask_again_in: Option<Duration>,
     /// JSON text: `{"result": …}` or `{"error": {"code": …, "message": …}}`.
     pub body: String,
 }
@@ -91,6 +98,10 @@ impl Toolbox {
         Response {
             request_id: request.request_id.clone(),
             status: answer.status,
+            age: (answer.receipt.as_ref())
+                .and_then(|receipt| receipt.age)
+                .filter(|_| answer.status != Status::Ran),
+            ask_again_in: doubt(&answer).and_then(|doubt| doubt.ask_again_in),
             body: body(&answer),
         }
     }
@@ -140,8 +151,9 @@ async fn around_own_key(
     policy.resumable = true;
     let mut claim = match adapter::begin(None, key, policy).await {
         Next::Run(claim) => claim,
-        Next::Replay(result, _) => {
-            return ToolResult { result: Some(result), ..ToolResult::new(Status::Replayed) };
+        Next::Replay(result, receipt) => {
+            let (result, receipt) = (Some(result), Some(receipt));
+            return ToolResult { result, receipt, ..ToolResult::new(Status::Replayed) };
         }
         Next::Refuse(error, receipt) => return ToolResult::refused(&error, receipt),
         Next::Verify(_) => return ToolResult::new(Status::Unknown),
@@ -177,6 +189,13 @@ fn body(answer: &ToolResult) -> String {
     serde_json::to_string(&body).unwrap_or_default()
 }
 
+fn doubt(answer: &ToolResult) -> Option<&Doubt> {
+    match &answer.receipt.as_ref()?.error {
+        Some(Error::Unknown(doubt)) => Some(doubt),
+        _ => None,
+    }
+}
+
 /// Depends on the record alone, so that a repeat reads the same.
 fn message(answer: &ToolResult) -> String {
     let receipt = answer.receipt.as_ref();
@@ -185,7 +204,9 @@ fn message(answer: &ToolResult) -> String {
         .map(|failure| &failure.message);
     match (answer.status, receipt.and_then(|receipt| receipt.error.as_ref())) {
         (Status::Unknown, _) => {
-            "it may or may not have taken effect; retry only with the same key".to_owned()
+            let is_unread = doubt(answer).is_some_and(|doubt| doubt.provider_key_unread);
+            let cause = if is_unread { UNREAD_KEY } else { "" };
+            format!("it may or may not have taken effect; retry only with the same key{cause}")
         }
         (Status::ResultUnavailable, _) => {
             "it has taken effect, but its result is not available".to_owned()

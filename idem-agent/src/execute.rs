@@ -4,14 +4,14 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use idem_core::adapter::{self, Claim, Next, Timer};
+use idem_core::adapter::{self, Claim, Next, Policy, Provisional, Timer};
 use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Outcome, Receipt, State};
 use serde_json::value::RawValue;
 
 use crate::arguments::as_first_sent_to;
 use crate::call::{Status, ToolResult};
 use crate::notice::Notice;
-use crate::tool::{Fault, Kind, Ran, Registered};
+use crate::tool::{Contract, Fault, Kind, Ran, Registered};
 
 /// A call whose arguments have been checked.
 pub(crate) struct Execution<'a> {
@@ -45,14 +45,6 @@ impl Registered {
             adapter::check_spans(ledger, &contract.policy, longest)?;
         }
         Ok(())
-    }
-
-    fn lacks_guard(&self) -> String {
-        format!(
-            "the tool `{}` succeeded without a record, so it is not safe to retry and will not run again; \
-             give its function `#[idempotent]`, or declare it as a write",
-            idem_core::text::excerpt(&self.contract.name, 80)
-        )
     }
 
     pub(crate) fn key(&self, arguments: Arguments) -> Result<Key, Error> {
@@ -180,25 +172,19 @@ impl<'a> Execution<'a> {
     }
 
     async fn guarded(&self) -> Tried {
-        let has_guard = &self.tool.contract.has_guard;
-        if has_guard.get() == Some(&false) {
-            return ToolResult::with_error(Status::Invalid, self.tool.lacks_guard()).into();
-        }
-        let (mut ran, receipts) = adapter::with_receipts(self.run(None)).await;
-        if !receipts.is_empty() {
-            let _ = has_guard.set(true);
-        } else if ran.is_ok() && has_guard.set(false).is_ok() {
-            tracing::error!(target: "idem", "{}", self.tool.lacks_guard());
-        }
-        let Some(receipt) = receipts.into_iter().next_back() else {
-            // It stopped short of its guard, or has none, so the ledger knows nothing of it.
-            return match ran {
-                Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) }.into(),
-                Err(Fault { class: Class::Unknown, message, .. }) => {
-                    ToolResult::with_error(Status::Unknown, message).into()
+        let Contract { name, probation, .. } = &*self.tool.contract;
+        let body = adapter::with_receipts(self.run(None));
+        let (mut ran, receipts) =
+            match probation.run((name, self.json), Policy::default(), body).await {
+                Provisional::Guarded(output) => output,
+                Provisional::Unguarded((ran, _), claim) => return self.unguarded(ran, claim).await,
+                Provisional::Replay(result, receipt) => {
+                    return answer(Ok(Some(result)), receipt).into();
                 }
-                Err(fault) => ToolResult::with_error(Status::Failed, fault.message).into(),
+                Provisional::Refuse(error, receipt) => return refused(&error, receipt),
             };
+        let Some(receipt) = receipts.into_iter().next_back() else {
+            return short_of_guard(ran).into();
         };
         match (&mut ran, &receipt.error) {
             (Err(_), Some(error)) => return refused(error, Some(receipt.clone())),
@@ -211,6 +197,36 @@ impl<'a> Execution<'a> {
             (Ok(_), _) => {}
         }
         tried(ran, receipt)
+    }
+
+    /// Settles the provisional claim of a tool that may have no guard at all.
+    async fn unguarded(&self, ran: Ran, mut claim: Claim) -> Tried {
+        let Contract { name, probation, .. } = &*self.tool.contract;
+        match &ran {
+            Ok(Some(result)) => claim.succeeded(result),
+            Ok(None) => claim.succeeded_without_result(),
+            Err(Fault { class: Class::NotApplied, message, .. }) => {
+                claim.failed(Class::NotApplied, message);
+                claim.settle().await;
+                return short_of_guard(ran).into();
+            }
+            Err(fault) => drop(claim.failed(Class::Unknown, &fault.message)),
+        }
+        if ran.is_ok() {
+            probation.warn(name);
+        }
+        tried(ran, claim.settle().await)
+    }
+}
+
+/// The answer of a tool that returned ahead of its own guard, and so did nothing.
+fn short_of_guard(ran: Ran) -> ToolResult {
+    match ran {
+        Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) },
+        Err(Fault { class: Class::Unknown, message, .. }) => {
+            ToolResult::with_error(Status::Unknown, message)
+        }
+        Err(fault) => ToolResult::with_error(Status::Failed, fault.message),
     }
 }
 

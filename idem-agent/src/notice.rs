@@ -7,6 +7,10 @@ use idem_core::text::duration;
 use idem_core::{Error, Outcome, Receipt, State};
 use serde::Serialize;
 
+/// Ends the text about a doubt that the tool's declared recovery would have cleared.
+pub(crate) const UNREAD_KEY: &str = " (For the developer: `provider_dedupes` did not send it again, \
+     because the tool never read its provider key.)";
+
 /// Two or three plain sentences for the model: what did and did not happen, and what it may do
 /// next. Put it beside the tool's result, never inside it.
 ///
@@ -74,15 +78,16 @@ impl Notice {
                 let next = if doubt.model_decides {
                     "Check whether it did, or ask the user; if you then make the identical call, it will run again"
                 } else if let Some(ask_again) = &ask_again {
- ask_again
- } else if doubt.can_verify {
+                    ask_again
+                } else if doubt.can_verify {
                     "Do not reword it or work around it; repeat it unchanged later to check again, \
                      or tell the user that the outcome is unconfirmed"
                 } else {
                     "Do not repeat it or work around it; tell the user that the outcome is unconfirmed \
                      and that a person has to check"
                 };
-                format!("The call {}. It was not run again, since that could do it twice. {next}.", doubt.record)
+                let cause = if doubt.provider_key_unread { UNREAD_KEY } else { "" };
+                format!("The call {}. It was not run again, since that could do it twice. {next}.{cause}", doubt.record)
             }
             Error::InFlight(_) => "The same call is still running, so it was not started again and its outcome \
                  is not known yet. Repeat it unchanged in a moment to get the outcome, and do not reword it."

@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use idem_core::adapter::{Policy, Roles};
+use idem_core::adapter::{Policy, Probation, Roles};
 use idem_core::{Args, Arguments, Class, OnUnknown, Once, Replan, Run, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -68,8 +68,8 @@ pub(crate) struct Contract {
     pub(crate) once: Option<Once>,
     pub(crate) policy: Policy,
     pub(crate) retry: Retry,
-    /// For a tool that claims to guard itself, what its first record or success has shown.
-    pub(crate) has_guard: OnceLock<bool>,
+    /// For a tool that claims to guard itself.
+    pub(crate) probation: Probation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl<K, A, T, E> Tool<K, A, T, E> {
     where
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        let (roles, policy, retry, has_guard) = Default::default();
+        let (roles, policy, retry, probation) = Default::default();
         let code = Code {
             run: Box::new(move |arguments| run(arguments).boxed()),
             arguments: |_, _| Arguments::new(),
@@ -103,7 +103,7 @@ impl<K, A, T, E> Tool<K, A, T, E> {
             retry_after: Box::new(|_| None),
         };
         Self {
-            contract: Contract { name, kind, roles, once: None, policy, retry, has_guard },
+            contract: Contract { name, kind, roles, once: None, policy, retry, probation },
             code,
             kind: PhantomData,
         }
@@ -149,9 +149,9 @@ impl<A, T, E> Tool<Idempotent, A, T, E> {
     /// `run` should make that one call and have no other effect: the answer describes the last
     /// guarded call that it made.
     ///
-    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever
-    /// reached a guard, that call gets its result, an error is logged, and every later call is
-    /// refused as [`Invalid`](crate::Status::Invalid).
+    /// Until `run` has once reached a guard in this process, it runs under a provisional claim of the
+    /// toolbox's. So a function that lacks the attribute is guarded all the same, as a write whose
+    /// arguments are all secret, and an error is logged.
     pub fn idempotent<F>(
         name: impl Into<String>,
         run: impl Fn(A) -> F + Send + Sync + 'static,
@@ -163,6 +163,14 @@ impl<A, T, E> Tool<Idempotent, A, T, E> {
         // This sorts only the errors that come before its guard.
         tool.code.classify = Box::new(|_| Class::Failed);
         tool
+    }
+
+    /// Names the errors that `run` returns ahead of its guard with nothing done, as when it checks
+    /// its arguments. Under the provisional claim, any other leaves the call in doubt.
+    pub fn not_applied_if(mut self, test: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
+        self.code.classify =
+            Box::new(move |error| if test(error) { Class::NotApplied } else { Class::Failed });
+        self
     }
 }
 

@@ -21,10 +21,12 @@ use serde_json::value::RawValue;
 
 use crate::config::{Config, Contract};
 pub use answer::{Answer, Outgoing, Response};
+#[cfg(feature = "rmcp")]
+pub(crate) use call::settle_provisional;
 pub use call::{Call, Reply, Task};
 use result::Object;
 #[cfg(feature = "rmcp")]
-pub(crate) use result::{refusal, relabel};
+pub(crate) use result::{refusal, relabel, replay};
 pub use server::Server;
 
 const BUSINESS_KEY: &str = "idem/key";
@@ -126,6 +128,12 @@ impl Guard {
     pub(crate) fn open_for_idempotent(&self, request: Request<'_>) -> Result<Delivery, Response> {
         let meta = request.meta.and_then(Object::parse).unwrap_or_default();
         self.exchange(&meta).map_err(|error| result::refusal(&error, None))
+    }
+
+    /// The policy of the provisional claim on such a tool.
+    #[cfg(feature = "rmcp")]
+    pub(crate) fn policy(&self, contract: &Contract) -> adapter::Policy {
+        contract.policy(self.0.scope.turn.is_some())
     }
 
     fn key(&self, contract: &Contract, json: &RawValue, meta: &Object) -> Result<Key, Error> {

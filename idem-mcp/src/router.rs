@@ -3,8 +3,9 @@
 mod route;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use idem_core::adapter::Probation;
 use idem_core::text::quote;
 use idem_core::{Error, Invalid, Ledger};
 use rmcp::handler::server::tool::{ToolRoute, ToolRouter};
@@ -82,8 +83,8 @@ impl RouterGuard {
 
     /// Declares that a tool has `#[idempotent]`. It keeps its own key, record and recovery.
     ///
-    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever left
-    /// a record, an error is logged, and its later calls are refused.
+    /// Until it has once reached a guard in this process, it runs under a provisional claim. So one
+    /// that lacks the attribute is guarded all the same, and an error is logged.
     pub fn idempotent(mut self, tool: impl Into<String>) -> Self {
         self.idempotent.insert(tool.into());
         self
@@ -127,7 +128,7 @@ impl RouterGuard {
                     guard: guard.clone(),
                     contract,
                     has_own_guard,
-                    leaves_records: OnceLock::new(),
+                    probation: Probation::default(),
                     inner: route.clone(),
                 });
                 *route = ToolRoute::new_dyn(route.attr.clone(), move |context| {

@@ -7,13 +7,16 @@ use idem_core::{Checkpoint, Error, Step, Turn};
 use parking_lot::Mutex;
 use rig_agent::agent::{
     CompletionCallAction, CompletionCallEvent, DispatchAction, DispatchEvent, ModelTurnAction,
-    ModelTurnFinished, StepEventKind,
+    ModelTurnFinished, RunSettled, SettledOutcome, StepEventKind,
 };
 use rig_agent::core::message::{self, AssistantContent, Message, UserContent};
 use rig_agent::{AgentHook, HookContext};
 
 use crate::guard::Guard;
 use crate::handler::Call;
+
+/// How rig words the end of a run at its turn limit, whose error hands the transcript to the host.
+const TURN_LIMIT: &str = "reached the max turns limit";
 
 /// Ties an agent run to a turn: pass it to `add_hook`.
 ///
@@ -34,6 +37,8 @@ struct Attempt {
     step: Step,
     /// The writes of `step`.
     calls: Vec<Arc<Call>>,
+    /// The results of `step` are in a request that the model has yet to answer.
+    is_sent: bool,
 }
 
 type Shared = Arc<Mutex<Attempt>>;
@@ -51,7 +56,8 @@ impl TurnHook {
         let turn = self.guard.ledger.resume(self.start.clone())?;
         let step = turn.step();
         host::announce(&self.guard.dispatcher.toolbox, &step, &self.unanswered);
-        let attempt = Arc::new(Mutex::new(Attempt { turn, step, calls: Vec::new() }));
+        let attempt =
+            Arc::new(Mutex::new(Attempt { turn, step, calls: Vec::new(), is_sent: false }));
         context.scratchpad().insert(Arc::clone(&attempt));
         Ok(attempt)
     }
@@ -61,6 +67,7 @@ impl TurnHook {
         let attempt = self.attempt(context)?;
         if self.guard.is_write(context, name)? {
             let mut attempt = attempt.lock();
+            attempt.advance();
             let id = event.call_id.map(ToString::to_string).unwrap_or_default();
             let call = self.guard.dispatcher.expect(event.id, attempt.step.clone(), id);
             attempt.calls.push(call);
@@ -70,8 +77,8 @@ impl TurnHook {
 }
 
 impl Attempt {
-    /// Ends the step, as far as the `prompt` of the next request shows its results.
-    fn advance(&mut self, prompt: &Message) {
+    /// Keeps of the step only the results that `prompt` shows.
+    fn send(&mut self, prompt: &Message) {
         let results: Vec<_> = match prompt {
             Message::User { content } => content.iter().filter_map(as_result).collect(),
             _ => Vec::new(),
@@ -81,8 +88,16 @@ impl Attempt {
                 self.step.discard(&call.id);
             }
         }
-        self.step.acknowledge();
-        self.step = self.turn.step();
+        self.is_sent = true;
+    }
+
+    /// Ends a step that was sent, now that the model has read it or the host has kept it. A request
+    /// that fails takes its results with it, and "try again" under a new turn id must then be held.
+    fn advance(&mut self) {
+        if std::mem::take(&mut self.is_sent) {
+            self.step.acknowledge();
+            self.step = self.turn.step();
+        }
     }
 }
 
@@ -93,7 +108,7 @@ impl AgentHook for TurnHook {
         event: CompletionCallEvent<'_>,
     ) -> CompletionCallAction {
         match self.attempt(context) {
-            Ok(attempt) => attempt.lock().advance(event.prompt),
+            Ok(attempt) => attempt.lock().send(event.prompt),
             Err(error) => return CompletionCallAction::stop(error.to_string()),
         }
         CompletionCallAction::Continue
@@ -107,7 +122,9 @@ impl AgentHook for TurnHook {
         let calls: Vec<_> = event.content.iter().filter_map(as_call).map(to_call).collect();
         match self.attempt(context) {
             Ok(attempt) => {
-                host::announce(&self.guard.dispatcher.toolbox, &attempt.lock().step, &calls);
+                let mut attempt = attempt.lock();
+                attempt.advance();
+                host::announce(&self.guard.dispatcher.toolbox, &attempt.step, &calls);
                 ModelTurnAction::Continue
             }
             Err(error) => ModelTurnAction::stop(error.to_string()),
@@ -121,9 +138,25 @@ impl AgentHook for TurnHook {
         }
     }
 
+    async fn on_run_settled(&self, context: &HookContext, event: RunSettled<'_>) {
+        let has_transcript = match event.outcome {
+            SettledOutcome::Response(_) => true,
+            SettledOutcome::Error(reason) => reason.starts_with(TURN_LIMIT),
+        };
+        let messages = event.messages.unwrap_or_default();
+        let last = messages.iter().rfind(|message| matches!(message, Message::User { .. }));
+        if let Some((attempt, last)) =
+            context.scratchpad().get::<Shared>().zip(last).filter(|_| has_transcript)
+        {
+            let mut attempt = attempt.lock();
+            attempt.send(last);
+            attempt.advance();
+        }
+    }
+
     fn observes(&self, kind: StepEventKind) -> bool {
-        use StepEventKind::{CompletionCall, ModelTurnFinished, ToolDispatch};
-        matches!(kind, CompletionCall | ModelTurnFinished | ToolDispatch)
+        use StepEventKind::{CompletionCall, ModelTurnFinished, RunSettled, ToolDispatch};
+        matches!(kind, CompletionCall | ModelTurnFinished | RunSettled | ToolDispatch)
     }
 }
 
@@ -135,7 +168,8 @@ pub fn checkpoint(context: &HookContext, event: &CompletionCallEvent<'_>) -> Opt
     let attempt = context.scratchpad().get::<Shared>()?;
     let mut attempt = attempt.lock();
     // The caller may come before the `TurnHook`, and must not get a checkpoint that lags its transcript.
-    attempt.advance(event.prompt);
+    attempt.send(event.prompt);
+    attempt.advance();
     Some(attempt.turn.checkpoint())
 }
 

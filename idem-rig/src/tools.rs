@@ -60,10 +60,11 @@ impl Tools {
     /// A write whose `call` has `#[idempotent]`, or does nothing but call a function that has. It
     /// keeps its own key and recovery, and gets one record.
     ///
-    /// A missing attribute shows only once the tool has run. If it succeeds before it has ever left
-    /// a record, an error is logged, and its later calls are refused.
+    /// Until it has once reached a guard in this process, it runs under a provisional claim. So one
+    /// that lacks the attribute is guarded all the same, and an error is logged.
     pub fn idempotent(self, name: &str) -> Self {
         let tool = Tool::idempotent(name, body::run).retry(Retry::never());
+        let tool = tool.not_applied_if(|error| error.known_class().is_some());
         self.declare(name, Kind::Idempotent, |toolbox| toolbox.register(tool))
     }
 

@@ -146,13 +146,14 @@ async fn a_payload_that_stops_short_of_the_tools_guard_leaves_its_key_free() {
     for unfit in [json!(7), json!(" ")] {
         let bank = Bank::default();
         let payer = bank.clone();
-        let agent = Agent::with(Tool::idempotent("charge", move |payload: Value| {
+        let tool = Tool::idempotent("charge", move |payload: Value| {
             let bank = payer.clone();
             async move {
                 let order = payload["order"].as_str().ok_or(anyhow::anyhow!("no order"))?;
                 pay_order(bank, order).await
             }
-        }));
+        });
+        let agent = Agent::with(tool.not_applied_if(|error| error.to_string() == "no order"));
         let refused = send(&agent, "key", json!({"order": unfit})).await;
         assert!(refused.body.contains("order"), "{}", refused.body);
         let states: Vec<_> = agent.records().await.iter().map(|record| record.state()).collect();

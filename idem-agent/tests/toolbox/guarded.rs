@@ -2,15 +2,15 @@ use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use idem::agent::Status::{Failed, Held, Invalid, Ran, Replayed, Unknown};
-use idem::agent::{Idempotent, Retry, Tool, ToolCall};
+use idem::agent::Status::{Failed, Held, Ran, Replayed, Unknown};
+use idem::agent::{Idempotent, Retry, Tool, ToolCall, Toolbox};
 use idem::{Run, Verdict, idempotent};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
 #[idempotent(name = "own_charge", classify = sort, verify = look_up)]
-async fn charge(#[idem(skip)] bank: Bank, cents: u64) -> Result<Paid, Trouble> {
+pub async fn charge(#[idem(skip)] bank: Bank, cents: u64) -> Result<Paid, Trouble> {
     bank.charge(cents, String::new()).await
 }
 
@@ -67,15 +67,55 @@ async fn one_that_times_out_with_no_guard_in_sight_is_not_called_a_failure() {
 }
 
 #[tokio::test]
-async fn one_that_lacks_the_attribute_runs_once_and_is_then_refused() {
+async fn one_that_lacks_the_attribute_is_guarded_all_the_same() {
     let sent = Arc::new(AtomicUsize::new(0));
-    let outbox = Arc::clone(&sent);
-    let send = move |()| ready(anyhow::Ok(outbox.fetch_add(1, Ordering::SeqCst)));
-    let agent = Agent::with(Tool::idempotent("send", send));
-    assert_eq!(agent.call("send", "{}").await.content(), r#"{"result":0}"#);
-    let retried = agent.call("send", "{}").await;
-    assert_eq!((retried.status, sent.load(Ordering::SeqCst)), (Invalid, 1));
-    assert!(retried.content().contains("#[idempotent]"));
+    let agent = Agent::with(unguarded(&sent));
+    let to = |name: &str| json!({"to": name});
+    assert_eq!(agent.call("send", to("ada")).await.content(), r#"{"result":0}"#);
+    assert_eq!(agent.call("send", to("Ada L.")).await.status, Held);
+
+    let restarted = Toolbox::new(&agent.ledger).register(unguarded(&sent)).unwrap();
+    let agent = Agent { toolbox: restarted, ..agent };
+    let step = agent.attempt();
+    assert_eq!(agent.call_in(&step, "send", to("ada")).await.status, Replayed);
+    assert_eq!(sent.load(Ordering::SeqCst), 1);
+    assert!(!format!("{:?}", agent.records().await).contains("\"ada\""));
+
+    step.acknowledge();
+    assert_eq!(agent.call_in(&step.turn().step(), "send", to("ada")).await.status, Ran);
+}
+
+/// Sends, and loses the reply if it is to nobody.
+fn unguarded(sent: &Arc<AtomicUsize>) -> Tool<Idempotent, Value, usize, Trouble> {
+    let sent = Arc::clone(sent);
+    Tool::idempotent("send", move |mail: Value| {
+        let number = sent.fetch_add(1, Ordering::SeqCst);
+        ready(mail.get("to").map(|_| number).ok_or(Trouble::LostReply))
+    })
+}
+
+#[tokio::test]
+async fn one_that_lacks_the_attribute_and_fails_is_in_doubt() {
+    let sent = Arc::new(AtomicUsize::new(0));
+    let agent = Agent::with(unguarded(&sent));
+    let request = json!({"request_id": "r", "operation": "send", "idempotency_key": "k"});
+    let request = serde_json::from_value(request).unwrap();
+    for _ in 0..2 {
+        assert_eq!(agent.call("send", "{}").await.status, Unknown);
+        assert_eq!(agent.toolbox.handle(&request).await.status, Unknown);
+    }
+    assert_eq!(sent.load(Ordering::SeqCst), 2);
+}
+
+#[tokio::test]
+async fn a_new_process_does_not_hold_its_reordered_batch() {
+    let bank = Bank::default();
+    let agent = Agent::with(tool(&bank));
+    let call = |amount: u64| ToolCall::new(amount.to_string(), "charge", cents(amount));
+    agent.toolbox.dispatch(&agent.attempt(), &[1, 2].map(call)).await;
+    let restarted = Toolbox::new(&agent.ledger).register(tool(&bank)).unwrap();
+    let retried = restarted.dispatch(&agent.attempt(), &[3, 2, 1].map(call)).await;
+    assert_eq!((statuses(&retried), bank.charges()), (vec![Ran, Replayed, Replayed], 3));
 }
 
 #[tokio::test]
@@ -92,8 +132,10 @@ async fn one_that_has_the_attribute_may_stop_short_of_it() {
             }
         }
     };
-    let agent = Agent::with(Tool::idempotent("charge", run));
-    for (amount, status) in [(1000, Failed), (4, Ran), (0, Ran), (4, Replayed)] {
+    let agent = Agent::with(
+        Tool::idempotent("charge", run).not_applied_if(|error| matches!(error, Trouble::Declined)),
+    );
+    for (amount, status) in [(1000, Failed), (4, Ran), (0, Ran), (1000, Failed), (4, Replayed)] {
         assert_eq!(agent.call("charge", cents(amount)).await.status, status);
     }
     assert_eq!(bank.charges(), 1);

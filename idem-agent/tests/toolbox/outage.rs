@@ -2,7 +2,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use idem::agent::{Status, Toolbox};
+use idem::agent::{Retry, Status, Tool, Toolbox};
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{
     Entry, HistoryQuery, Ledger, Observer, OnUnknown, Options, Outcome, Page, Query, Receipt,
@@ -41,6 +41,21 @@ fn unreliable(options: impl FnOnce(Arc<AtomicBool>) -> Options) -> (Ledger, Arc<
     let is_down = Arc::new(AtomicBool::new(false));
     let store = Unreliable { store: MemoryStore::new(), is_down: Arc::clone(&is_down) };
     (Ledger::new(store, options(Arc::clone(&is_down))).unwrap(), is_down)
+}
+
+#[tokio::test]
+async fn a_tool_does_not_start_until_its_provisional_claim_is_withdrawn() {
+    let (bank, (ledger, is_down)) = (Bank::default(), unreliable(|_| Options::new()));
+    let (payer, switch, is_first) = (bank.clone(), Arc::clone(&is_down), AtomicBool::new(true));
+    let tool = Tool::idempotent("charge", move |Charge { cents, .. }| {
+        switch.store(is_first.swap(false, Ordering::SeqCst), Ordering::SeqCst);
+        crate::guarded::charge(payer.clone(), cents)
+    });
+    let toolbox = Toolbox::new(&ledger).register(tool.retry(Retry::never())).unwrap();
+    let agent = Agent { toolbox, ledger };
+    let refused = agent.call("charge", cents(1)).await;
+    assert_eq!((refused.status, bank.requests()), (Status::LedgerUnavailable, 0));
+    assert_eq!((agent.call("charge", cents(1)).await.status, bank.requests()), (Status::Ran, 1));
 }
 
 #[tokio::test]

@@ -123,6 +123,14 @@ impl Task {
     }
 }
 
+/// Settles the claim that stood in for a tool's own guard, as for a write that has secrets.
+#[cfg(feature = "rmcp")]
+pub(crate) async fn settle_provisional(claim: Claim, answer: Answer) -> Response {
+    Running { claim, doubts_errors: false, has_secrets: true, asks_model: false }
+        .settle(answer)
+        .await
+}
+
 impl Running {
     async fn settle(mut self, answer: Answer) -> Response {
         match answer {

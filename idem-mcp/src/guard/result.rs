@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use idem_agent::Notice;
-use idem_core::{Error, Outcome, Receipt, State};
+use idem_core::{Doubt, Error, Outcome, Receipt, State};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
@@ -61,6 +61,14 @@ impl Object {
         if let Some(record) = receipt.and_then(|receipt| receipt.record.as_ref()) {
             meta = meta.with("idem/record", record.key().to_string());
         }
+        if let Some(age) = receipt.and_then(|receipt| receipt.age) {
+            meta = meta.with("idem/age_seconds", age.as_secs());
+        }
+        if let Some(Error::Unknown(Doubt { ask_again_in: Some(span), .. })) =
+            receipt.and_then(|receipt| receipt.error.as_ref())
+        {
+            meta = meta.with("idem/ask_again_seconds", span.as_millis().div_ceil(1000));
+        }
         let result = notice.iter().map(Notice::as_str).fold(self, Self::saying);
         // Required from 2026-07-28 on, and harmless before.
         Response::Result(result.with("_meta", meta.0).with("resultType", "complete").finish())
@@ -80,7 +88,7 @@ pub(super) fn words(result: &RawValue) -> String {
     if texts.is_empty() { result.get().to_owned() } else { texts.join("\n") }
 }
 
-pub(super) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
+pub(crate) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
     // An operator may have resolved the record with any JSON.
     let is_a_result = |result: &Object| {
         ["content", "structuredContent", "isError"]
@@ -94,7 +102,7 @@ pub(super) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
 }
 
 pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
-    let notice = Notice::for_error(error);
+    let notice = receipt.and_then(Notice::of).or_else(|| Notice::for_error(error));
     let message = match error {
         Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
         Error::Store(cause) => {

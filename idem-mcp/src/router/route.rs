@@ -2,18 +2,21 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
-use idem_core::{Error, Invalid, Outcome, adapter};
+use idem_core::Outcome;
+use idem_core::adapter::{self, Probation, Provisional};
 use rmcp::ErrorData;
 use rmcp::handler::server::tool::{ToolCallContext, ToolRoute};
 use rmcp::model::{CallToolResponse, ServerResult};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::config::Contract;
-use crate::guard::{Answer, Call, Delivery, Guard, Outgoing, Request, Response, refusal, relabel};
+use crate::guard::{
+    Answer, Call, Guard, Outgoing, Request, Response, refusal, relabel, replay, settle_provisional,
+};
 
 type Returned = Result<CallToolResponse, ErrorData>;
 
@@ -22,8 +25,7 @@ pub(super) struct Guarded<S> {
     pub(super) contract: Contract,
     /// The tool is declared to have `#[idempotent]`.
     pub(super) has_own_guard: bool,
-    /// Whether it really has, as its first record or its first success showed.
-    pub(super) leaves_records: OnceLock<bool>,
+    pub(super) probation: Probation,
     pub(super) inner: ToolRoute<S>,
 }
 
@@ -51,7 +53,10 @@ impl<S: Send + Sync + 'static> Guarded<S> {
         let work = pin!(async {
             match call {
                 Some(call) => self.run(call, context).await,
-                None => self.run_idempotent(&delivery, &id, context).await,
+                None => {
+                    let work = self.run_idempotent(&arguments, context);
+                    delivery.step().call(idem_core::text::excerpt(&id, 200), work).await
+                }
             }
         });
         let returned = match select(pin!(clients.cancelled()), work).await {
@@ -82,10 +87,7 @@ impl<S: Send + Sync + 'static> Guarded<S> {
                 return Answer::Lost("the tool panicked".to_owned());
             };
             match raw(&returned) {
-                Ok(response) => match &original.insert((response, returned)).0 {
-                    Response::Result(result) => Answer::Result(result.clone()),
-                    Response::Error(error) => Answer::Error(error.clone()),
-                },
+                Ok(response) => answer(&original.insert((response, returned)).0),
                 Err(error) => Answer::Lost(error.message.into_owned()),
             }
         };
@@ -104,34 +106,37 @@ impl<S: Send + Sync + 'static> Guarded<S> {
 
     async fn run_idempotent(
         &self,
-        delivery: &Delivery,
-        id: &str,
+        arguments: &RawValue,
         context: ToolCallContext<'_, S>,
     ) -> Returned {
-        if self.leaves_records.get() == Some(&false) {
-            return typed(refusal(&self.lacks_attribute(), None));
-        }
+        let tool = format!("{}/{}", self.guard.server(), self.contract.tool());
         let work = adapter::with_receipts(async { (self.inner.call)(context).await });
-        let (returned, receipts) =
-            delivery.step().call(idem_core::text::excerpt(id, 200), work).await;
-        let Some(receipt) = receipts.last() else {
-            if is_success(&returned) && self.leaves_records.set(false).is_ok() {
-                tracing::error!(target: "idem", "{}", self.lacks_attribute());
+        let policy = self.guard.policy(&self.contract);
+        match self.probation.run::<Box<RawValue>, _>((&tool, arguments), policy, work).await {
+            Provisional::Guarded((returned, receipts)) => match receipts.last() {
+                Some(receipt) if receipt.outcome != Outcome::Ran => {
+                    relabel(&raw(&returned)?, receipt).map_or(returned, typed)
+                }
+                _ => returned,
+            },
+            Provisional::Unguarded((returned, _), claim) => {
+                if is_success(&returned) {
+                    self.probation.warn(&tool);
+                }
+                let as_sent = raw(&returned)?;
+                let response = settle_provisional(claim, answer(&as_sent)).await;
+                if text(&as_sent) == text(&response) { returned } else { typed(response) }
             }
-            return returned;
-        };
-        let _ = self.leaves_records.set(true);
-        match receipt.outcome {
-            Outcome::Ran => returned,
-            _ => relabel(&raw(&returned)?, receipt).map_or(returned, typed),
+            Provisional::Replay(stored, receipt) => typed(replay(&stored, &receipt)),
+            Provisional::Refuse(error, receipt) => typed(refusal(&error, receipt.as_ref())),
         }
     }
+}
 
-    fn lacks_attribute(&self) -> Error {
-        let tool = idem_core::text::quote(self.contract.tool(), 80);
-        let fix = "give it `#[idempotent]`, or take it out of `RouterGuard::idempotent`";
-        Invalid::new(format!("the tool {tool} succeeded without a record, so it is refused; {fix}"))
-            .into()
+fn answer(response: &Response) -> Answer {
+    match response {
+        Response::Result(result) => Answer::Result(result.clone()),
+        Response::Error(error) => Answer::Error(error.clone()),
     }
 }
 

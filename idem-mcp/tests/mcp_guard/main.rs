@@ -4,4 +4,5 @@ mod config;
 mod keys;
 mod router;
 mod rules;
+mod stories;
 mod support;

@@ -56,6 +56,22 @@ impl Bank {
     }
 
     #[tool]
+    #[idempotent(provider_dedupes = "1h")]
+    async fn unkeyed(
+        &self,
+        #[idem(flatten)] Parameters(payment): Parameters<Payment>,
+    ) -> Result<String, String> {
+        self.pay(payment).await
+    }
+
+    /// Its request is still in a gateway when it times out.
+    #[tool]
+    #[idempotent(verify = find_payment)]
+    async fn queued(&self) -> Result<String, String> {
+        Err("timed out".to_owned())
+    }
+
+    #[tool]
     #[idempotent(verify = find_payment)]
     async fn below(
         &self,
@@ -70,7 +86,7 @@ impl ServerHandler for Bank {}
 
 fn guard(ledger: &Ledger, config: &str) -> RouterGuard {
     let guard = RouterGuard::new(ledger, "bank").config(config.parse().unwrap());
-    guard.idempotent("above").idempotent("below")
+    guard.idempotent("above").idempotent("below").idempotent("unkeyed").idempotent("queued")
 }
 
 impl Bank {
@@ -191,6 +207,29 @@ async fn an_idempotent_tool_keeps_its_own_recovery() {
 }
 
 #[tokio::test]
+async fn a_tool_that_never_read_its_provider_key_is_not_sent_again() {
+    let bank = Bank::new("");
+    let (client, _server) = bank.connect().await;
+    client.call("unkeyed", "reset").await;
+    let [text, label] = client.call("unkeyed", "reset").await;
+    assert!(label == "unknown" && text.contains("never read its provider key"), "{text}");
+    assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_request_that_waits_in_a_gateway_is_not_sent_again() {
+    let bank = Bank::new("");
+    let (client, _server) = bank.connect().await;
+    client.call("queued", "").await;
+    let refusal = json!(client.0.call_tool(params("queued", "")).await.unwrap());
+    let seconds = refusal["_meta"]["idem/ask_again_seconds"].as_u64().unwrap();
+    assert!((120..=300).contains(&seconds), "{refusal}");
+    assert!(refusal["content"].to_string().contains("repeat it unchanged in"), "{refusal}");
+    bank.effects.send_replace(1);
+    assert_eq!(client.call("queued", "").await, ["found", "replayed"]);
+}
+
+#[tokio::test]
 async fn an_idempotent_tool_that_is_not_declared_keeps_its_doubt() {
     let mut bank = Bank::new("");
     bank.router = RouterGuard::new(&bank.ledger, "bank").guard(Bank::tool_router()).unwrap();
@@ -202,12 +241,13 @@ async fn an_idempotent_tool_that_is_not_declared_keeps_its_doubt() {
 }
 
 #[tokio::test]
-async fn a_tool_that_is_declared_idempotent_and_is_not_succeeds_only_once() {
+async fn a_tool_that_is_declared_idempotent_and_is_not_is_guarded_all_the_same() {
     let mut bank = Bank::new("");
     bank.router = guard(&bank.ledger, "").idempotent("charge").guard(Bank::tool_router()).unwrap();
     let (client, _server) = bank.connect().await;
-    assert_eq!(client.call("charge", "A").await, ["paid", ""]);
-    assert_eq!(client.call("charge", "A").await[1], "refused");
+    client.cancel(bank.start(&client, "charge").await).await;
+    bank.gate.add_permits(1);
+    assert_eq!(client.call("charge", "slow").await, ["paid", "replayed"]);
     assert_eq!(bank.effects(), 1);
 
     // Stopping short of its guard says nothing against a tool that has one.

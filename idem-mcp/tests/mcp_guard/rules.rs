@@ -105,9 +105,13 @@ async fn calls_that_are_outstanding_together_do_not_hold_each_other() {
         let host = Host::new("replan = 'hold'\nwait = '0s'", turn);
         let (first, second) = (host.slow(FORTY).await, host.slow(FIFTY).await);
         first.delivery.cancelled();
+        // With no turn id it is another turn's, and holds only once its outcome is lost.
+        if turn.is_some() {
+            assert_eq!(label(&host.undelivered("{}", ok()).await.1.response), "held");
+        }
+        first.finish(ok()).await;
         assert_eq!(host.call("{}").await, "held");
         assert_eq!(label(&second.finish(ok()).await), "untouched");
-        first.finish(ok()).await;
         assert_eq!(host.effects(), 2);
     }
 }

@@ -83,6 +83,22 @@ impl Host {
         turn: Option<&str>,
     ) -> Self {
         let ledger = idem::open(folder.path().join("ledger.db")).unwrap();
+        Self::on(ledger, folder, sent, server, options, turn)
+    }
+
+    /// Another host on `ledger`, which shares the count of effects.
+    pub fn beside(&self, ledger: idem::Ledger, options: &str, turn: Option<&str>) -> Self {
+        Self::on(ledger, Arc::clone(&self.folder), Arc::clone(&self.sent), "bank", options, turn)
+    }
+
+    fn on(
+        ledger: idem::Ledger,
+        folder: Arc<TempDir>,
+        sent: Arc<Mutex<Vec<Outgoing>>>,
+        server: &str,
+        options: &str,
+        turn: Option<&str>,
+    ) -> Self {
         let config = format!("[tools.charge]\n{options}").parse().unwrap();
         let server = Server::named(server).unwrap();
         let scope = Scope { server, conversation: None, turn: turn.map(str::to_owned) };

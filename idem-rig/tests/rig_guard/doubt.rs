@@ -8,7 +8,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn time_out(shop: &Shop) {
+/// Sends its provider key in the customer's place.
+const KEYED: Body = |bank, _, args| {
+    Box::pin(async move {
+        Ok(bank.charge(&idem::current().unwrap().provider_key(), &args.memo).await?.into())
+    })
+};
+
+pub fn time_out(shop: &Shop) {
     let error = ToolExecutionError::timeout("no answer from db.internal");
     *shop.bank.next_error.lock() = Some(error.with_model_feedback("the bank timed out"));
 }
@@ -65,12 +72,13 @@ async fn verify_finds_the_charge() {
 #[tokio::test]
 async fn a_resend_has_the_first_wording() {
     let memo = |memo| asks("charge", json!({"customer": "ada", "memo": memo}));
-    let shop = Shop::with_contract([memo("rent"), memo("the rent"), done()], |tool| {
-        tool.ignore("memo").provider_dedupes(Duration::from_hours(24))
+    let shop = Shop::with_body([memo("rent"), memo("the rent"), done()], KEYED, |tools| {
+        tools.write("charge", |tool| tool.ignore("memo").provider_dedupes(Duration::from_hours(24)))
     });
     time_out(&shop);
     shop.run().await.unwrap();
     assert_eq!(shop.bank.memos(), ["rent", "rent"]);
+    assert_eq!(shop.bank.customers()[0], shop.bank.customers()[1]);
 }
 
 #[tokio::test]

@@ -91,12 +91,23 @@ async fn a_resumable_write_may_call_one_as_a_part() {
 }
 
 #[tokio::test]
-async fn a_tool_that_lacks_the_attribute_succeeds_only_once() {
+async fn a_tool_that_lacks_the_attribute_is_guarded_all_the_same() {
     let model = MockCompletionModel::from_turns([charge("ada"), outage(), charge("ada"), done()]);
     let shop = Shop::build(model, Charge::new, |tools| tools.idempotent("charge"));
     shop.run().await.unwrap_err();
     assert_eq!(shop.told(), ["ch_1"]);
     shop.run().await.unwrap();
-    assert!(shop.told()[0].contains("#[idempotent]"), "{:?}", shop.told());
+    assert_replay(&shop.told(), "ch_1");
+    assert_eq!(shop.bank.customers(), ["ada"]);
+}
+
+#[tokio::test]
+async fn a_tool_that_lacks_the_attribute_and_times_out_is_in_doubt() {
+    let unparsed = asks("charge", serde_json::json!({"customer": 7}));
+    let model = MockCompletionModel::from_turns([unparsed, charge("ada"), charge("ada"), done()]);
+    let shop = Shop::build(model, Charge::new, |tools| tools.idempotent("charge"));
+    crate::doubt::time_out(&shop);
+    shop.run().await.unwrap();
+    assert!(shop.told()[0].contains("may or may not"), "{:?}", shop.told());
     assert_eq!(shop.bank.customers(), ["ada"]);
 }

@@ -7,4 +7,5 @@ mod resume;
 mod retries;
 mod steps;
 mod stored;
+mod stories;
 mod support;

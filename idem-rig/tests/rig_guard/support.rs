@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use idem::{Ledger, Query, State};
+use idem::store::MemoryStore;
+use idem::{Ledger, Options, Query, State};
+use idem_core::testing::TestClock;
 use idem_rig::{Guard, Tools, TurnHook, Write};
 use parking_lot::Mutex;
 use rig_agent::core::message::{
@@ -97,6 +99,7 @@ impl Tool for Charge {
 /// A guarded agent, and all that surrounds it.
 pub struct Shop {
     pub bank: Arc<Bank>,
+    pub clock: TestClock,
     pub ledger: Ledger,
     pub model: MockCompletionModel,
     pub agent: Agent,
@@ -130,10 +133,11 @@ impl Shop {
         tool: impl FnOnce(Arc<Bank>) -> T,
         declare: impl FnOnce(Tools) -> Tools,
     ) -> Self {
-        let (bank, ledger) = (Arc::default(), idem::open("memory:").unwrap());
+        let (bank, clock) = (Arc::default(), TestClock::new());
+        let ledger = Ledger::new(MemoryStore::with_clock(clock.clone()), Options::new()).unwrap();
         let agent = agent(model.clone(), tool(Arc::clone(&bank)));
         let guard = declare(Tools::new(&ledger)).guard(&agent).unwrap();
-        Self { bank, ledger, model, agent, guard }
+        Self { bank, clock, ledger, model, agent, guard }
     }
 
     pub fn hook(&self) -> TurnHook {
@@ -143,6 +147,11 @@ impl Shop {
     /// An attempt at the first turn.
     pub fn run(&self) -> AgentRunner {
         self.agent.prompt("Take the payment").add_hook(self.hook())
+    }
+
+    /// An attempt at another turn.
+    pub fn run_turn(&self, turn: &str) -> AgentRunner {
+        self.agent.prompt("Try again").add_hook(self.guard.turn("conversation", turn).unwrap())
     }
 
     /// The tool results that the model's latest request ended with.

@@ -9,6 +9,7 @@ mod current;
 mod inquiry;
 mod names;
 mod next;
+mod provisional;
 mod sole;
 
 use std::fmt::Display;
@@ -18,7 +19,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Ledger, Scope};
 use crate::model::{Error, Form, Key, Policy};
-use crate::runtime::ToolLabel;
+use crate::protocol::Conclusion;
+use crate::runtime::{Stop, ToolLabel};
 pub use builder::{ByFrom, Call, MapErr, Returned};
 pub(super) use caller::Caller;
 pub use claim::Claim;
@@ -26,6 +28,7 @@ pub use current::{Current, Run, current};
 pub use inquiry::{Answering, Inquiry};
 pub use names::Site;
 pub use next::Next;
+pub use provisional::{Probation, Provisional};
 pub use sole::as_sole_guard;
 pub(super) use sole::check_sole_guard;
 
@@ -97,9 +100,17 @@ pub async fn begin<T: DeserializeOwned>(
 ) -> Next<T> {
     let label = key.as_ref().map_or(ToolLabel::UNKNOWN, label_of);
     let new = |key| Caller::new(&Scope::ambient(), ledger, (key, policy), label, |_| ());
-    match key.and_then(new).map(Box::new) {
+    let caller = key.and_then(new).map(Box::new);
+    let withdrawn = provisional::withdraw().await;
+    match caller {
         Ok(mut caller) => {
-            let stop = Box::pin(caller.driver.start()).await;
+            let stop = match withdrawn {
+                Ok(()) => Box::pin(caller.driver.start()).await,
+                Err(error) => {
+                    caller.driver.error = Some(error);
+                    Stop::Over(Conclusion::Unanswered)
+                }
+            };
             Box::pin(caller.next(stop, None)).await
         }
         Err(error) => {

@@ -1,0 +1,148 @@
+//! Retries across turns and time, on a clock that the test moves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use idem::store::MemoryStore;
+use idem::{Ledger, Options, Query, Resolution};
+use idem_core::testing::TestClock;
+use idem_mcp::guard::Response;
+use serde_json::json;
+
+use crate::support::*;
+
+const MINUTE: Duration = Duration::from_mins(1);
+const WEEK: Duration = Duration::from_hours(7 * 24);
+
+/// One store and one server, in front of which hosts come and go.
+struct World {
+    clock: TestClock,
+    store: Arc<MemoryStore>,
+    server: Host,
+    options: &'static str,
+}
+
+impl World {
+    fn new(options: &'static str) -> Self {
+        let clock = TestClock::new();
+        let store = Arc::new(MemoryStore::with_clock(clock.clone()));
+        Self { clock, store, server: Host::new("", None), options }
+    }
+
+    fn host(&self, turn: Option<&str>) -> Host {
+        let ledger = Ledger::new(Arc::clone(&self.store), Options::new()).unwrap();
+        self.server.beside(ledger, self.options, turn)
+    }
+}
+
+fn cents(cents: u64) -> String {
+    json!({"cents": cents}).to_string()
+}
+
+#[track_caller]
+fn assert_says(response: &Response, outcome: &str, words: &str) {
+    assert!(label(response) == outcome && text(response).contains(words), "{response:?}");
+}
+
+#[tokio::test]
+async fn the_calls_that_a_hold_had_no_room_for_go_on_holding() {
+    let world = World::new("");
+    let first = world.host(Some("1"));
+    for amount in 1..=9 {
+        assert_eq!(first.call(&cents(amount)).await, "untouched");
+    }
+    let rerun = world.host(Some("1"));
+    assert_says(&rerun.respond(&cents(80), ok()).await, "held", "there are more");
+    assert_says(&rerun.respond(&cents(81), ok()).await, "held", r#"{\"cents\":8}"#);
+    assert_eq!(rerun.effects(), 9);
+}
+
+#[tokio::test]
+async fn a_top_up_a_week_after_one_that_timed_out_is_held_with_its_age_and_then_runs() {
+    for [first, later] in [[None; 2], [Some("1"), Some("2")]] {
+        for resolved_after in [Duration::ZERO, WEEK - MINUTE] {
+            let world = World::new("");
+            let host = world.host(first);
+            host.respond(&cents(20), lost()).await;
+            world.clock.advance(resolved_after);
+            let record = &host.ledger.records(Query::default()).await.unwrap().items[0];
+            let done = Resolution::done("topped up").unwrap();
+            host.ledger.resolve(record, done, "on-call", "the bank lists it").await.unwrap();
+            world.clock.advance(WEEK - resolved_after);
+
+            let host = world.host(later);
+            assert_says(&host.respond(&cents(20), ok()).await, "held", "(7d ago)");
+            assert_eq!((&*host.call(&cents(20)).await, host.effects()), ("untouched", 2));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_calls_outcome_that_reached_the_model_does_not_answer_a_later_turn() {
+    for (retry, outcome) in [(21, "held"), (20, "replayed")] {
+        let world = World::new("");
+        let (first, second) = (world.host(Some("1")), world.host(Some("1")));
+        let (slow, retry) = (first.slow(&cents(20)).await, cents(retry));
+        slow.delivery.cancelled();
+        let (told, _) = tokio::join!(second.call(&retry), slow.finish(ok()));
+        assert_eq!(told, outcome);
+        second.ledger.flush().await;
+        let later = world.host(Some("2"));
+        assert_eq!((&*later.call(&cents(20)).await, later.effects()), ("untouched", 2));
+    }
+}
+
+#[tokio::test]
+async fn try_again_under_a_new_turn_id_does_not_repeat_an_undelivered_call() {
+    let world = World::new("");
+    drop(world.host(Some("1")).undelivered(&cents(40), ok()).await);
+    let host = world.host(Some("2"));
+    assert_eq!((&*host.call(&cents(40)).await, host.effects()), ("replayed", 1));
+}
+
+#[tokio::test]
+async fn a_hold_whose_request_was_cancelled_holds_again() {
+    let world = World::new("");
+    let host = world.host(Some("1"));
+    drop(host.undelivered(&cents(40), ok()).await);
+    let (delivery, reply) = host.undelivered(&cents(41), ok()).await;
+    assert_eq!(label(&reply.response), "held");
+    delivery.cancelled();
+    assert_eq!((&*host.call(&cents(42)).await, host.effects()), ("held", 1));
+}
+
+#[tokio::test]
+async fn a_redelivered_update_does_not_overwrite_a_newer_one() {
+    let world = World::new("safe_to_repeat = true");
+    world.host(Some("1")).respond(&cents(100), lost()).await;
+    let later = world.host(Some("2"));
+    assert_eq!(
+        [later.call(&cents(250)).await, later.call(&cents(250)).await],
+        ["held", "untouched"]
+    );
+    assert_says(&world.host(Some("1")).respond(&cents(100), ok()).await, "held", "250");
+    assert_eq!(later.effects(), 2);
+}
+
+#[tokio::test]
+async fn a_replay_says_how_old_it_is() {
+    let world = World::new("key = 'cents'");
+    let host = world.host(None);
+    host.call(&cents(40)).await;
+    world.clock.advance(200 * MINUTE);
+    let replay = host.respond(&cents(40), ok()).await;
+    assert_says(&replay, "replayed", "already made 3h 20m ago");
+    assert_says(&replay, "replayed", r#""idem/age_seconds":12000"#);
+    assert_eq!(host.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_hold_has_no_hidden_characters() {
+    const HIDDEN: &str = "\u{202e}\u{200d}\u{e0041}";
+    let host = World::new("").host(Some("1"));
+    let answer = result(json!({"content": [{"type": "text", "text": HIDDEN}]}));
+    drop(host.undelivered(&json!({HIDDEN: HIDDEN}).to_string(), answer).await);
+    let hold = host.respond("{}", ok()).await;
+    assert_says(&hold, "held", "u202e");
+    assert!(text(&hold).is_ascii());
+}
