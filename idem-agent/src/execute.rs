@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use idem_core::adapter::{self, Claim, Next, Policy, Provisional, Timer};
+use idem_core::adapter::{self, Claim, Next, Policy, Provisional, StandIn, Timer};
 use idem_core::{Arguments, Class, Error, Key, Ledger, OnUnknown, Outcome, Receipt, State};
 use serde_json::value::RawValue;
 
@@ -177,7 +177,9 @@ impl<'a> Execution<'a> {
         let (mut ran, receipts) =
             match probation.run((name, self.json), Policy::default(), body).await {
                 Provisional::Guarded(output) => output,
-                Provisional::Unguarded((ran, _), claim) => return self.unguarded(ran, claim).await,
+                Provisional::Unguarded((ran, _), stand_in) => {
+                    return self.unguarded(ran, stand_in).await;
+                }
                 Provisional::Replay(result, receipt) => {
                     return answer(Ok(Some(result)), receipt).into();
                 }
@@ -200,16 +202,16 @@ impl<'a> Execution<'a> {
     }
 
     /// Settles the provisional claim of a tool that may have no guard at all.
-    async fn unguarded(&self, ran: Ran, mut claim: Claim) -> Tried {
+    async fn unguarded(&self, ran: Ran, stand_in: StandIn) -> Tried {
         let Contract { name, probation, .. } = &*self.tool.contract;
+        if matches!(ran, Err(Fault { class: Class::NotApplied, .. })) {
+            drop(stand_in.withdraw().await);
+            return short_of_guard(ran).into();
+        }
+        let mut claim = stand_in.claim();
         match &ran {
             Ok(Some(result)) => claim.succeeded(result),
             Ok(None) => claim.succeeded_without_result(),
-            Err(Fault { class: Class::NotApplied, message, .. }) => {
-                claim.failed(Class::NotApplied, message);
-                claim.settle().await;
-                return short_of_guard(ran).into();
-            }
             Err(fault) => drop(claim.failed(Class::Unknown, &fault.message)),
         }
         if ran.is_ok() {

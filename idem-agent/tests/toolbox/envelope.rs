@@ -157,7 +157,8 @@ async fn a_payload_that_stops_short_of_the_tools_guard_leaves_its_key_free() {
         let refused = send(&agent, "key", json!({"order": unfit})).await;
         assert!(refused.body.contains("order"), "{}", refused.body);
         let states: Vec<_> = agent.records().await.iter().map(|record| record.state()).collect();
-        assert_eq!(states, [State::NotApplied], "{unfit}");
+        // The request's record, and the provisional claim that was a part of it.
+        assert_eq!(states, [State::NotApplied; 2], "{unfit}");
         assert_eq!(send(&agent, "key", json!({"order": "O7"})).await.status, Ran, "{unfit}");
         assert_eq!(bank.charges(), 1);
     }

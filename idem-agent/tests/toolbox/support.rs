@@ -145,7 +145,9 @@ impl Agent {
         self.toolbox.dispatch(step, &[ToolCall::new("call_1", tool, arguments)]).await.remove(0)
     }
 
+    /// Those that outlast a sweep, as a withdrawn provisional claim does not.
     pub async fn records(&self) -> Vec<Arc<Record>> {
+        self.ledger.purge(|_| ()).await.unwrap();
         self.ledger.records(Query::default()).await.unwrap().items
     }
 }

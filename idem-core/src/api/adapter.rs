@@ -8,8 +8,8 @@ pub use serde;
 use tokio::time::Instant;
 
 pub use super::call::{
-    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Probation, Provisional, Site, as_sole_guard,
-    begin,
+    Answering, ByFrom, Claim, Inquiry, MapErr, Next, Probation, Provisional, Site, StandIn,
+    as_sole_guard, begin,
 };
 use super::scope::Entry;
 pub use super::scope::with_receipts;

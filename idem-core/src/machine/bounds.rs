@@ -79,7 +79,7 @@ fn ending(ending: &Ending) -> Checked {
             message(&failure.message)?;
             failure.code.iter().try_for_each(|code| name("error code", code))
         }
-        Ending::DoneWithoutResult | Ending::NotStarted => Ok(()),
+        Ending::DoneWithoutResult | Ending::NotStarted | Ending::Superseded => Ok(()),
     }
 }
 

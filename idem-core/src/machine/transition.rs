@@ -63,6 +63,8 @@ pub(crate) enum Ending {
     NotApplied(Failure),
     Unknown(Failure),
     NotStarted,
+    /// As `NotStarted`, for a provisional claim, whose record is of no further use.
+    Superseded,
 }
 
 /// What `verify` said.
@@ -124,7 +126,8 @@ pub(crate) fn obstacle(record: &Record, ending: &Ending, runs: u32) -> Option<Ob
         Some(Obstacle::Settled)
     } else if record.runs.count != runs {
         Some(Obstacle::Changed)
-    } else if record.live_parts > 0 && matches!(ending, Ending::NotApplied(_) | Ending::NotStarted)
+    } else if record.live_parts > 0
+        && matches!(ending, Ending::NotApplied(_) | Ending::NotStarted | Ending::Superseded)
     {
         Some(Obstacle::LiveParts)
     } else {
@@ -235,8 +238,11 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
         && (record.live_parts == 0 || matches!(ending, Ending::Failed(_)));
     Some(logged(record, Event::Settled, Some(detail), |next| {
         next.runs.latest = Some(LatestRun { reported: true, ..run });
-        let has_started = ending != Ending::NotStarted;
+        let has_started = !matches!(ending, Ending::NotStarted | Ending::Superseded);
         if clears_doubt {
+            if ending == Ending::Superseded {
+                next.retention_secs = 0;
+            }
             next.conclude(ending, Some(token), delivery, now);
         } else {
             next.fall_into_doubt(failure, if has_started { now } else { next.runs.ended_at }, now);
@@ -376,7 +382,7 @@ impl Ending {
             Self::Failed(failure) | Self::NotApplied(failure) | Self::Unknown(failure) => {
                 Some(failure)
             }
-            Self::Done(_) | Self::DoneWithoutResult | Self::NotStarted => None,
+            Self::Done(_) | Self::DoneWithoutResult | Self::NotStarted | Self::Superseded => None,
         }
     }
 }
@@ -430,7 +436,7 @@ impl Record {
             Ending::DoneWithoutResult => done(None),
             Ending::Failed(_) => Life::Failed { failure, delivery },
             Ending::Unknown(_) => return self.fall_into_doubt(failure, now, now),
-            Ending::NotApplied(_) | Ending::NotStarted => {
+            Ending::NotApplied(_) | Ending::NotStarted | Ending::Superseded => {
                 Life::NotApplied { failure, is_verified: false }
             }
         };

@@ -125,10 +125,19 @@ impl Task {
 
 /// Settles the claim that stood in for a tool's own guard, as for a write that has secrets.
 #[cfg(feature = "rmcp")]
-pub(crate) async fn settle_provisional(claim: Claim, answer: Answer) -> Response {
-    Running { claim, doubts_errors: false, has_secrets: true, asks_model: false }
-        .settle(answer)
-        .await
+pub(crate) async fn settle_provisional(stand_in: adapter::StandIn, answer: Answer) -> Response {
+    match answer {
+        Answer::Error(error) if read_error(&error).0 => {
+            drop(stand_in.withdraw().await);
+            Response::Error(error)
+        }
+        answer => {
+            let claim = stand_in.claim();
+            let running =
+                Running { claim, doubts_errors: false, has_secrets: true, asks_model: false };
+            running.settle(answer).await
+        }
+    }
 }
 
 impl Running {

@@ -119,12 +119,12 @@ impl<S: Send + Sync + 'static> Guarded<S> {
                 }
                 _ => returned,
             },
-            Provisional::Unguarded((returned, _), claim) => {
+            Provisional::Unguarded((returned, _), stand_in) => {
                 if is_success(&returned) {
                     self.probation.warn(&tool);
                 }
                 let as_sent = raw(&returned)?;
-                let response = settle_provisional(claim, answer(&as_sent)).await;
+                let response = settle_provisional(stand_in, answer(&as_sent)).await;
                 if text(&as_sent) == text(&response) { returned } else { typed(response) }
             }
             Provisional::Replay(stored, receipt) => typed(replay(&stored, &receipt)),

@@ -111,8 +111,14 @@ impl Bank {
         *self.effects.borrow()
     }
 
+    /// Those that outlast a sweep, as a withdrawn provisional claim does not.
+    async fn records(&self) -> Vec<Arc<idem::Record>> {
+        self.ledger.purge(|_| ()).await.unwrap();
+        self.ledger.records(idem::Query::default()).await.unwrap().items
+    }
+
     async fn tools_on_record(&self) -> Vec<String> {
-        let records = self.ledger.records(idem::Query::default()).await.unwrap().items;
+        let records = self.records().await;
         let own = records.iter().filter(|record| record.attached_to().is_none());
         own.map(|record| record.tool().to_owned()).collect()
     }
@@ -285,7 +291,7 @@ async fn arguments_that_do_not_decode_are_not_applied() {
         bank.router = guard.guard(Bank::tool_router()).unwrap();
         let (client, _server) = bank.connect().await;
         assert!(client.call(tool, 7).await[0].starts_with("failed to deserialize"));
-        let records = bank.ledger.records(idem::Query::default()).await.unwrap().items;
+        let records = bank.records().await;
         let states: Vec<_> = records.iter().map(|record| record.state()).collect();
         assert_eq!(states, left, "{tool} {config}");
         assert_eq!(client.call(tool, "A").await, ["paid", ""], "{tool} {config}");
@@ -300,7 +306,7 @@ async fn a_routes_key_never_changes() {
     bank.router = guard(&bank.ledger, "").turn("task-7").guard(Bank::tool_router()).unwrap();
     let (client, _server) = bank.connect().await;
     client.call("charge", "A").await;
-    let records = bank.ledger.records(idem::Query::default()).await.unwrap().items;
+    let records = bank.records().await;
     let key = "257bad49856a083200642e71ff406ce38f4d54da68dd1c14cbf3a0c5881f3fc6";
     assert_eq!(records[0].key().to_string(), key);
 }

@@ -175,7 +175,9 @@ impl Shop {
         blocks(result)
     }
 
+    /// Those that outlast a sweep, as a withdrawn provisional claim does not.
     pub async fn records(&self) -> Vec<State> {
+        self.ledger.purge(|_| ()).await.unwrap();
         let page = self.ledger.records(Query::default()).await.unwrap();
         page.items.iter().map(|record| record.state()).collect()
     }

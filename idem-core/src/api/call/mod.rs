@@ -28,7 +28,7 @@ pub use current::{Current, Run, current};
 pub use inquiry::{Answering, Inquiry};
 pub use names::Site;
 pub use next::Next;
-pub use provisional::{Probation, Provisional};
+pub use provisional::{Probation, Provisional, StandIn};
 pub use sole::as_sole_guard;
 pub(super) use sole::check_sole_guard;
 

@@ -24,12 +24,12 @@ tokio::task_local! {
 }
 
 /// The adapter's claim, while the tool has yet to reach its own guard.
-struct StandIn {
+pub struct StandIn {
     caller: Box<Caller>,
     record: Arc<Record>,
     is_proven: Arc<AtomicBool>,
     /// The tool's own key is still to come, and the step's other calls should not be held for it.
-    _expected: Option<Expected>,
+    expected: Option<Expected>,
 }
 
 /// What this process knows of a tool that is declared to have `#[idempotent]`.
@@ -44,8 +44,8 @@ pub struct Probation {
 pub enum Provisional<T, O> {
     /// The tool ran, and keeps its own record.
     Guarded(O),
-    /// It ran and reached no guard. Settle the claim with its outcome.
-    Unguarded(O, Claim),
+    /// It ran and reached no guard. Settle the claim with its outcome, or withdraw it.
+    Unguarded(O, StandIn),
     /// An earlier run reached no guard, and had this result.
     Replay(T, Receipt),
     /// It did not run.
@@ -87,12 +87,12 @@ impl Probation {
             }
         };
         let is_proven = Arc::clone(&self.is_proven);
-        let stand_in = StandIn { caller, record, is_proven, _expected: expected };
+        let stand_in = StandIn { caller, record, is_proven, expected };
         let slot = Arc::new(Mutex::new(Some(stand_in)));
         let output = STANDING_IN.scope(Arc::clone(&slot), body).await;
         let left = slot.lock().take();
         match left {
-            Some(it) => Provisional::Unguarded(output, Claim::new(it.caller, it.record)),
+            Some(stand_in) => Provisional::Unguarded(output, stand_in),
             None => Provisional::Guarded(output),
         }
     }
@@ -110,6 +110,26 @@ impl Probation {
     }
 }
 
+impl StandIn {
+    /// The claim, for a run that may have had an effect.
+    pub fn claim(self) -> Claim {
+        Claim::new(self.caller, self.record)
+    }
+
+    /// Ends it with no receipt, and leaves its record to the next sweep. If the store is away, the
+    /// write is tried again in the background.
+    pub async fn withdraw(self) -> Result<(), StoreError> {
+        let Self { mut caller, expected, .. } = self;
+        drop(expected);
+        caller.has_receipt = true;
+        let report = Report { ending: Ending::Superseded, ..Report::interrupted() };
+        match Box::pin(caller.driver.resume(Event::Ended(report))).await {
+            Stop::Over(Conclusion::Ran { is_recorded: true, .. }) => Ok(()),
+            _ => caller.driver.error.take().map_or(Ok(()), Err),
+        }
+    }
+}
+
 fn key_of(tool: &str, json: &RawValue) -> Result<Key, Error> {
     let mut arguments = Arguments::new();
     arguments.add_secret("arguments", Role::Plain, json);
@@ -120,13 +140,6 @@ fn key_of(tool: &str, json: &RawValue) -> Result<Key, Error> {
 /// body would leave the provisional record in doubt, ahead of the tool's own recovery.
 pub(super) async fn withdraw() -> Result<(), StoreError> {
     let Ok(Some(stand_in)) = STANDING_IN.try_with(|slot| slot.lock().take()) else { return Ok(()) };
-    let StandIn { mut caller, is_proven, _expected: expected, .. } = stand_in;
-    drop(expected);
-    is_proven.store(true, Ordering::SeqCst);
-    caller.has_receipt = true;
-    let report = Report { ending: Ending::NotStarted, ..Report::interrupted() };
-    match Box::pin(caller.driver.resume(Event::Ended(report))).await {
-        Stop::Over(Conclusion::Ran { is_recorded: true, .. }) => Ok(()),
-        _ => caller.driver.error.take().map_or(Ok(()), Err),
-    }
+    stand_in.is_proven.store(true, Ordering::SeqCst);
+    stand_in.withdraw().await
 }
