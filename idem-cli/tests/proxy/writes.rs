@@ -127,8 +127,10 @@ fn a_writes_key_never_changes() {
     let mut rerun = folder.proxy(&["--turn", "t1"]);
     rerun.client.say(charge(1));
     let key = "22cd866569b2e1b85c6c28a83bef87daa2e87045327ff46089f4c8db333ba9ba";
-    let labels = json!({ "idem/outcome": "replayed", "idem/record": key });
-    assert_eq!(rerun.client.hear()["result"]["_meta"], labels);
+    let meta = &rerun.client.hear()["result"]["_meta"];
+    let age = meta["idem/age_seconds"].as_u64().unwrap();
+    let labels = json!({ "idem/outcome": "replayed", "idem/record": key, "idem/age_seconds": age });
+    assert_eq!(*meta, labels);
 }
 
 #[test]

@@ -68,7 +68,7 @@ async fn a_blocked_call_passes_only_once_it_is_released() {
     let held = client.begin(blocked(2, json!({}))).await;
     assert_eq!(held["records"][0]["arguments"], json!({"cents": 10}));
     assert_eq!(client.begin(blocked(3, held["seen"].clone())).await["answer"], "held");
-    let released = json!({"released": held["seen"]["holds"]});
+    let released = json!({"released": [held["records"][0]["key"]]});
     assert_eq!(client.begin(blocked(4, released)).await["answer"], "run");
 }
 
