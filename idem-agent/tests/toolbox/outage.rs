@@ -2,6 +2,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::FutureExt;
 use idem::agent::{Retry, Status, Tool, Toolbox};
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{
@@ -34,6 +35,45 @@ impl Store for Unreliable {
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.store.history(query)
     }
+}
+
+/// Commits its first command, and never says so.
+struct Mute {
+    store: MemoryStore,
+    has_begun: AtomicBool,
+}
+
+impl Store for Mute {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        let reply = self.store.apply(command);
+        if self.has_begun.swap(true, Ordering::SeqCst) {
+            return reply;
+        }
+        reply.now_or_never().unwrap().unwrap();
+        Box::pin(std::future::pending())
+    }
+
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        self.store.records(query)
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.store.history(query)
+    }
+}
+
+#[tokio::test]
+async fn the_retry_of_a_call_that_was_cancelled_during_its_claim_runs_without_waiting() {
+    let (bank, store) =
+        (Bank::default(), Mute { store: MemoryStore::new(), has_begun: false.into() });
+    let ledger = Ledger::new(store, Options::new().wait(std::time::Duration::ZERO)).unwrap();
+    let agent = Agent {
+        toolbox: Toolbox::new(&ledger).register(bank.tool().retry(Retry::never())).unwrap(),
+        ledger,
+    };
+    assert!(agent.call("charge", cents(1)).now_or_never().is_none());
+    assert_eq!((agent.call("charge", cents(1)).await.status, bank.requests()), (Status::Ran, 1));
+    assert_eq!(agent.records().await[0].runs(), 2);
 }
 
 /// A ledger, and the switch that takes its store down.
