@@ -229,6 +229,7 @@ async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: Worl
                 json!({ "conversation": "conversation-1", "turn": "message-1" }),
             )?,
             policy: Policy::default(),
+            verifies_others: false,
             seen,
             step: Vec::new(),
             verdict: None,
