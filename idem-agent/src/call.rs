@@ -12,8 +12,8 @@ use crate::notice::Notice;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// The provider's id for the call, or empty if it gave none. Identical calls in one response
-    /// each run only if their ids differ, so number them yourself if the provider does not.
+    /// The provider's id for the call, or empty if it gave none. Several of one tool that have
+    /// none are answered as `#1`, `#2` and so on, by their place in the response.
     pub id: String,
     /// The tool's name.
     pub tool: String,

@@ -1,5 +1,6 @@
 //! Tools by name, dispatched a whole response at a time.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
@@ -94,6 +95,7 @@ impl Toolbox {
     /// An unknown tool or malformed arguments give an error for that call alone, and leave no
     /// record. Put the answers in the transcript, and then [acknowledge](Step::acknowledge) the step.
     pub async fn dispatch(&self, step: &Step, calls: &[ToolCall]) -> Vec<ToolResult> {
+        let calls = numbered(calls);
         let checked: Vec<_> =
             calls.iter().map(|call| (call, self.prepare(step.turn().ledger(), call))).collect();
         step.announce(checked.iter().filter_map(|(call, checked)| {
@@ -140,6 +142,20 @@ impl Toolbox {
             )
         })
     }
+}
+
+/// Gives ids to a tool's calls that came without, if there are several. Identical ones would
+/// otherwise pass for one call and its retry.
+fn numbered(calls: &[ToolCall]) -> Cow<'_, [ToolCall]> {
+    let mut unnamed = BTreeMap::<_, Vec<_>>::new();
+    for (at, call) in calls.iter().enumerate().filter(|(_, call)| call.id.trim().is_empty()) {
+        unnamed.entry(&call.tool).or_default().push(at);
+    }
+    let mut calls = Cow::Borrowed(calls);
+    for at in unnamed.into_values().filter(|places| places.len() > 1).flatten() {
+        calls.to_mut()[at].id = format!("#{}", at + 1);
+    }
+    calls
 }
 
 /// Announces a whole response, for a host that then dispatches its calls one by one.

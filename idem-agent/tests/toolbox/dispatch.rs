@@ -119,3 +119,15 @@ fn dispatch_and_its_retries_need_no_runtime() {
     let results = agent.toolbox.dispatch_blocking(&agent.attempt(), &charges([1]));
     assert_eq!((statuses(&results), bank.requests()), (vec![Ran], 2));
 }
+
+#[tokio::test]
+async fn identical_calls_that_have_no_ids_each_run_and_each_replay() {
+    let bank = Bank::default();
+    let agent = Agent::with(bank.tool());
+    let calls = [40, 40].map(|amount| ToolCall::new("", "charge", cents(amount)));
+    for status in [Ran, Replayed] {
+        let results = agent.toolbox.dispatch(&agent.attempt(), &calls).await;
+        assert_eq!(statuses(&results), [status, status]);
+    }
+    assert_eq!(bank.charges(), 2);
+}
