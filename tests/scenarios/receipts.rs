@@ -20,6 +20,7 @@ on_every_store!(
     a_lost_result_replays_to_one_later_turn_only,
     a_result_that_was_never_acknowledged_holds_the_next_turn,
     a_result_that_was_never_acknowledged_holds_nothing_after_the_window,
+    a_sweep_stops_watching_for_a_receipt_once_the_window_has_closed,
     a_redelivery_is_held_although_its_first_attempt_read_the_hold,
     a_process_counts_the_receipts_that_it_has_yet_to_write,
     a_replay_says_how_old_its_result_is,
@@ -207,6 +208,20 @@ async fn a_result_that_was_never_acknowledged_holds_nothing_after_the_window(
     assert_held_by(pay(2).await, &[MEMO]);
     world.clock.advance(SETTLE);
     assert_eq!(pay(3).await?, 2);
+    Ok(())
+}
+
+async fn a_sweep_stops_watching_for_a_receipt_once_the_window_has_closed(
+    world: World,
+) -> Result<()> {
+    let worker = world.worker();
+    worker.step().scope(pay_rent(&world.api, MEMO)).await?;
+    for is_watched in [true, true, false] {
+        world.clock.advance(SETTLE);
+        assert_eq!(worker.purge(|_| ()).await?, idem::Removed::default());
+        assert_eq!(worker.only_record().await.index().watch.is_some(), is_watched);
+    }
+    assert_eq!((worker.step().scope(pay_rent(&world.api, MEMO)).await?, world.api.count()), (1, 1));
     Ok(())
 }
 

@@ -156,8 +156,10 @@ impl Begin {
             (self.key(txn.namespace), self.recipe.kind(), [txn.namespace, &self.tool]);
         let mut blank = Record::blank(key, kind, names, self.arguments.clone(), txn.now);
         blank.origin = txn.origin.clone();
-        blank.retention_secs =
-            self.retention.as_secs().saturating_add(u64::from(self.retention.subsec_nanos() > 0));
+        let seconds =
+            |span: Duration| span.as_secs().saturating_add(u64::from(span.subsec_nanos() > 0));
+        blank.retention_secs = seconds(self.retention);
+        blank.window_secs = if self.sight.is_some() { seconds(self.window) } else { 0 };
         blank.parent = self.parent.map(|parent| parent.key).filter(|parent| *parent != key);
         let parent = self.recipe.parent().or(self.parent.map(|parent| parent.key));
         if let Some(parent) = parent.filter(|_| kind != Kind::Business) {

@@ -57,7 +57,8 @@ impl Call<'_> {
             last_position.filter(|_| is_news).map(|it| txn.position_after(&self.caller, it));
         let is_on_our_shelf = is_ours && record.shares_turn_with(&self.caller);
         let unclaimed = Arc::make_mut(&mut record);
-        unclaimed.parent_generation = self.caller.parent_generation;
+        (unclaimed.parent_generation, unclaimed.window_secs) =
+            (self.caller.parent_generation, self.caller.window_secs);
         if is_on_our_shelf && is_news {
             unclaimed.position = position;
         }

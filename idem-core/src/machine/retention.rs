@@ -44,11 +44,16 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
     for record in &due {
         let Some(record) = txn.remember(record) else { continue };
         // The index is the store's word; the record is ours.
-        if record.expires_at.is_none_or(|expires_at| expires_at > txn.now) {
+        if record.due_at().is_none_or(|due_at| due_at > txn.now) {
             return Err(StoreError::damaged(format_args!(
                 "record {} is indexed as expired",
                 record.key
             )));
+        }
+        if record.expires_at > Some(txn.now) {
+            // A host that never acknowledges would otherwise fill the watch, which the gauges read.
+            txn.put(Record { passed_by: Some(record.key), ..Arc::unwrap_or_clone(record) })?;
+            continue;
         }
         match needed_until(txn, &record)?.filter(|until| *until > txn.now) {
             Some(until) => {

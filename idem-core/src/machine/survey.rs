@@ -36,7 +36,7 @@ pub(crate) struct Sight {
     /// shown.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) marks: Arc<BTreeSet<KeyId>>,
-    /// Records that the host says may hold nothing.
+    /// Records that the host says may hold nothing, by key or by mark.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) released: Arc<BTreeSet<KeyId>>,
     /// Records in doubt that the model may decide on, each with its count of runs.
@@ -61,7 +61,9 @@ impl Sight {
 
     fn of(&self, via: KeyId, record: &Record) -> Seen {
         let has = |mark| self.marks.contains(&mark);
-        let is_released = self.released.contains(&via) || self.released.contains(&record.key);
+        let names = || [via, record.key, record.mention()];
+        let is_released =
+            !self.released.is_empty() && names().iter().any(|it| self.released.contains(it));
         match () {
             () if self.marks.is_empty() && !is_released => Seen::No,
             () if has(via) || has(record.key) => Seen::AsResult,

@@ -118,6 +118,7 @@ impl Flat {
             created_at: self.created_at,
             changed_at: self.changed_at,
             retention_secs: self.retention_secs,
+            window_secs: 0,
             expires_at: self.expires_at,
             tombstone: self.tombstone.unwrap_or_default(),
             position: self.position,

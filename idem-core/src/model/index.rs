@@ -1,6 +1,7 @@
 //! The values by which a store finds records. They are opaque bytes to it.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{Delivery, Record};
 use crate::base::{Digest, Kind, Timestamp};
@@ -22,14 +23,14 @@ pub struct Index {
     /// Found through [`View::watched`](crate::store::View::watched). Every unresolved record has one, and
     /// so has an outcome that no model is known to have seen.
     pub watch: Option<Tag>,
-    /// Found through [`View::due`](crate::store::View::due).
+    /// When a sweep should look at it. Found through [`View::due`](crate::store::View::due).
     pub expires_at: Option<Timestamp>,
 }
 
 impl Record {
     /// What a store indexes for this record.
     pub fn index(&self) -> Index {
-        Index { place: self.place(), watch: self.watch(), expires_at: self.expires_at }
+        Index { place: self.place(), watch: self.watch(), expires_at: self.due_at() }
     }
 
     pub(crate) fn place(&self) -> Option<Place> {
@@ -64,6 +65,15 @@ impl Record {
     pub(crate) fn is_open(&self) -> bool {
         self.state().is_unresolved()
             || matches!(self.life.delivery(), Some(Delivery::Lost | Delivery::Offered))
+    }
+
+    /// When it expires or, if that is sooner, when its missing receipt stops mattering.
+    pub(crate) fn due_at(&self) -> Option<Timestamp> {
+        let is_awaited =
+            self.life.delivery() == Some(Delivery::Awaited) && self.passed_by.is_none();
+        let window_end = self.runs.ended_at.plus(Duration::from_secs(self.window_secs));
+        self.expires_at
+            .map(|expires_at| if is_awaited { expires_at.min(window_end) } else { expires_at })
     }
 
     fn watch(&self) -> Option<Tag> {

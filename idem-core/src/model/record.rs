@@ -99,13 +99,17 @@ pub struct Record {
     pub(crate) retention_secs: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) expires_at: Option<Timestamp>,
+    /// The retry window of the call that claimed it, if another turn could meet it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) window_secs: u64,
     /// Only the outcome is left: the retention period has passed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) tombstone: bool,
     /// Its number among one tool's records in a turn, from 1. Holds go by it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) position: Option<u64>,
-    /// The first call that knew of it and ran all the same. It holds no later turn's other wording.
+    /// The first call that knew of it and ran all the same, so that it holds no later turn's other
+    /// wording. Its own key if that call is not known, or if time has passed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) passed_by: Option<KeyId>,
     /// The latest other turns that it has answered.
@@ -156,6 +160,7 @@ impl Record {
             created_at: now,
             changed_at: now,
             retention_secs: 0,
+            window_secs: 0,
             expires_at: None,
             tombstone: false,
             position: None,

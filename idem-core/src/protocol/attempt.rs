@@ -26,7 +26,7 @@ pub(crate) enum Shown {
         releases: bool,
     },
     /// A record in a hold, or given as a doubt. It is a twin if the call was identical to it.
-    Mention { placed: Placed, is_twin: bool },
+    Mention { placed: Placed, is_twin: bool, delivers: bool },
     /// A doubt that the model may decide on.
     Choice { key: KeyId, runs: u32 },
     /// An outcome that came without its result, so that repeating the call is still a retry.
@@ -38,10 +38,9 @@ impl Shown {
     pub(crate) fn delivered(&self) -> Option<(&Arc<Record>, State)> {
         let (record, outcome) = match self {
             Self::Result { placed, outcome, .. } => (&placed.record, *outcome),
-            Self::Mention { placed: Placed { record, .. }, .. } | Self::Outcome(record) => {
-                (record, record.state())
-            }
-            Self::Choice { .. } => return None,
+            Self::Mention { placed: Placed { record, .. }, delivers: true, .. }
+            | Self::Outcome(record) => (record, record.state()),
+            Self::Mention { .. } | Self::Choice { .. } => return None,
         };
         let is_news = record.index().watch.is_some() && record.meets_other_turns();
         (is_news && matches!(outcome, State::Done | State::Failed)).then_some((record, outcome))
@@ -51,7 +50,7 @@ impl Shown {
     pub(crate) fn marks(&self) -> Vec<KeyId> {
         match self {
             Self::Result { placed, .. } => vec![placed.record.key],
-            Self::Mention { placed: Placed { record, .. }, is_twin } => {
+            Self::Mention { placed: Placed { record, .. }, is_twin, .. } => {
                 let as_twin = *is_twin && record.life.delivery().is_some();
                 [record.mention()]
                     .into_iter()

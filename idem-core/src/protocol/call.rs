@@ -231,6 +231,8 @@ impl Call {
         };
         let mention = |placed: &Placed| Shown::Mention {
             placed: Placed { record: placed.record.outline(), ..*placed },
+            // Only the host lifts a block, and a receipt would lift it for the next turn.
+            delivers: replan != Replan::Block,
             is_twin: self.seat.as_ref().is_some_and(|seat| seat.is_twin_of(&placed.record)),
         };
         match conclusion {
@@ -251,8 +253,6 @@ impl Call {
                 let choice = (on_unknown == OnUnknown::AskModel).then_some(choice);
                 [mention(placed)].into_iter().chain(choice).collect()
             }
-            // Only the host lifts a block, and a receipt would lift it for the next turn.
-            Conclusion::Held { .. } if replan == Replan::Block => Vec::new(),
             Conclusion::Held { rivals, .. } => {
                 rivals.iter().map(|it| mention(&it.placed)).collect()
             }

@@ -113,7 +113,10 @@ pub(super) fn due_records_are_read_earliest_first_up_to_the_limit(subject: &mut 
             Call::step(&number.to_string(), "1", 40).with(|begin| begin.retention = retention)
         })
         .collect();
-    calls.iter().for_each(|call| drop(store.run(call, done())));
+    for call in &calls {
+        store.run(call, done());
+        store.apply(call.deliver());
+    }
     subject.clock.advance(RETENTION);
 
     store.remove(command(Op::Sweep));
