@@ -38,6 +38,11 @@ impl Failure {
         matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
     }
 
+    /// Whether SQLite met a page that makes no sense.
+    pub(crate) fn is_bad_page(&self) -> bool {
+        matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt))
+    }
+
     pub(crate) fn explain(self, path: &Path) -> StoreError {
         let about = |(kind, problem): (Kind, &str)| {
             StoreError::new(kind, format!("the ledger file `{}` {problem}", path.display()))

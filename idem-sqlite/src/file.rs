@@ -1,4 +1,4 @@
-//! The ledger's file: creating it, recognising it, migrating it and copying it.
+//! The ledger's file: creating it, opening it and copying it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -13,15 +13,9 @@ use rusqlite::{Connection, OpenFlags};
 
 use crate::failure::Failure;
 use crate::identity::{Identity, Location};
-use crate::{Access, Database, rows};
-
-/// "idem" in ASCII, in the header's `application_id`.
-const APPLICATION_ID: i32 = 0x6964_656d;
-
-/// Each takes the schema to the next version. A released one never changes. A new version stops
-/// every older process, so what those can work beside must be added without one.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
-const LATEST: i32 = MIGRATIONS.len() as i32;
+use crate::migration::{self, Queue};
+use crate::schema::{self, Version};
+use crate::{Access, Database};
 
 /// rusqlite panics on a timeout that does not fit SQLite's integer.
 pub(crate) const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_hours(24);
@@ -50,25 +44,34 @@ pub(crate) fn open(
     if access != Access::ReadOnly {
         discarded?;
     }
+    let mut queue = Queue::beside(&location);
+    if access != Access::ReadOnly {
+        // Ahead of the first read, which after a killed migration has a long log to recover.
+        queue.join_if_formed()?;
+    }
     let connection = connect(&location.real, access)?;
     // Nothing is changed before the file is known to be ours.
-    let version = while_busy(patience, || schema_version(&connection))?;
-    if version == 0 && access != Access::Create {
+    let version = while_busy(patience, || schema::recognise(&connection))?;
+    if version.is_none() && access != Access::Create {
         return Err(Failure::Missing);
     }
     if access != Access::ReadOnly {
         if connection.is_readonly(rusqlite::MAIN_DB)? {
             return Err(io::Error::from(ErrorKind::PermissionDenied).into());
         }
-        if version == 0 {
+        if version.is_none() {
             keep_private(path)?;
         }
         while_busy(patience, || configure(&connection))?;
-        if version < MIGRATIONS.len() {
-            while_busy(patience, || migrate(&connection))?;
+        if version == Some(Version::One) {
+            queue.join()?;
         }
+        if version != Some(Version::Two) {
+            while_busy(patience, || migration::to_latest(&connection))?;
+        }
+        queue.disband();
     }
-    while_busy(patience, || rows::check_tables(&connection))?;
+    while_busy(patience, || schema::check_tables(&connection))?;
     let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
     let identity = location.opened(mode == "wal").inspect_err(|_| disown(&connection))?;
     Ok((connection, identity))
@@ -117,28 +120,6 @@ pub(crate) fn while_busy<T>(
     }
 }
 
-/// 0 for a file with nothing in it.
-fn schema_version(connection: &Connection) -> Result<usize, Failure> {
-    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                  FROM pragma_application_id, pragma_user_version";
-    match connection.query_row(header, [], |row| <(i32, i32, i64)>::try_from(row))? {
-        (0, 0, 0) => Ok(0),
-        (APPLICATION_ID, found, _) if found > LATEST => {
-            Err(Failure::Newer { found, known: LATEST })
-        }
-        (APPLICATION_ID, found @ 1.., _) => usize::try_from(found).map_err(|_| Failure::NotALedger),
-        _ => Err(Failure::NotALedger),
-    }
-}
-
-/// For the start of each transaction: a newer idem may have migrated the file since it was opened.
-pub(crate) fn check_version(transaction: &Connection) -> Result<(), Failure> {
-    match transaction.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))? {
-        found if found > LATEST => Err(Failure::Newer { found, known: LATEST }),
-        _ => Ok(()),
-    }
-}
-
 fn configure(connection: &Connection) -> Result<(), Failure> {
     // `fullfsync` makes macOS flush the drive's cache. `secure_delete` blanks erased text.
     let settings =
@@ -158,18 +139,6 @@ fn configure(connection: &Connection) -> Result<(), Failure> {
     Ok(connection.execute_batch(
         "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -8192",
     )?)
-}
-
-fn migrate(connection: &Connection) -> Result<(), Failure> {
-    let transaction =
-        rusqlite::Transaction::new_unchecked(connection, rusqlite::TransactionBehavior::Immediate)?;
-    // Read again under the lock: another process may have been first.
-    for (migration, version) in MIGRATIONS.iter().zip(1..).skip(schema_version(&transaction)?) {
-        transaction.execute_batch(migration)?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", version)?;
-    }
-    Ok(transaction.commit()?)
 }
 
 /// SQLite gives the log and the index beside a file that file's permissions.

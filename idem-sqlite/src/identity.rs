@@ -108,7 +108,7 @@ impl Location {
         Ok(Arc::new(identity))
     }
 
-    fn beside(&self, suffix: &str) -> PathBuf {
+    pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
         let mut name = self.real.clone().into_os_string();
         name.push(suffix);
         name.into()

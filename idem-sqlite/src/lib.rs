@@ -4,11 +4,15 @@
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod check;
 mod failure;
 mod file;
 mod identity;
+mod migration;
 mod queries;
 mod rows;
+mod schema;
+mod stored;
 mod writer;
 
 use std::future::ready;
@@ -19,7 +23,7 @@ use std::time::Duration;
 use idem_core::store::{
     Clock, Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture, SystemClock,
 };
-use idem_core::{Entry, Record};
+use idem_core::{Damage, Entry, Record};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
@@ -27,6 +31,7 @@ use tokio::sync::oneshot;
 use failure::Failure;
 use identity::Identity;
 use rows::Rows;
+use schema::Version;
 use writer::Writer;
 
 /// Read connections that are kept open between uses.
@@ -89,6 +94,20 @@ struct Database {
     readers: Mutex<Vec<Connection>>,
 }
 
+/// An open transaction, and the version of the schema in it.
+#[derive(Clone, Copy)]
+struct Snapshot<'a> {
+    connection: &'a Connection,
+    version: Version,
+}
+
+impl<'a> Snapshot<'a> {
+    /// Another process may have migrated the file since the last transaction.
+    fn of(connection: &'a Connection) -> Result<Self, Failure> {
+        Ok(Self { connection, version: schema::current(connection)? })
+    }
+}
+
 impl SqliteStore {
     /// Opens the ledger at `path`, and creates it, readable by its owner alone, if there is none.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
@@ -106,7 +125,7 @@ impl SqliteStore {
     }
 
     /// Writes a consistent copy to `to`, which must not exist, while the ledger stays in use. It
-    /// blocks until the copy is synced.
+    /// blocks until the copy is synced. Damaged rows are copied as they are: `Ledger::verify` finds them.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<(), StoreError> {
         file::backup(&self.database, to.as_ref())
     }
@@ -114,7 +133,7 @@ impl SqliteStore {
     /// Scans can be long, so each gets a thread and leaves the caller's executor free.
     fn scan<T: Send + 'static>(
         &self,
-        scan: impl FnOnce(&Connection, idem_core::Timestamp) -> Result<T, Failure> + Send + 'static,
+        scan: impl FnOnce(Snapshot<'_>, idem_core::Timestamp) -> Result<T, Failure> + Send + 'static,
     ) -> StoreFuture<T> {
         let database = Arc::clone(&self.database);
         let (reply, answer) = oneshot::channel();
@@ -144,7 +163,8 @@ impl Builder {
         Self { access: Access::Existing, ..self }
     }
 
-    /// Opens an existing ledger for reading. It is never created, migrated or written.
+    /// Opens an existing ledger for reading. It is never created, migrated or written, so one of
+    /// an earlier release is read as it is, and that release can go on using it.
     pub fn read_only(self) -> Self {
         Self { access: Access::ReadOnly, ..self }
     }
@@ -155,6 +175,9 @@ impl Builder {
     }
 
     /// Opens the store. A file that is not a ledger, or that a newer idem wrote, is left untouched.
+    ///
+    /// A ledger of an earlier release is migrated first, which stops that release's processes. If
+    /// another process is migrating it, this waits for as long as that takes.
     pub fn open(self) -> Result<SqliteStore, StoreError> {
         let Self { path, access, busy_timeout, clock } = self;
         // An absolute path survives a change of directory, and SQLite cannot take it for a URI.
@@ -172,14 +195,14 @@ impl Database {
     fn read<T>(
         &self,
         patience: Duration,
-        read: impl FnOnce(&Connection) -> Result<T, Failure>,
+        read: impl FnOnce(Snapshot<'_>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let idle = self.readers.lock().pop();
         let is_new = idle.is_none();
         let connection = idle.map_or_else(|| file::connect_reader(&self.identity), Ok)?;
         connection.busy_timeout(patience.min(file::LONGEST_BUSY_TIMEOUT))?;
         rows::run(&connection, "BEGIN")?;
-        let found = file::check_version(&connection).and_then(|()| read(&connection));
+        let found = Snapshot::of(&connection).and_then(read);
         rows::run(&connection, "ROLLBACK")?;
         if is_new {
             // It has only now opened the log, and is kept only if that is the writer's.
@@ -194,7 +217,7 @@ impl Database {
 
     /// The reply to a command that turns out to write nothing. Any trouble is the writer's to report.
     fn answer_by_reading(&self, command: &Command) -> Option<Reply> {
-        let decide = |snapshot: &Connection| Ok(command.decide(&mut Rows::peek(snapshot, self))?);
+        let decide = |snapshot: Snapshot<'_>| Ok(command.decide(&mut Rows::peek(snapshot, self))?);
         let decision = self.read(Duration::ZERO, decide).ok()?;
         (decision.writes.is_empty() && self.identity.check().is_ok()).then_some(decision.reply)
     }
@@ -214,6 +237,10 @@ impl Store for SqliteStore {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.scan(move |snapshot, now| queries::history(snapshot, &query, now))
+    }
+
+    fn check(&self) -> StoreFuture<Vec<Damage>> {
+        self.scan(|snapshot, _| check::structures(snapshot))
     }
 }
 

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use idem_core::store::{EntryScan, HistoryQuery, Page, Query, RecordScan};
 use idem_core::{Entry, Record, Timestamp};
-use rusqlite::{Connection, params_from_iter, types::Value};
+use rusqlite::{params_from_iter, types::Value};
 
+use crate::Snapshot;
 use crate::failure::Failure;
-use crate::rows::record_in;
+use crate::schema::Version;
+use crate::stored::{entry, payload, record};
 
 fn blob(bytes: &[u8]) -> Value {
     Value::Blob(bytes.to_vec())
@@ -18,7 +20,7 @@ fn row_id(cursor: u64) -> Value {
 }
 
 pub(crate) fn records(
-    snapshot: &Connection,
+    snapshot: Snapshot<'_>,
     query: &Query,
     now: Timestamp,
 ) -> Result<Page<Arc<Record>>, Failure> {
@@ -36,9 +38,8 @@ pub(crate) fn records(
     let among = narrowed
         .map(|test| format!("AND id IN (SELECT id FROM records WHERE {test})"))
         .unwrap_or_default();
-    let sql =
-        format!("SELECT id, checksum, body FROM records WHERE id < ?1 {among} ORDER BY id DESC");
-    let mut statement = snapshot.prepare_cached(&sql)?;
+    let sql = format!("{} WHERE id < ?1 {among} ORDER BY id DESC", record::select!(""));
+    let mut statement = snapshot.connection.prepare_cached(&sql)?;
     let mut rows = statement.query(params_from_iter(
         [row_id(query.cursor.unwrap_or(u64::MAX))].into_iter().chain(bounds),
     ))?;
@@ -46,14 +47,23 @@ pub(crate) fn records(
     while !page.more
         && let Some(row) = rows.next()?
     {
-        let (id, record) = record_in(row)?;
-        query.offer(&mut page, id.unsigned_abs(), record);
+        let id: i64 = row.get(0)?;
+        let found = match record::read(row, snapshot.version) {
+            Ok(outline) if query.needs_payloads(&outline) => {
+                payload::join(snapshot.connection, id, outline)?
+            }
+            found => found,
+        };
+        match found {
+            Ok(record) => query.offer(&mut page, id.unsigned_abs(), Arc::new(record)),
+            Err(error) => page.pass_over(id.unsigned_abs(), record::damage(id, row, &error)),
+        }
     }
     Ok(page)
 }
 
 pub(crate) fn history(
-    snapshot: &Connection,
+    snapshot: Snapshot<'_>,
     query: &HistoryQuery,
     now: Timestamp,
 ) -> Result<Page<Entry>, Failure> {
@@ -69,26 +79,31 @@ pub(crate) fn history(
         ),
         EntryScan::All => ("", Vec::new()),
     };
+    let checksum = if snapshot.version == Version::One { "NULL" } else { "checksum" };
     let sql = format!(
-        "SELECT id, body FROM history WHERE id > ?1 AND at >= ?2 AND body IS NOT NULL {among} ORDER BY id"
+        "SELECT id, record, at, visit, body, {checksum} FROM history
+         WHERE id > ?1 AND at >= ?2 AND (record != 0 OR body IS NOT NULL) {among} ORDER BY id"
     );
     let start = [
         row_id(query.cursor.unwrap_or(0)),
-        Value::Integer(query.since.map_or(0, Timestamp::millis)),
+        Value::Integer(query.since.map_or(i64::MIN, Timestamp::millis)),
     ];
-    let mut statement = snapshot.prepare_cached(&sql)?;
+    let mut statement = snapshot.connection.prepare_cached(&sql)?;
     let mut rows = statement.query(params_from_iter(start.into_iter().chain(bounds)))?;
     let mut page = Page::new(query.cursor, now);
     while !page.more
         && let Some(row) = rows.next()?
     {
-        let entry = Entry::decode(row.get_ref(1)?.as_str().map_err(rusqlite::Error::from)?)?;
-        query.offer(&mut page, row.get::<_, i64>(0)?.unsigned_abs(), entry);
+        let id = row.get::<_, i64>(0)?.unsigned_abs();
+        match entry::read(row, snapshot.version) {
+            Ok(entry) => query.offer(&mut page, id, entry),
+            Err(error) => page.pass_over(id, entry::damage(snapshot.connection, id, row, &error)),
+        }
     }
     if !page.more && query.since.is_some() {
         // A follower need not pass over the older entries again.
         let last: Option<i64> =
-            snapshot.query_row("SELECT max(id) FROM history", [], |row| row.get(0))?;
+            snapshot.connection.query_row("SELECT max(id) FROM history", [], |row| row.get(0))?;
         page.cursor = page.cursor.max(last.map(i64::unsigned_abs));
     }
     Ok(page)

@@ -1,179 +1,164 @@
 //! A command's reads and writes, as SQL.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use idem_core::store::{Place, StoreError, StoreErrorKind, Tag, View, Write};
-use idem_core::{KeyId, Record, Timestamp};
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use idem_core::{Damage, KeyId, Record, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use crate::Database;
 use crate::failure::Failure;
+use crate::schema::Version;
+use crate::stored::entry::{self, Filing};
+use crate::stored::payload;
+use crate::stored::record::{self, Located, select};
+use crate::{Database, Snapshot};
 
-const BY_KEY: &str = "SELECT id, checksum, body, place FROM records WHERE key = ?1";
+const BY_KEY: &str = select!("WHERE key = ?1");
 // The limit is applied by stopping: a bound LIMIT makes SQLite prepare the statement anew.
-const BY_PLACE: &str =
-    "SELECT id, checksum, body, place FROM records WHERE place BETWEEN ?1 AND ?2 ORDER BY place";
-const BY_WATCH: &str = "SELECT id, checksum, body, place FROM records WHERE watch = ?1";
-const BY_EXPIRY: &str =
-    "SELECT id, checksum, body, place FROM records WHERE expires_at <= ?1 ORDER BY expires_at";
-const INSERT: &str = "INSERT INTO records (key, watch, expires_at, checksum, body, place) VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-// Setting an indexed column rewrites its index page even if the value is the same.
-const UPDATE: &str =
-    "UPDATE records SET watch = ?2, expires_at = ?3, checksum = ?4, body = ?5 WHERE id = ?1";
-const MOVE: &str = "UPDATE records SET place = ?2 WHERE id = ?1";
-const APPEND: &str = "INSERT INTO history (record, at, visit, body) VALUES (?1, ?2, ?3, ?4)";
+const BY_PLACE: &str = select!("WHERE place BETWEEN ?1 AND ?2 ORDER BY place");
+const BY_WATCH: &str = select!("WHERE watch = ?1");
+const BY_WATCH_FROM: &str =
+    select!("INDEXED BY records_by_watch WHERE watch = ?1 AND place >= ?2 ORDER BY place");
+const BY_EXPIRY: &str = select!("WHERE expires_at <= ?1 ORDER BY expires_at");
+
+/// A sweep names this many damaged rows at most. `verify` names them all.
+const MAX_NAMED: usize = 1000;
 
 pub(crate) fn run(connection: &Connection, statement: &str) -> Result<(), Failure> {
-    connection.prepare_cached(statement)?.execute([])?;
-    Ok(())
+    execute(connection, statement, [])
 }
 
-/// Fails at start-up on a file whose tables are gone, and not at the first call.
-pub(crate) fn check_tables(connection: &Connection) -> Result<(), Failure> {
-    connection.prepare_cached(BY_KEY)?.exists([[0_u8; 32]])?;
-    connection.prepare_cached(APPEND)?;
+pub(crate) fn execute(
+    connection: &Connection,
+    statement: &str,
+    params: impl Params,
+) -> Result<(), Failure> {
+    connection.prepare_cached(statement)?.execute(params)?;
     Ok(())
-}
-
-/// Reads a row that starts with `id, checksum, body`.
-pub(crate) fn record_in(row: &Row<'_>) -> Result<(i64, Arc<Record>), Failure> {
-    let id = row.get(0)?;
-    let body = row.get_ref(2)?.as_str().map_err(rusqlite::Error::from)?;
-    if row.get::<_, i64>(1)? != i64::from(crc32fast::hash(body.as_bytes())) {
-        return Err(
-            StoreError::damaged(format_args!("row {id} does not match its checksum")).into()
-        );
-    }
-    Ok((id, Arc::new(Record::decode(body)?)))
 }
 
 /// One command's way into an open transaction.
 pub(crate) struct Rows<'a> {
-    connection: &'a Connection,
+    snapshot: Snapshot<'a>,
     database: &'a Database,
     now: Timestamp,
     /// Where the records that were looked for are, so that writing them needs no second search.
     located: HashMap<KeyId, Option<Located>>,
+    passed_over: Vec<Damage>,
     /// Give up at the first sign that the command will write.
     is_peek: bool,
     has_marked_history: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Located {
-    id: i64,
-    place: Option<Place>,
+/// What a read does about a row that it cannot trust.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnDamage {
+    /// The row could be the very call that is about to run again.
+    Fail,
+    PassOver,
 }
 
+type Records = Result<Vec<Arc<Record>>, StoreError>;
+
 impl<'a> Rows<'a> {
-    pub(crate) fn new(connection: &'a Connection, database: &'a Database) -> Self {
-        let now = database.clock.now();
+    pub(crate) fn new(snapshot: Snapshot<'a>, database: &'a Database) -> Self {
         Self {
-            connection,
+            snapshot,
             database,
-            now,
+            now: database.clock.now(),
             located: HashMap::new(),
+            passed_over: Vec::new(),
             is_peek: false,
             has_marked_history: false,
         }
     }
 
-    pub(crate) fn peek(connection: &'a Connection, database: &'a Database) -> Self {
-        Self { is_peek: true, ..Self::new(connection, database) }
+    pub(crate) fn peek(snapshot: Snapshot<'a>, database: &'a Database) -> Self {
+        Self { is_peek: true, ..Self::new(snapshot, database) }
     }
 
-    fn select(
+    fn outlines(
         &mut self,
         query: &str,
         params: impl Params,
         limit: usize,
-    ) -> Result<Vec<Arc<Record>>, StoreError> {
+        on_damage: OnDamage,
+    ) -> Records {
         let select = || {
-            let mut statement = self.connection.prepare_cached(query)?;
+            let mut statement = self.snapshot.connection.prepare_cached(query)?;
             let (mut rows, mut records) = (statement.query(params)?, Vec::new());
             while records.len() < limit
                 && let Some(row) = rows.next()?
             {
-                let (id, record) = record_in(row)?;
-                self.located.insert(record.key(), Some(Located { id, place: row.get(3)? }));
-                records.push(record);
+                match record::locate(row, self.snapshot.version) {
+                    Ok((record, located)) => {
+                        self.located.insert(record.key(), Some(located));
+                        records.push(Arc::new(record));
+                    }
+                    Err(error) if on_damage == OnDamage::Fail => return Err(error.into()),
+                    Err(error) if self.passed_over.len() < MAX_NAMED => {
+                        self.passed_over.push(record::damage(row.get(0)?, row, &error));
+                    }
+                    Err(_) => {}
+                }
             }
             Ok(records)
         };
         select().map_err(|failure: Failure| failure.explain(&self.database.path))
     }
 
-    fn locate(&mut self, key: KeyId) -> Result<Option<Located>, Failure> {
+    /// It does not read the row, so that a damaged one can be deleted.
+    fn locate(&self, key: KeyId) -> Result<Option<Located>, Failure> {
         if let Some(located) = self.located.get(&key) {
-            return Ok(*located);
+            return Ok(located.clone());
         }
-        let located = |row: &Row<'_>| Ok(Located { id: row.get(0)?, place: row.get(3)? });
-        Ok(self
-            .connection
-            .prepare_cached(BY_KEY)?
-            .query_row([key.as_bytes()], located)
-            .optional()?)
-    }
-
-    fn execute(&self, statement: &str, params: impl Params) -> Result<(), Failure> {
-        self.connection.prepare_cached(statement)?.execute(params)?;
-        Ok(())
+        let connection = self.snapshot.connection;
+        let mut select = connection.prepare_cached("SELECT id FROM records WHERE key = ?1")?;
+        Ok(select.query_row([key.as_bytes()], |row| row.get(0)).optional()?.map(Located::unread))
     }
 
     pub(crate) fn write(&mut self, write: &Write) -> Result<(), Failure> {
-        let id_of = |located: Option<Located>| located.map(|located| located.id);
+        let Snapshot { connection, version } = self.snapshot;
+        // Only a store that was opened for reading leaves a file at version 1.
+        if version == Version::One {
+            return Err(io::Error::from(ErrorKind::PermissionDenied).into());
+        }
         match write {
-            Write::Put(record) => self.put(record),
+            Write::Put(record) => {
+                let located = record::put(connection, record, self.locate(record.key())?)?;
+                self.located.insert(record.key(), Some(located));
+                Ok(())
+            }
             Write::Append { entry, visit } => {
-                let record = id_of(self.locate(entry.key)?);
-                self.execute(APPEND, params![record, entry.at.millis(), visit, entry.encode()?])
+                let lost = || StoreError::damaged(format_args!("record {} is gone", entry.key));
+                let record = self.locate(entry.key)?.ok_or_else(lost)?.id;
+                let visit = visit.as_ref().map(|visit| &visit[..]);
+                let filing = Filing { record, at: entry.at.millis(), visit };
+                entry::insert(connection, None, &filing, Some(entry.encode()?.as_bytes()))
             }
             Write::ClearHistory(key) => {
                 self.mark_history()?;
-                let record = id_of(self.locate(*key)?);
-                self.execute("DELETE FROM history WHERE record = ?1", [record])
+                let record = self.locate(*key)?.map(|located| located.id);
+                execute(connection, "DELETE FROM history WHERE record = ?1", [record])
             }
             Write::ClearVisits(visit) => {
                 self.mark_history()?;
-                self.execute("DELETE FROM history WHERE visit = ?1", [visit])
+                execute(connection, "DELETE FROM history WHERE visit = ?1", [visit])
             }
             Write::Delete(key) => {
+                let located = self.locate(*key)?;
                 self.located.insert(*key, None);
-                self.execute("DELETE FROM records WHERE key = ?1", [key.as_bytes()])
+                located.map_or(Ok(()), |located| record::delete(connection, &located))
             }
         }
     }
 
-    fn put(&mut self, record: &Record) -> Result<(), Failure> {
-        let (key, index, body) = (record.key(), record.index(), record.encode()?);
-        let (expires_at, checksum) =
-            (index.expires_at.map(Timestamp::millis), crc32fast::hash(body.as_bytes()));
-        let id = if let Some(Located { id, place }) = self.locate(key)? {
-            self.execute(UPDATE, params![id, index.watch, expires_at, checksum, body])?;
-            if place != index.place {
-                self.execute(MOVE, params![id, index.place])?;
-            }
-            id
-        } else {
-            self.execute(
-                INSERT,
-                params![key.as_bytes(), index.watch, expires_at, checksum, body, index.place],
-            )?;
-            self.connection.last_insert_rowid()
-        };
-        self.located.insert(key, Some(Located { id, place: index.place }));
-        Ok(())
-    }
-
-    /// Puts a blank row at the end of the history before any is deleted. SQLite would otherwise
-    /// use the last ids again, and a follower would miss entries. AUTOINCREMENT does the same at the
-    /// price of a page in every commit.
     fn mark_history(&mut self) -> Result<(), Failure> {
         if !std::mem::replace(&mut self.has_marked_history, true) {
-            self.execute("INSERT INTO history (record, at) VALUES (0, 0)", [])?;
-            self.execute("DELETE FROM history WHERE record = 0 AND id < last_insert_rowid()", [])?;
+            entry::mark_end(self.snapshot.connection)?;
         }
         Ok(())
     }
@@ -193,7 +178,18 @@ impl View for Rows<'_> {
     }
 
     fn get(&mut self, key: KeyId) -> Result<Option<Arc<Record>>, StoreError> {
-        let record = self.select(BY_KEY, [key.as_bytes()], 1)?.pop();
+        let Some(outline) = self.outline(key)? else { return Ok(None) };
+        let whole = || {
+            let Some(Located { id, .. }) = self.locate(key)? else { return Ok(None) };
+            let record =
+                payload::join(self.snapshot.connection, id, Arc::unwrap_or_clone(outline))??;
+            Ok(Some(Arc::new(record)))
+        };
+        whole().map_err(|failure: Failure| failure.explain(&self.database.path))
+    }
+
+    fn outline(&mut self, key: KeyId) -> Result<Option<Arc<Record>>, StoreError> {
+        let record = self.outlines(BY_KEY, [key.as_bytes()], 1, OnDamage::Fail)?.pop();
         if record.is_none() {
             self.stop_peeking()?;
             self.located.insert(key, None);
@@ -201,21 +197,51 @@ impl View for Rows<'_> {
         Ok(record)
     }
 
-    fn placed(
-        &mut self,
-        places: RangeInclusive<Place>,
-        limit: usize,
-    ) -> Result<Vec<Arc<Record>>, StoreError> {
+    fn placed(&mut self, places: RangeInclusive<Place>, limit: usize) -> Records {
         self.stop_peeking()?;
-        self.select(BY_PLACE, [places.start(), places.end()], limit)
+        self.outlines(BY_PLACE, [places.start(), places.end()], limit, OnDamage::Fail)
     }
 
-    fn watched(&mut self, tag: Tag) -> Result<Vec<Arc<Record>>, StoreError> {
+    fn watched(&mut self, tag: Tag) -> Records {
         self.stop_peeking()?;
-        self.select(BY_WATCH, [tag], usize::MAX)
+        self.outlines(BY_WATCH, [tag], usize::MAX, OnDamage::Fail)
     }
 
-    fn due(&mut self, limit: usize) -> Result<Vec<Arc<Record>>, StoreError> {
-        self.select(BY_EXPIRY, [self.now.millis()], limit)
+    fn watched_from(&mut self, tag: Tag, from: Place, limit: usize) -> Records {
+        self.stop_peeking()?;
+        self.outlines(BY_WATCH_FROM, params![tag, from], limit, OnDamage::Fail)
+    }
+
+    fn due(&mut self, limit: usize) -> Records {
+        self.outlines(BY_EXPIRY, [self.now.millis()], limit, OnDamage::PassOver)
+    }
+
+    fn passed_over(&mut self) -> Vec<Damage> {
+        std::mem::take(&mut self.passed_over)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::{INDEXES, TABLES};
+
+    /// A sort would read every match before the first row, whatever the limit.
+    #[test]
+    fn every_read_of_a_command_searches_an_index_and_sorts_nothing() {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch(&[TABLES, INDEXES].concat()).unwrap();
+        for (query, search) in [
+            (BY_KEY, "(key=?)"),
+            (BY_PLACE, "(place>? AND place<?)"),
+            (BY_WATCH, "(watch=?)"),
+            (BY_WATCH_FROM, "(watch=? AND place>?)"),
+            (BY_EXPIRY, "(expires_at<?)"),
+        ] {
+            let mut explain = connection.prepare(&format!("EXPLAIN QUERY PLAN {query}")).unwrap();
+            let steps = explain.raw_query().mapped(|row| row.get::<_, String>(3));
+            let steps: Vec<_> = steps.map(Result::unwrap).collect();
+            assert!(matches!(&steps[..], [only] if only.ends_with(search)), "{steps:?}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The one thread that writes. Commands that arrive during a sync share the next one.
 
+use std::cell::Cell;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -8,10 +9,10 @@ use idem_core::store::{Authority, Command, Reply, StoreError, StoreFuture, Write
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use crate::Database;
 use crate::failure::{Failure, no_thread};
-use crate::file::{check_version, disown, while_busy};
+use crate::file::{disown, while_busy};
 use crate::rows::{Rows, run};
+use crate::{Database, Snapshot};
 
 /// Bounds how long the write lock is kept from other processes.
 const MAX_BATCH: usize = 256;
@@ -36,6 +37,22 @@ impl Job {
     }
 }
 
+/// Whether the connection's commits are synced. It is opened so that they are.
+struct Syncing(Cell<bool>);
+
+impl Syncing {
+    /// Only between transactions. `NORMAL` still syncs around a checkpoint, so a power cut can lose
+    /// the commits since the last synced one, and cannot harm the file.
+    fn set(&self, connection: &Connection, is_on: bool) -> Result<(), Failure> {
+        if self.0.get() != is_on {
+            // Not cached: it takes effect when it is prepared.
+            connection.pragma_update(None, "synchronous", if is_on { "FULL" } else { "NORMAL" })?;
+            self.0.set(is_on);
+        }
+        Ok(())
+    }
+}
+
 pub(crate) struct Writer(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
 
 impl Writer {
@@ -46,9 +63,10 @@ impl Writer {
         let (jobs, queue) = mpsc::channel::<Job>();
         let listing = database.identity.list();
         let work = move || {
+            let syncing = Syncing(Cell::new(true));
             while let Some(first) = next_job(&queue) {
                 let batch = [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH);
-                serve(&connection, &database, batch.collect());
+                serve(&connection, &syncing, &database, batch.collect());
             }
             if database.identity.check().is_err() {
                 disown(&connection);
@@ -95,8 +113,8 @@ fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
     queue.recv().ok()
 }
 
-fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
-    let failure = match commit(connection, database, &batch) {
+fn serve(connection: &Connection, syncing: &Syncing, database: &Database, batch: Vec<Job>) {
+    let failure = match commit(connection, syncing, database, &batch) {
         Ok(outcomes) => {
             return batch.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome));
         }
@@ -112,6 +130,7 @@ fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
         if tries_each_alone {
             serve(
                 connection,
+                syncing,
                 database,
                 vec![Job { is_in_doubt: error.may_have_committed(), ..job }],
             );
@@ -123,19 +142,22 @@ fn serve(connection: &Connection, database: &Database, batch: Vec<Job>) {
 
 fn commit(
     connection: &Connection,
+    syncing: &Syncing,
     database: &Database,
     batch: &[Job],
 ) -> Result<Vec<Outcome>, Failure> {
+    let needs_sync = batch.iter().any(|job| job.command.needs_sync());
     while_busy(database.busy_timeout, || {
-        let begun = run(connection, "BEGIN IMMEDIATE");
+        let begun =
+            syncing.set(connection, needs_sync).and_then(|()| run(connection, "BEGIN IMMEDIATE"));
         // After any wait for the lock, and ahead of an error that a lost file would explain.
         database.identity.check().and(begun)
     })?;
-    check_version(connection)?;
+    let snapshot = Snapshot::of(connection)?;
     let mut outcomes = Vec::with_capacity(batch.len());
     let mut has_erased = false;
     for job in batch {
-        let mut rows = Rows::new(connection, database);
+        let mut rows = Rows::new(snapshot, database);
         let decision = job.command.decide(&mut rows);
         // Some failed reads roll the transaction back, with the writes of the jobs before.
         if let (Err(error), true) = (&decision, connection.is_autocommit()) {

@@ -146,7 +146,7 @@ fn a_worker_stops_once_a_newer_release_migrates_its_open_ledger() {
     newer.execute_batch(additions).unwrap();
     charge(&ledger, 2, &charges).unwrap();
 
-    newer.pragma_update(None, "user_version", 2).unwrap();
+    newer.pragma_update(None, "user_version", 3).unwrap();
     for order in [1, 3] {
         let Err(Error::Store(error)) = charge(&ledger, order, &charges) else { panic!("{order}") };
         assert_says(&error, Kind::Incompatible, "upgrade idem");
@@ -162,7 +162,7 @@ fn a_record_from_a_newer_release_is_never_written_back_without_its_new_member() 
     let body = || -> String {
         newer.query_row("SELECT body FROM records WHERE id = 1", [], |row| row.get(0)).unwrap()
     };
-    let grown = body().replacen('{', r#"{"novelty":1,"#, 1);
+    let grown = body().replacen(',', r#","novelty":1,"#, 1);
     let row = (&grown, crc32fast::hash(grown.as_bytes()));
     newer.execute("UPDATE records SET body = ?1, checksum = ?2", row).unwrap();
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{KeyId, Timestamp};
+use crate::base::{KeyId, Timestamp, is_default};
 use crate::machine::{Authority, as_of};
 use crate::model::{
     Damage, Entry, Place, Record, State, Tag, conversation_places, conversation_tag, starting_with,
@@ -55,6 +55,9 @@ pub struct Query {
     pub cursor: Option<u64>,
     /// The most records on a page: 100 unless set, and 1,000 at most.
     pub limit: Option<usize>,
+    /// Large records may come [abridged](Record::is_abridged), which spares reading their payloads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outlines: bool,
     /// Unresolved records, and outcomes that are known to have missed their callers.
     pub(crate) only_open: bool,
     pub(crate) namespace: String,
@@ -118,6 +121,12 @@ impl Query {
         }
     }
 
+    /// For a store that keeps [large payloads apart](Record::split): whether `outline` must be made
+    /// whole before it is offered.
+    pub fn needs_payloads(&self, outline: &Record) -> bool {
+        outline.is_abridged() && (!self.outlines || self.text.is_some()) && self.may_select(outline)
+    }
+
     /// For a store: offers the next record of the scan, in falling order of `row`, a number that
     /// the store gave it when it was first put. Start below [`Query::cursor`], and stop once the
     /// page says that there is [`more`](Page::more).
@@ -132,18 +141,23 @@ impl Query {
     }
 
     fn selects(&self, record: &Record) -> bool {
+        self.may_select(record)
+            && (self.states.is_empty() || self.states.contains(&record.state()))
+            && (!self.only_open || record.is_open())
+            && self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
+    }
+
+    /// The filters that depend on neither the time nor the payloads.
+    fn may_select(&self, record: &Record) -> bool {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         covers(&self.namespace, self.all_namespaces, &record.namespace)
-            && (self.states.is_empty() || self.states.contains(&record.state()))
-            && (!self.only_open || record.is_open())
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)
             && self.since.is_none_or(|since| record.created_at >= since)
             && self.before.is_none_or(|before| record.created_at < before)
             && self.key.as_ref().is_none_or(|key| has_key(record, &key.to_lowercase()))
-            && self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
     }
 }
 

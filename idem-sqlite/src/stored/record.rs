@@ -1,0 +1,126 @@
+//! A row of `records`.
+
+use idem_core::store::{Index, StoreError};
+use idem_core::{Damage, Record, Timestamp};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Row, params};
+
+use super::{checked, checksum, column, payload};
+use crate::failure::Failure;
+use crate::rows::execute;
+use crate::schema::Version;
+
+/// A statement whose rows [`read`] takes.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!("SELECT id, checksum, body, key, place, watch, expires_at FROM records ", $rest)
+    };
+}
+pub(crate) use select;
+
+const INSERT: &str = "INSERT INTO records (key, checksum, body, watch, expires_at, place)
+                      VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+// Setting an indexed column rewrites its index page even if the value is the same.
+const SET_BODY: &str = "UPDATE records SET checksum = ?2, body = ?3 WHERE id = ?1";
+const SET_WATCH: &str = "UPDATE records SET checksum = ?2, body = ?3, watch = ?4 WHERE id = ?1";
+const SET_EXPIRY: &str =
+    "UPDATE records SET checksum = ?2, body = ?3, watch = ?4, expires_at = ?5 WHERE id = ?1";
+const SET_ALL: &str =
+    "UPDATE records SET checksum = ?2, body = ?3, watch = ?4, expires_at = ?5, place = ?6
+     WHERE id = ?1";
+
+/// Where a record is stored, and what is known of that row.
+#[derive(Clone)]
+pub(crate) struct Located {
+    pub(crate) id: i64,
+    index: Option<Index>,
+    may_have_payloads: bool,
+}
+
+impl Located {
+    pub(crate) fn unread(id: i64) -> Self {
+        Self { id, index: None, may_have_payloads: true }
+    }
+
+    pub(crate) fn without_payloads(id: i64) -> Self {
+        Self { may_have_payloads: false, ..Self::unread(id) }
+    }
+}
+
+/// The outline in a row, and where it is.
+pub(crate) fn locate(row: &Row<'_>, version: Version) -> Result<(Record, Located), StoreError> {
+    let id = column(row, 0).as_i64().unwrap_or_default();
+    let damaged = |problem: &str| StoreError::damaged(format_args!("row {id} {problem}"));
+    let body = checked(column(row, 2), &[], column(row, 1))
+        .ok_or_else(|| damaged("does not match its checksum"))?;
+    let record = Record::decode(body)?;
+    if column(row, 3) != ValueRef::Blob(record.key().as_bytes()) {
+        return Err(damaged(&format!("holds record {} under another key", record.key())));
+    }
+    // Version 1 indexed by rules of its own.
+    let index = (version != Version::One).then(|| record.index());
+    if let Some(name) = index.as_ref().and_then(|index| misfiled(row, index)) {
+        return Err(damaged(&format!("has a `{name}` that does not match its record")));
+    }
+    let located = Located { id, index, may_have_payloads: record.is_abridged() };
+    Ok((record, located))
+}
+
+/// The outline in a row.
+pub(crate) fn read(row: &Row<'_>, version: Version) -> Result<Record, StoreError> {
+    locate(row, version).map(|(record, _)| record)
+}
+
+/// The first column that does not hold what `index` says.
+fn misfiled(row: &Row<'_>, index: &Index) -> Option<&'static str> {
+    let expected = [
+        ("place", index.place.as_ref().map(|place| ValueRef::Blob(place))),
+        ("watch", index.watch.as_ref().map(|watch| ValueRef::Blob(watch))),
+        ("expires_at", index.expires_at.map(|at| ValueRef::Integer(at.millis()))),
+    ];
+    expected.into_iter().zip(4..).find_map(|((name, value), at)| {
+        (column(row, at) != value.unwrap_or(ValueRef::Null)).then_some(name)
+    })
+}
+
+pub(crate) fn damage(id: i64, row: &Row<'_>, error: &StoreError) -> Damage {
+    let key = column(row, 3).as_blob().ok().and_then(|key| key.try_into().ok());
+    Damage::new(key, format!("row {id} of records"), error)
+}
+
+/// Writes `record` over the row `old`, or in a new one.
+pub(crate) fn put(
+    connection: &Connection,
+    record: &Record,
+    old: Option<Located>,
+) -> Result<Located, Failure> {
+    let (key, index, split) = (record.key(), record.index(), record.split()?);
+    let (body, Index { place, watch, .. }) = (&split.outline, &index);
+    let (sum, expires_at) = (checksum(&[body.as_bytes()]), index.expires_at.map(Timestamp::millis));
+    let id = if let Some(old) = &old {
+        let values = params![old.id, sum, body, watch, expires_at, place];
+        let (update, used) = match &old.index {
+            Some(was) if *was == index => (SET_BODY, 3),
+            Some(was) if (was.place, was.expires_at) == (*place, index.expires_at) => {
+                (SET_WATCH, 4)
+            }
+            Some(was) if was.place == *place => (SET_EXPIRY, 5),
+            _ => (SET_ALL, 6),
+        };
+        execute(connection, update, &values[..used])?;
+        old.id
+    } else {
+        execute(connection, INSERT, params![key.as_bytes(), sum, body, watch, expires_at, place])?;
+        connection.last_insert_rowid()
+    };
+    let had_payloads = old.is_some_and(|old| old.may_have_payloads);
+    let may_have_payloads = payload::put(connection, id, key, &split, had_payloads)?;
+    Ok(Located { id, index: Some(index), may_have_payloads })
+}
+
+pub(crate) fn delete(connection: &Connection, row: &Located) -> Result<(), Failure> {
+    if row.may_have_payloads {
+        payload::delete(connection, row.id)?;
+    }
+    execute(connection, "DELETE FROM records WHERE id = ?1", [row.id])
+}

@@ -1,0 +1,7 @@
+//! Stories that look inside the file: its layout, its damage and its migration.
+
+mod damage;
+mod layout;
+mod migration;
+mod support;
+mod version_1;
