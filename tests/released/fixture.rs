@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem::store::{PostgresStore, SqliteStore, Store};
+use idem::store::{PostgresStore, SqliteBuilder, SqliteStore, Store};
 use idem::{Checkpoint, Options};
 use idem_core::testing::TestClock;
 use tempfile::TempDir;
@@ -42,6 +42,10 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn sqlite() -> Self {
+        Self::sqlite_with(SqliteBuilder::existing)
+    }
+
+    pub fn sqlite_with(access: fn(SqliteBuilder) -> SqliteBuilder) -> Self {
         let (copy, clock) = (tempfile::tempdir().unwrap(), clock_at(FROZEN_AT));
         let path = copy.path().join(SQLITE);
         fs::write(&path, fs::read(folder(RELEASE).join(SQLITE)).unwrap()).unwrap();
@@ -50,7 +54,7 @@ impl Fixture {
             let mut select = connection.prepare(&bodies(table)).unwrap();
             select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
         });
-        let store = SqliteStore::builder(&path).existing().clock(clock.clone()).open().unwrap();
+        let store = access(SqliteStore::builder(&path)).clock(clock.clone()).open().unwrap();
         Self { store: Arc::new(store), clock, records, entries, _folder: Some(copy) }
     }
 

@@ -8,6 +8,7 @@ use idem::{Entry, Error, HistoryQuery, KeyId, Ledger, Observer, Query, Receipt, 
 use serde_json::Value;
 
 use crate::fixture::Fixture;
+use crate::kept::{assert_entries_kept, assert_records_kept};
 use crate::tools::CARD;
 
 const EVENTS: &str = "attached claimed conflict duplicate held lease_lost lease_regained replayed \
@@ -26,8 +27,9 @@ pub fn take(fixture: &Fixture, ledger: &Ledger) -> Vec<Arc<Record>> {
     assert!(!stored.iter().chain(stored_entries).any(|row| row.contains(CARD)));
 
     let (records, entries) = (records(ledger), entries(ledger, None));
-    assert_kept(stored, records.iter().rev().map(|record| record.encode().unwrap()));
-    assert_kept(stored_entries, entries.iter().map(|entry| entry.encode().unwrap()));
+    assert_records_kept(stored, &records);
+    assert_entries_kept(stored_entries, &entries);
+    assert_eq!(block_on(ledger.verify()).unwrap(), []);
 
     let mut listed = 0;
     for record in &records {
@@ -64,15 +66,6 @@ fn values(rows: &[String], member: &str) -> String {
     let found = rows.iter().filter_map(|row| parse(row).remove(member));
     let found: BTreeSet<_> = found.map(|value| value.to_string().replace('"', "")).collect();
     Vec::from_iter(found).join(" ")
-}
-
-/// Each row would be written back as it was released, so a worker of that release still reads it.
-fn assert_kept(released: &[String], today: impl Iterator<Item = String>) {
-    let today: Vec<_> = today.collect();
-    assert_eq!(today.len(), released.len());
-    for (released, today) in released.iter().zip(today) {
-        assert_eq!(parse(&today), parse(released));
-    }
 }
 
 /// The records that calls have reached.

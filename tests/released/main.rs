@@ -6,6 +6,7 @@
 mod bank;
 mod fixture;
 mod inventory;
+mod kept;
 mod newer;
 mod replay;
 mod tools;
@@ -22,6 +23,13 @@ fn a_sqlite_ledger_answers_the_macro() {
 #[test]
 fn a_sqlite_ledger_answers_the_builder() {
     replay::everything(&Fixture::sqlite(), Via::Builder);
+}
+
+#[test]
+fn a_sqlite_ledger_is_read_whole_without_a_migration() {
+    let fixture = Fixture::sqlite_with(idem::store::SqliteBuilder::read_only);
+    let ledger = idem::Ledger::new(fixture.store.clone(), fixture::options()).unwrap();
+    inventory::take(&fixture, &ledger);
 }
 
 #[test]

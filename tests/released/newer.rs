@@ -42,6 +42,19 @@ fn a_record_that_is_not_wholly_understood_is_refused() {
 }
 
 #[test]
+fn a_record_of_format_2_with_something_new_is_refused() {
+    let released = Fixture::sqlite().records.pop().unwrap();
+    let pending = Record::decode(&released).unwrap().encode().unwrap();
+    assert_eq!(Record::decode(&pending).unwrap(), Record::decode(&released).unwrap());
+    let grown = ["state\":{\"pending", "lease", "origin", "arguments", "runs", "latest"]
+        .map(|object| (format!(r#""{object}":{{"#), format!(r#""{object}":{{"novelty":1,"#)));
+    let changed = [("\"format\":2", "\"format\":3"), ("{\"pending\":", "{\"novelty\":")];
+    for (old, new) in grown.iter().map(|(old, new)| (&**old, &**new)).chain(changed) {
+        assert_asks_for_an_upgrade(&Record::decode(&pending.replacen(old, new, 1)).unwrap_err());
+    }
+}
+
+#[test]
 fn an_entry_is_read_without_what_is_new_in_it() {
     let stored = Fixture::sqlite().entries.pop().unwrap();
     let decode = |member| Entry::decode(&with(stored.parse().unwrap(), "", member, json!("new")));
@@ -51,7 +64,8 @@ fn an_entry_is_read_without_what_is_new_in_it() {
 
 #[test]
 fn a_checkpoint_of_a_later_format_is_refused() {
-    let later = with(json!(fixture::checkpoint()), "", "version", json!(2));
+    assert_eq!(json!(fixture::checkpoint())["version"], 2);
+    let later = with(json!(fixture::checkpoint()), "", "version", json!(3));
     let error = serde_json::from_str::<Checkpoint>(&later).unwrap_err();
     assert!(error.to_string().contains("upgrade idem"), "{error}");
 }
@@ -64,11 +78,11 @@ fn a_server_refuses_a_request_with_a_member_that_it_does_not_know() {
         let error = serde_json::from_str::<Request>(&later).err().expect("it was passed over");
         assert!(error.to_string().contains("upgrade it"), "{error}");
     }
-    let question = json!({"format": 1, "query": {"tool": "refund"}});
+    let question = json!({"format": 2, "query": {"tool": "refund"}});
     check::<Question<Query>>(&question, "/query");
     check::<Question<HistoryQuery>>(&question, "/query");
     let read = json!({"namespace": "acme", "origin": {}, "op": {"read": {"key": "0".repeat(64)}}});
-    let batch = json!({"format": 1, "expires_at": 0, "commands": [read]});
+    let batch = json!({"format": 2, "expires_at": 0, "commands": [read]});
     check::<Batch<Vec<Command>>>(&batch, "/commands/0/op/read");
 }
 
