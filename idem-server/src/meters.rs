@@ -105,6 +105,7 @@ impl Meter {
         let mut query = Query::default();
         // A call that is being sent again is pending, and still in doubt.
         (query.states, query.limit) = (vec![State::Unknown, State::Pending], Some(usize::MAX));
+        query.outlines = true;
         let (mut unknown, mut oldest) = (0.0, Duration::ZERO);
         loop {
             let page = ledger.records(query.clone()).await?;

@@ -1,6 +1,6 @@
 //! A conversation's calls, by turn and attempt.
 
-use std::collections::hash_map;
+use std::collections::BTreeSet;
 
 use askama::Template;
 use axum::extract::Query;
@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use idem_core::report::trace::{self, Records};
 use idem_core::report::words;
-use idem_core::{Entry, Event, HistoryQuery, Origin};
+use idem_core::{Entry, Error, Event, HistoryQuery, Origin};
 use serde::Deserialize;
 
 use super::refusal::Refusal;
@@ -31,6 +31,7 @@ struct Conversation {
     session: Session,
     id: String,
     turns: Vec<Turn>,
+    damaged: usize,
     /// What operators and other conversations did to its records.
     outside: Vec<(Row, Moment)>,
     start: Option<String>,
@@ -66,17 +67,16 @@ pub(super) async fn show(
     query.cursor = cursor;
     query.limit = Some(PAGE);
     let page = ledger.entries(query).await?;
-    if page.items.is_empty() {
+    if page.items.is_empty() && page.damaged.is_empty() {
         return Err(Refusal::not_found(
             "This namespace has nothing of that conversation. It may have expired or been erased.",
         ));
     }
-    let mut records = Records::new();
-    for entry in &page.items {
-        if let hash_map::Entry::Vacant(unread) = records.entry(entry.key)
-            && let Some(record) = ledger.record(entry.key).await?
-        {
-            unread.insert(record);
+    let (mut records, mut damaged) = (Records::new(), page.damaged.len());
+    for key in page.items.iter().map(|entry| entry.key).collect::<BTreeSet<_>>() {
+        match ledger.outline(key).await {
+            Err(Error::Store(error)) if error.is_unreadable_row() => damaged += 1,
+            found => records.extend(found?.map(|record| (key, record))),
         }
     }
     let (own, outside): (Vec<_>, Vec<_>) =
@@ -90,6 +90,7 @@ pub(super) async fn show(
         id: text::show(&id),
         turns: trace::tree(own, &records).iter().map(Turn::of).collect(),
         outside: outside.into_iter().filter_map(visit).collect(),
+        damaged,
         start: cursor.map(|_| from("")),
         later: page.cursor.filter(|_| page.more).map(|cursor| from(&cursor.to_string())),
     };

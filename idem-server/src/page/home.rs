@@ -31,6 +31,7 @@ pub(super) struct Choice {
 struct Home {
     session: Session,
     doubts: Doubts,
+    damaged: usize,
     period: &'static Period,
     periods: &'static [Period],
     chart: Option<Chart>,
@@ -39,6 +40,7 @@ struct Home {
 struct Doubts {
     oldest: Vec<Doubt>,
     total: usize,
+    damaged: usize,
     now: Timestamp,
 }
 
@@ -59,7 +61,8 @@ pub(super) async fn show(
     query.buckets = period.buckets;
     let stats = tokio::time::timeout(CHART_PATIENCE, ledger.stats(query)).await.ok().transpose()?;
     let chart = stats.map(|stats| Chart::of(stats, period));
-    Ok(render(StatusCode::OK, &Home { session, doubts, period, periods: &PERIODS, chart }))
+    let damaged = doubts.damaged;
+    Ok(render(StatusCode::OK, &Home { session, doubts, damaged, period, periods: &PERIODS, chart }))
 }
 
 impl Doubts {
@@ -68,10 +71,12 @@ impl Doubts {
         let mut query = Query::default();
         query.states = vec![State::Unknown];
         query.limit = Some(usize::MAX);
-        let (mut oldest, mut total) = (Vec::new(), 0);
+        query.outlines = true;
+        let (mut oldest, mut total, mut damaged) = (Vec::new(), 0, 0);
         loop {
             let page = ledger.records(query.clone()).await?;
             total += page.items.len();
+            damaged += page.damaged.len();
             oldest.extend(page.items.iter().map(|record| {
                 let since = record.unknown_since().unwrap_or(record.changed_at());
                 Doubt { since, age: words::age(since, page.now), row: Row::of(record) }
@@ -79,7 +84,7 @@ impl Doubts {
             oldest.sort_by_key(|doubt| doubt.since);
             oldest.truncate(OLDEST);
             if !page.more {
-                return Ok(Self { oldest, total, now: page.now });
+                return Ok(Self { oldest, total, damaged, now: page.now });
             }
             query.cursor = page.cursor;
         }

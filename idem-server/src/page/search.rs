@@ -56,6 +56,7 @@ impl Filter {
         }
         let set = |value: &str| (!value.is_empty()).then(|| value.to_owned());
         let mut query = Query::default();
+        query.outlines = true;
         query.states.extend(STATES.into_iter().find(|state| state.as_str() == self.state));
         if query.states.is_empty() && !self.state.is_empty() {
             return Err(Refusal::invalid("There is no such state. Choose one from the list."));
@@ -77,6 +78,7 @@ struct Search {
     filter: Filter,
     states: [&'static str; 6],
     rows: Vec<Row>,
+    damaged: usize,
     newest: Option<String>,
     older: Option<String>,
 }
@@ -92,6 +94,7 @@ pub(super) async fn show(
     let search = Search {
         states: STATES.map(State::as_str),
         rows: page.items.iter().map(|record| Row::of(record)).collect(),
+        damaged: page.damaged.len(),
         newest: filter.cursor.map(|_| from("")),
         older: page.cursor.filter(|_| page.more).map(|cursor| from(&cursor.to_string())),
         session,

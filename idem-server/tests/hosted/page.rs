@@ -324,3 +324,29 @@ async fn the_overview_puts_the_oldest_doubt_first_and_charts_the_chosen_period()
     let hour = visitor.get("/?period=1h").await.html;
     assert!(hour.contains("order-old") && hour.contains("No call was replayed"));
 }
+
+#[tokio::test]
+async fn a_page_that_passes_over_a_damaged_record_says_so_and_shows_the_rest() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("ledger.db");
+    let hosted =
+        Hosted::on(idem_sqlite::SqliteStore::open(&path).unwrap(), Config::default()).await;
+    let visitor =
+        Visitor::signed_in(&hosted.url, &hosted.token("acme", Role::Operator).await).await;
+    let ledger = hosted.ledger("acme");
+    let step = ledger.turn("c1", "t1").unwrap().step();
+    let (damaged, _) = step.call("1", lose_reply(&ledger, "order-1")).await;
+    step.call("2", lose_reply(&ledger, "order-2")).await;
+
+    let edit = format!("UPDATE records SET checksum = checksum + 1 WHERE key = x'{damaged}'");
+    for is_damaged in [false, true] {
+        if is_damaged {
+            rusqlite::Connection::open(&path).unwrap().execute_batch(&edit).unwrap();
+        }
+        for page in ["/", "/ui/search", "/ui/conversation?id=c1"] {
+            let html = visitor.get(page).await.html;
+            assert!(html.contains("order-2"), "{html}");
+            assert_eq!(html.contains("idem verify"), is_damaged, "{html}");
+        }
+    }
+}
