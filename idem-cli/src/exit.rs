@@ -15,6 +15,7 @@ pub enum Exit {
     NotFound = 3,
     Refused = 4,
     Broken = 5,
+    Damaged = 6,
 }
 
 #[derive(Debug)]

@@ -70,7 +70,7 @@ pub async fn elsewhere(ledger: &Ledger, mut query: Query) -> Option<String> {
     if query.all_namespaces || query.cursor.is_some() {
         return None;
     }
-    query.limit = Some(1);
+    (query.limit, query.outlines) = (Some(1), true);
     if matches!(query.scan(), RecordScan::Places(_)) {
         return in_recent_namespaces(ledger, query).await;
     }
@@ -83,6 +83,7 @@ async fn in_recent_namespaces(ledger: &Ledger, query: Query) -> Option<String> {
     let mut newest = Query::default();
     newest.all_namespaces = true;
     newest.limit = Some(RECENT_RECORDS);
+    newest.outlines = true;
     let page = ledger.records(newest).await.ok()?;
     let namespaces: BTreeSet<_> = page.items.iter().map(|record| record.namespace()).collect();
     for namespace in namespaces.iter().take(RECENT_NAMESPACES) {

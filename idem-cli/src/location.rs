@@ -8,6 +8,7 @@ use idem::__private::Location as Place;
 use idem::store::{PostgresStore, RemoteStore, SqliteStore, Store};
 use idem::{Ledger, Options};
 
+use crate::damage::PassedOver;
 use crate::exit::{Exit, Result, Stop};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -33,6 +34,10 @@ pub struct Location {
     /// Known once a hosted ledger is open.
     #[arg(skip)]
     token_namespace: OnceLock<Option<String>>,
+
+    /// The rows that an operator's reads could not use.
+    #[arg(skip)]
+    pub passed_over: Arc<PassedOver>,
 }
 
 /// What a subcommand may do to the ledger.
@@ -72,7 +77,7 @@ impl Location {
 
     /// Opens the ledger for an operator, whose look at a record must not sweep it away.
     pub fn open(&self, access: Access) -> Result<Ledger> {
-        self.open_with(access, Options::new().sweep_every(None).gauges_every(None))
+        self.open_with(access, operators_options().observer(Arc::clone(&self.passed_over)))
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {
@@ -119,6 +124,11 @@ impl Location {
         })?;
         Place::of(ledger.as_ref()).map_err(|refusal| Exit::Usage.because(refusal.to_string()))
     }
+}
+
+/// Nothing runs in the background.
+pub fn operators_options() -> Options {
+    Options::new().sweep_every(None).gauges_every(None)
 }
 
 /// Why a ledger that is neither a file nor a database will not do.

@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod commands;
+mod damage;
 mod exit;
 mod find;
 mod location;
@@ -26,7 +27,8 @@ Start with:
   idem show KEY                 one record, and what to do about it
 
 Exit codes: 0 success, 1 a threshold of `stats` is exceeded or `check` fails, 2 bad usage,
-3 not found or ambiguous, 4 refused, 5 the ledger, the output or an MCP server failed";
+3 not found or ambiguous, 4 refused, 5 the ledger, the output or an MCP server failed,
+6 part of the ledger is damaged";
 
 /// Look into an idem ledger, resolve its unknown records, or host it
 #[derive(Parser)]

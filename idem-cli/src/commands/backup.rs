@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use idem::__private::Location as Place;
+use idem::Ledger;
 use idem::store::PostgresStore;
 use serde_json::json;
 
+use crate::damage;
 use crate::exit::{Exit, Result};
-use crate::location::{Access, Location, not_own, sqlite};
+use crate::location::{Access, Location, not_own, operators_options, sqlite};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -18,7 +20,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    pub fn run(self, location: &Location, out: &mut Output) -> Result {
+    pub async fn run(self, location: &Location, out: &mut Output) -> Result {
         let path = self.to.to_string_lossy();
         if path.contains("://") {
             return Err(Exit::Usage.because("a backup is a local file; pass a path, not a URL"));
@@ -36,9 +38,18 @@ impl Backup {
             }
             other => return Err(not_own(&other)),
         }
-        if out.wants_json() {
-            return out.json(&json!({ "path": path }));
+        // The copy is what will be restored, and reading it does not load the ledger in use.
+        let copy = Ledger::new(sqlite(&self.to, Access::Read)?, operators_options())?;
+        let damaged = copy.verify().await?;
+        let printed = if out.wants_json() {
+            out.json(&json!({ "path": path, "damaged": damage::shapes(&damaged) }))
+        } else {
+            out.line(format!("Copied the ledger, with every namespace, to {path}."))
+        };
+        if damaged.is_empty() {
+            return printed;
         }
-        out.line(format!("Copied the ledger, with every namespace, to {path}."))
+        let message = "the copy has damage; keep an older backup too, and run `idem verify`:";
+        Err(Exit::Damaged.because(message).with(damaged.iter().map(ToString::to_string)))
     }
 }

@@ -1,6 +1,6 @@
 //! `idem erase`
 
-use idem::HistoryQuery;
+use idem::{HistoryQuery, KeyId};
 
 use super::purge::print_removed;
 use crate::exit::{Exit, Result};
@@ -11,13 +11,22 @@ use crate::output::{Output, json, words};
 #[derive(clap::Args)]
 pub struct Erase {
     /// The conversation's id
-    conversation: String,
+    #[arg(required_unless_present = "damaged")]
+    conversation: Option<String>,
+
+    /// Erase this damaged record instead: its whole key, as `idem verify` prints it
+    #[arg(long, value_name = "KEY", value_parser = whole_key, conflicts_with = "conversation")]
+    damaged: Option<KeyId>,
 }
 
 impl Erase {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        if let Some(key) = self.damaged {
+            return erase_damaged(key, location, out).await;
+        }
         let ledger = location.open(Access::Write)?;
-        let (conversation, scope) = (&self.conversation, find::scope(location, false));
+        let conversation = &self.conversation.unwrap_or_default();
+        let scope = find::scope(location, false);
         // A mistyped id must not pass for an erasure.
         let mut query = HistoryQuery::default();
         query.conversation = Some(conversation.clone());
@@ -45,4 +54,24 @@ impl Erase {
         let message = "the erasure is incomplete; resolve what this lists, and erase again:";
         Err(Exit::Refused.because(message).with([list]))
     }
+}
+
+async fn erase_damaged(key: KeyId, location: &Location, out: &mut Output) -> Result {
+    location.require_own()?;
+    location.open(Access::Write)?.erase_damaged(key).await.map_err(|error| match error {
+        idem::Error::Invalid(_) => Exit::NotFound.because(error.to_string()),
+        other => other.into(),
+    })?;
+    if out.wants_json() {
+        let mut removed = idem::Removed::default();
+        removed.deleted = 1;
+        return out.json(&json::Removed::of(removed));
+    }
+    out.line(format!(
+        "Erased the damaged record {key:.12}. Its call will run when it is next made."
+    ))
+}
+
+fn whole_key(text: &str) -> std::result::Result<KeyId, &'static str> {
+    serde_json::from_value(text.into()).map_err(|_| "give all 64 hex digits of the key")
 }

@@ -72,6 +72,7 @@ impl List {
         query.all_namespaces = self.all_namespaces;
         query.limit = Some(self.limit.into());
         query.cursor = self.cursor;
+        query.outlines = !out.wants_json();
         let page = ledger.records(query.clone()).await?;
 
         if out.wants_json() {

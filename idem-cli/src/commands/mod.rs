@@ -15,6 +15,7 @@ mod stats;
 mod token;
 mod trace;
 mod upstream;
+mod verify;
 
 use crate::exit::Result;
 use crate::location::Location;
@@ -36,10 +37,12 @@ pub enum Command {
     Audit(audit::Audit),
     /// Remove the expired records of every namespace
     Purge(purge::Purge),
-    /// Erase one conversation for good; a redelivered turn of it would run again
+    /// Erase one conversation or one damaged record for good; its calls could then run again
     Erase(erase::Erase),
     /// Copy the whole ledger while it is in use
     Backup(backup::Backup),
+    /// Read the whole ledger, and name what is damaged
+    Verify(verify::Verify),
     /// Run an MCP server behind a proxy that makes its writes safe to retry
     Mcp(mcp::Mcp),
     /// Print how an MCP server's tools are guarded, and check idem.toml against them
@@ -55,16 +58,19 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        // For an answer that speaks for every row that it covers.
+        let survey = |outcome| location.passed_over.qualify(outcome);
         match self {
-            Self::List(list) => list.run(location, out).await,
-            Self::Show(show) => show.run(location, out).await,
-            Self::Trace(trace) => trace.run(location, out).await,
+            Self::List(list) => survey(list.run(location, out).await),
+            Self::Show(show) => show.run(location, out).await.or_else(|stop| survey(Err(stop))),
+            Self::Trace(trace) => survey(trace.run(location, out).await),
             Self::Resolve(resolve) => resolve.run(location, out).await,
-            Self::Stats(stats) => stats.run(location, out).await,
-            Self::Audit(audit) => audit.run(location, out).await,
-            Self::Purge(purge) => purge.run(location, out).await,
+            Self::Stats(stats) => survey(stats.run(location, out).await),
+            Self::Audit(audit) => survey(audit.run(location, out).await),
+            Self::Purge(purge) => survey(purge.run(location, out).await),
             Self::Erase(erase) => erase.run(location, out).await,
-            Self::Backup(backup) => backup.run(location, out),
+            Self::Backup(backup) => backup.run(location, out).await,
+            Self::Verify(verify) => verify.run(location, out).await,
             Self::Mcp(mcp) => mcp.run(location).await,
             Self::Check(check) => check.run(out).await,
             Self::Serve(serve) => serve.run(location, out).await,

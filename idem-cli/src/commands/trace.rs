@@ -2,7 +2,7 @@
 
 use std::collections::hash_map;
 
-use idem::{Entry, Event, HistoryQuery, Ledger, Origin};
+use idem::{Damage, Entry, Error, Event, HistoryQuery, Ledger, Origin};
 use idem_core::report::trace::{Attempt, Call, Records, Turn, story, tree};
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ pub struct Trace {
 impl Trace {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
         let ledger = location.open(Access::Read)?;
-        let (entries, records) = self.read(&ledger).await?;
+        let (entries, records) = self.read(&ledger, location, out.wants_json()).await?;
         if entries.is_empty() {
             let scope = find::scope(location, false);
             return Err(find::no_conversation(&ledger, &scope, &self.conversation).await);
@@ -49,7 +49,13 @@ impl Trace {
         origin.conversation.as_ref() == Some(&self.conversation)
     }
 
-    async fn read(&self, ledger: &Ledger) -> Result<(Vec<Entry>, Records)> {
+    /// Only JSON shows records whole.
+    async fn read(
+        &self,
+        ledger: &Ledger,
+        location: &Location,
+        is_whole: bool,
+    ) -> Result<(Vec<Entry>, Records)> {
         let mut query = HistoryQuery::default();
         query.conversation = Some(self.conversation.clone());
         query.limit = Some(usize::MAX);
@@ -58,9 +64,20 @@ impl Trace {
             let page = ledger.entries(query.clone()).await?;
             for entry in page.items {
                 if let hash_map::Entry::Vacant(unread) = records.entry(entry.key) {
-                    // It may have been swept since the page was read.
-                    let Some(record) = ledger.record(entry.key).await? else { continue };
-                    unread.insert(record);
+                    let key = entry.key;
+                    let found =
+                        if is_whole { ledger.record(key).await } else { ledger.outline(key).await };
+                    match found {
+                        Ok(Some(record)) => _ = unread.insert(record),
+                        // It has been swept since the page was read.
+                        Ok(None) => continue,
+                        Err(Error::Store(error)) if error.is_unreadable_row() => {
+                            let damage = Damage::new(Some(*key.as_bytes()), "a record", &error);
+                            location.passed_over.name(&damage);
+                            continue;
+                        }
+                        Err(error) => return Err(error.into()),
+                    }
                 }
                 entries.push(entry);
             }

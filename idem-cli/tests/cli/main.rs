@@ -1,6 +1,7 @@
 //! Runs the real `idem` program on ledgers that the library wrote.
 
 mod audit;
+mod damage;
 mod looking;
 mod output;
 #[cfg(unix)]
@@ -15,4 +16,5 @@ mod serve;
 mod served;
 mod stats;
 mod support;
+mod upgrade;
 mod usage;
