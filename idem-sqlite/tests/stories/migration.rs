@@ -33,7 +33,10 @@ fn opener() {
 
 impl Opener {
     fn start(site: &Site) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        Self::launch(site, Command::new(std::env::current_exe().unwrap()))
+    }
+
+    fn launch(site: &Site, mut command: Command) -> Self {
         command.args(["--exact", "migration::opener", "--ignored", "--nocapture"]);
         Self(command.env(CHILD_LEDGER, &site.path).stdout(Stdio::piped()).spawn().unwrap())
     }
@@ -208,6 +211,21 @@ fn a_kill_at_any_point_leaves_one_whole_version_or_the_other() {
     }
     assert!(cut_short >= 3, "only {cut_short} kills came before the commit");
     assert_migrated(&site, MANY);
+}
+
+#[test]
+fn a_migration_that_runs_out_of_room_leaves_version_1() {
+    let site = version_1::write(1000);
+    let before = fs::read(&site.path).unwrap();
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 500; exec "$@""#, "sh"]);
+    limited.arg(std::env::current_exe().unwrap()).stderr(Stdio::piped());
+    let (mut opener, mut complaint) = (Opener::launch(&site, limited), String::new());
+    opener.0.stderr.take().unwrap().read_to_string(&mut complaint).unwrap();
+    assert!(complaint.contains("disk is full"), "{complaint}");
+    assert!(fs::read(&site.path).unwrap() == before, "the file was changed");
+    Opener::start(&site).succeeds();
+    assert_migrated(&site, 1000);
 }
 
 #[test]
