@@ -79,5 +79,6 @@ fn tables_read_no_payload_and_json_has_them_whole() {
     edit(&desk, "DELETE FROM payloads");
     desk.idem(&["trace", "c1"]).exits(0).prints(r#"["xxxx"#);
     desk.idem(&["list"]).exits(0).prints(r#"["xxxx"#);
+    desk.idem(&["purge", "--dry-run"]).exits(0);
     desk.idem(&["list", "--json"]).exits(6).remarks("payload");
 }

@@ -150,6 +150,7 @@ async fn read_doubt(engine: &Weak<Engine>) -> Result<Option<Reading>, StoreError
     let states = vec![State::Unknown, State::Pending];
     let mut query =
         Query { states, all_namespaces: true, limit: Some(usize::MAX), ..Query::default() };
+    query.outlines = true;
     let mut reading = Reading::default();
     loop {
         let Some(page) = engine.upgrade().map(|engine| engine.store.records(query.clone())) else {

@@ -17,6 +17,7 @@ impl Ledger {
     /// `progress` with the running total after each page.
     pub async fn purge_dry_run(&self, mut progress: impl FnMut(Removed)) -> Result<Removed, Error> {
         let mut query = Query { all_namespaces: true, limit: Some(usize::MAX), ..Query::default() };
+        query.outlines = true;
         let mut total = Removed::default();
         loop {
             let page = self.records(query.clone()).await?;
@@ -41,7 +42,13 @@ impl Ledger {
         loop {
             let decision = sweep.decide(&mut view)?;
             match (view.wanted.take(), decision.reply.0) {
-                (Some(key), _) => view.fetched.insert(key, ledger.record(key).await?),
+                (Some(key), _) => match ledger.outline(key).await {
+                    // The sweep keeps what a damaged record may need.
+                    Err(Error::Store(error)) if error.is_unreadable_row() => {
+                        return Ok(Removed { kept: 1, ..Removed::default() });
+                    }
+                    found => view.fetched.insert(key, found?),
+                },
                 (None, Answer::Removed { removed, .. }) => return Ok(removed),
                 (None, _) => return Err(unexpected_reply().into()),
             };

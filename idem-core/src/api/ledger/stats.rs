@@ -181,6 +181,7 @@ impl Ledger {
     async fn count_doubt(&self, query: &StatsQuery, tools: &mut Tools) -> Result<Timestamp, Error> {
         let mut in_doubt = Query {
             states: vec![State::Unknown],
+            outlines: true,
             tool: query.tool.clone(),
             all_namespaces: query.all_namespaces,
             limit: Some(usize::MAX),
