@@ -70,6 +70,8 @@ impl Call<'_> {
             (left.origin, left.parent) = (was.origin.clone(), was.parent);
             [_, record] = remind(txn, &left, record, position)?;
         }
+        // The claim may have given the record that position, which leaves the next for its link.
+        let position = position.map(|it| txn.position_after(&self.caller, it.saturating_sub(1)));
         let (link, record) = match (&self.link, position) {
             (Some(link), Some(_)) if link.shares_turn_with(&self.caller) => {
                 let mut link = Record::clone(link);
