@@ -10,7 +10,7 @@ use crate::support::*;
 
 on_every_store!(
     a_part_that_times_out_while_it_is_recorded_replays_to_its_retry,
-    a_late_cancellation_does_not_orphan_a_result_that_was_replayed,
+    a_late_cancellation_does_not_lose_a_result_that_was_replayed,
     a_final_failure_that_is_recorded_late_counts_as_delivered,
     a_parent_is_not_left_in_doubt_by_a_part_that_is_recorded_late,
 );
@@ -72,9 +72,7 @@ async fn a_result_that_the_store_never_takes_blocks_no_other_tool(world: World) 
     Ok(())
 }
 
-async fn a_late_cancellation_does_not_orphan_a_result_that_was_replayed(
-    world: World,
-) -> Result<()> {
+async fn a_late_cancellation_does_not_lose_a_result_that_was_replayed(world: World) -> Result<()> {
     let (slow, other, api) = (world.worker(), world.worker(), &world.api);
     let mut bank = api.pause_next(Moment::AfterEffect);
     let first = slow.start(async |api| charge(&api, 40).await);

@@ -9,19 +9,20 @@ use serde_json::json;
 use crate::support::*;
 
 on_every_store!(
-    one_identical_call_stands_for_one_of_two_identical_orphans,
-    a_call_for_each_identical_orphan_lets_the_rest_of_the_response_run,
-    the_first_of_two_identical_calls_gets_the_orphan_even_if_it_is_made_last,
-    attaching_to_one_orphan_while_passing_another_loses_neither,
+    one_identical_call_stands_for_one_of_two_identical_lost_calls,
+    a_call_for_each_identical_lost_call_lets_the_rest_of_the_response_run,
+    the_first_of_two_identical_calls_gets_the_lost_call_even_if_it_is_made_last,
+    attaching_to_one_lost_call_while_passing_another_loses_neither,
     a_hold_names_a_record_once_however_the_turn_met_it,
-    a_once_call_that_recovers_an_orphan_holds_a_reworded_redelivery,
+    a_once_call_that_recovers_a_lost_call_holds_a_reworded_redelivery,
     a_once_call_that_moves_to_a_later_turn_leaves_no_gap_in_the_earlier,
     a_fresh_run_through_an_attachment_stores_its_own_arguments,
     a_tombstone_names_no_turn,
-    a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery,
+    a_repeat_that_recovers_its_lost_call_holds_a_reworded_redelivery,
     a_stateless_attempt_is_held_again_by_a_record_that_ran_anew,
     a_link_survives_its_target_being_attached,
     a_once_key_that_is_a_link_keeps_its_place_when_a_later_turn_runs_it,
+    a_record_that_runs_anew_through_a_link_does_not_share_its_place,
 );
 
 const MARCH: &str = "March rent";
@@ -40,7 +41,7 @@ async fn set_rent(#[idem(skip)] api: &Service, memo: &str) -> ToolResult {
 }
 
 /// Turn 1 makes these payments in one response, and learns of none.
-async fn leave_orphans(world: &World, memos: &[&str]) -> Worker {
+async fn leave_lost_calls(world: &World, memos: &[&str]) -> Worker {
     let step = world.worker().step();
     for (call_id, memo) in CALL_IDS.iter().zip(memos) {
         world.api.lose_next_reply();
@@ -57,9 +58,9 @@ fn announced(turn: &Turn, memos: &[&str]) -> Result<Step> {
     Ok(step)
 }
 
-async fn one_identical_call_stands_for_one_of_two_identical_orphans(world: World) -> Result<()> {
-    let worker = leave_orphans(&world, &[MARCH, MARCH]).await;
-    // On the second delivery, the identical call has its orphan before it is made.
+async fn one_identical_call_stands_for_one_of_two_identical_lost_calls(world: World) -> Result<()> {
+    let worker = leave_lost_calls(&world, &[MARCH, MARCH]).await;
+    // On the second delivery, the identical call has its record before it is made.
     for _delivery in 0..2 {
         let step = announced(&worker.attempt_at(2), &[MARCH, REWORDED])?;
         let pay = |call_id, memo| step.call(call_id, pay_rent(&world.api, memo));
@@ -71,20 +72,20 @@ async fn one_identical_call_stands_for_one_of_two_identical_orphans(world: World
     Ok(())
 }
 
-async fn a_call_for_each_identical_orphan_lets_the_rest_of_the_response_run(
+async fn a_call_for_each_identical_lost_call_lets_the_rest_of_the_response_run(
     world: World,
 ) -> Result<()> {
-    let turn = leave_orphans(&world, &[MARCH, MARCH]).await.attempt_at(2);
+    let turn = leave_lost_calls(&world, &[MARCH, MARCH]).await.attempt_at(2);
     let step = announced(&turn, &[MARCH, MARCH, APRIL])?;
     assert_eq!(step.call("call_3", pay_rent(&world.api, APRIL)).await?, 3);
     assert_eq!(world.api.effects(), [MARCH, MARCH, APRIL]);
     Ok(())
 }
 
-async fn the_first_of_two_identical_calls_gets_the_orphan_even_if_it_is_made_last(
+async fn the_first_of_two_identical_calls_gets_the_lost_call_even_if_it_is_made_last(
     world: World,
 ) -> Result<()> {
-    let worker = leave_orphans(&world, &[MARCH]).await;
+    let worker = leave_lost_calls(&world, &[MARCH]).await;
     let step = announced(&worker.attempt_at(2), &[MARCH, MARCH])?;
     assert_eq!(step.call("call_2", pay_rent(&world.api, MARCH)).await?, 2);
 
@@ -94,7 +95,9 @@ async fn the_first_of_two_identical_calls_gets_the_orphan_even_if_it_is_made_las
     Ok(())
 }
 
-async fn attaching_to_one_orphan_while_passing_another_loses_neither(world: World) -> Result<()> {
+async fn attaching_to_one_lost_call_while_passing_another_loses_neither(
+    world: World,
+) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     let step = worker.step();
     for memo in [MARCH, APRIL] {
@@ -106,13 +109,12 @@ async fn attaching_to_one_orphan_while_passing_another_loses_neither(world: Worl
     shown(&turn, set_rent(api, APRIL)).await?;
 
     assert_held_by(shown(&worker.attempt_at(2), set_rent(api, REWORDED)).await, &[MARCH, APRIL]);
-    let places: Vec<_> = worker.all_records().await.iter().map(|it| it.index().place).collect();
-    assert_eq!(places.iter().collect::<std::collections::BTreeSet<_>>().len(), places.len());
+    assert_no_place_is_shared(&worker).await;
     Ok(())
 }
 
 async fn a_hold_names_a_record_once_however_the_turn_met_it(world: World) -> Result<()> {
-    let worker = leave_orphans(&world, &[MARCH]).await;
+    let worker = leave_lost_calls(&world, &[MARCH]).await;
     let turn = worker.attempt_at(2);
     assert_held_by(shown(&turn, pay_rent(&world.api, APRIL)).await, &[MARCH]);
     shown(&turn, pay_rent(&world.api, APRIL)).await?;
@@ -123,7 +125,7 @@ async fn a_hold_names_a_record_once_however_the_turn_met_it(world: World) -> Res
     Ok(())
 }
 
-async fn a_once_call_that_recovers_an_orphan_holds_a_reworded_redelivery(
+async fn a_once_call_that_recovers_a_lost_call_holds_a_reworded_redelivery(
     world: World,
 ) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
@@ -201,7 +203,9 @@ async fn a_tombstone_names_no_turn(world: World) -> Result<()> {
     Ok(())
 }
 
-async fn a_repeat_that_recovers_its_orphan_holds_a_reworded_redelivery(world: World) -> Result<()> {
+async fn a_repeat_that_recovers_its_lost_call_holds_a_reworded_redelivery(
+    world: World,
+) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     let resend = |text| idem::again("ticket-9", send_report(api, text));
     shown(&worker.attempt(), send_report(api, "Shipped")).await?;
@@ -281,7 +285,27 @@ async fn a_once_key_that_is_a_link_keeps_its_place_when_a_later_turn_runs_it(
         shown(&worker.attempt_at(3), send_report(api, REWORDED)).await,
         &["May rent", MARCH],
     );
+    assert_no_place_is_shared(&worker).await;
+    Ok(())
+}
+
+async fn a_record_that_runs_anew_through_a_link_does_not_share_its_place(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let turn = worker.attempt();
+    let resend = async |label| shown(&turn, idem::again(label, send_report(api, MARCH))).await;
+    shown(&turn, send_report(api, MARCH)).await?;
+    api.refuse_next(ToolError::TimedOut);
+    assert!(resend("1").await.is_err());
+    assert_matches!(refusal(resend("2").await), Error::Unknown(_));
+    worker.resolve_doubt("send_report", Resolution::NotApplied).await?;
+    assert_eq!(resend("2").await?, 2);
+    assert_no_place_is_shared(&worker).await;
+    Ok(())
+}
+
+async fn assert_no_place_is_shared(worker: &Worker) {
     let places: Vec<_> = worker.all_records().await.iter().map(|it| it.index().place).collect();
     assert_eq!(places.iter().collect::<std::collections::BTreeSet<_>>().len(), places.len());
-    Ok(())
 }

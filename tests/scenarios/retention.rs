@@ -12,7 +12,7 @@ on_every_store!(
     a_ledger_that_makes_no_calls_sweeps_in_batches,
     the_sweeper_leaves_running_calls_and_calls_in_doubt,
     the_sweeper_outlasts_an_outage,
-    an_attachment_and_its_orphan_expire_together,
+    an_attachment_and_its_lost_call_expire_together,
     a_record_is_kept_for_the_whole_period_and_no_longer,
     a_tombstone_keeps_the_outcome_and_nothing_else,
     a_key_that_was_not_applied_leaves_no_tombstone,
@@ -132,7 +132,7 @@ async fn the_sweeper_outlasts_an_outage(world: World) -> Result<()> {
     Ok(())
 }
 
-async fn an_attachment_and_its_orphan_expire_together(world: World) -> Result<()> {
+async fn an_attachment_and_its_lost_call_expire_together(world: World) -> Result<()> {
     let worker = world.worker();
     let charge_in = |turn| worker.attempt_at(turn).step().scope(charge(&world.api, 40));
     world.api.lose_next_reply();

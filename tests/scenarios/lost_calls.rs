@@ -9,22 +9,22 @@ on_every_store!(
     trying_again_in_a_new_turn_gets_the_verified_result,
     trying_again_in_a_new_turn_stays_in_doubt_without_verify,
     trying_again_after_verify_finds_nothing_runs_once_for_both_turns,
-    an_orphan_resolved_as_done_replays_once_and_then_the_call_is_new,
-    an_orphan_resolved_as_failed_fails_the_next_try_only,
-    an_orphan_resolved_as_not_applied_holds_nothing,
-    an_attached_call_runs_once_its_orphan_is_resolved_as_not_applied,
-    an_orphan_holds_later_turns_until_a_call_passes_it,
-    an_orphan_passed_in_its_own_turn_holds_no_later_one,
-    a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it,
+    a_lost_call_resolved_as_done_replays_once_and_then_the_call_is_new,
+    a_lost_call_resolved_as_failed_fails_the_next_try_only,
+    a_lost_call_resolved_as_not_applied_holds_nothing,
+    an_attached_call_runs_once_its_lost_call_is_resolved_as_not_applied,
+    a_lost_call_holds_later_turns_until_a_call_passes_it,
+    a_lost_call_passed_in_its_own_turn_holds_no_later_one,
+    a_passed_lost_call_still_holds_the_redelivery_of_the_turn_that_passed_it,
     a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew,
-    an_orphan_that_runs_anew_through_its_attachment_holds_again,
-    an_orphan_holds_no_other_conversation,
-    a_call_dropped_in_its_body_is_an_orphan,
-    a_result_that_reached_no_caller_is_an_orphan,
+    a_lost_call_that_runs_anew_through_its_attachment_holds_again,
+    a_lost_call_holds_no_other_conversation,
+    a_call_dropped_in_its_body_is_a_lost_call,
+    a_result_that_reached_no_caller_is_a_lost_call,
     a_second_identical_call_in_the_later_turn_runs,
-    two_identical_orphans_are_recovered_one_for_each_call,
-    an_adopted_orphan_holds_a_reworded_redelivery,
-    an_attachment_keeps_its_orphan_past_retention,
+    two_identical_lost_calls_are_recovered_one_for_each_call,
+    an_adopted_lost_call_holds_a_reworded_redelivery,
+    an_attachment_keeps_its_lost_call_past_retention,
 );
 
 const MEMO: &str = "March rent";
@@ -49,7 +49,7 @@ async fn create_in(world: &World, turn: usize) -> ToolResult {
 }
 
 /// Turn 1 pays, and never learns that it did.
-async fn leave_orphan(world: &World) -> Worker {
+async fn leave_lost_call(world: &World) -> Worker {
     world.api.lose_next_reply();
     assert_matches!(pay_in(world, 1, MEMO).await, Err(ToolError::LostReply));
     world.worker()
@@ -66,13 +66,13 @@ async fn trying_again_in_a_new_turn_gets_the_verified_result(world: World) -> Re
 }
 
 async fn trying_again_in_a_new_turn_stays_in_doubt_without_verify(world: World) -> Result<()> {
-    let worker = leave_orphan(&world).await;
-    let orphan = worker.only_record().await.key();
+    let worker = leave_lost_call(&world).await;
+    let lost = worker.only_record().await.key();
     for turn in [2, 2, 3] {
         let error = refusal(pay_in(&world, turn, MEMO).await);
-        assert_matches!(error, Error::Unknown(doubt) if doubt.record.key() == orphan);
+        assert_matches!(error, Error::Unknown(doubt) if doubt.record.key() == lost);
     }
-    assert_eq!(events(&worker, orphan).await?[2..], [Event::Attached, Event::Attached]);
+    assert_eq!(events(&worker, lost).await?[2..], [Event::Attached, Event::Attached]);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }
@@ -90,10 +90,10 @@ async fn trying_again_after_verify_finds_nothing_runs_once_for_both_turns(
     Ok(())
 }
 
-async fn an_orphan_resolved_as_done_replays_once_and_then_the_call_is_new(
+async fn a_lost_call_resolved_as_done_replays_once_and_then_the_call_is_new(
     world: World,
 ) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+    let worker = leave_lost_call(&world).await;
     worker.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
     for (turn, result) in [(2, 1), (2, 1), (3, 2), (2, 1)] {
         assert_eq!(shown(&worker.attempt_at(turn), pay_rent(&world.api, MEMO)).await?, result);
@@ -103,7 +103,7 @@ async fn an_orphan_resolved_as_done_replays_once_and_then_the_call_is_new(
     Ok(())
 }
 
-async fn an_orphan_resolved_as_failed_fails_the_next_try_only(world: World) -> Result<()> {
+async fn a_lost_call_resolved_as_failed_fails_the_next_try_only(world: World) -> Result<()> {
     world.api.refuse_next(ToolError::TimedOut);
     assert!(pay_in(&world, 1, MEMO).await.is_err());
     world.worker().resolve_doubt("pay_rent", Resolution::Failed).await?;
@@ -114,7 +114,7 @@ async fn an_orphan_resolved_as_failed_fails_the_next_try_only(world: World) -> R
     Ok(())
 }
 
-async fn an_orphan_resolved_as_not_applied_holds_nothing(world: World) -> Result<()> {
+async fn a_lost_call_resolved_as_not_applied_holds_nothing(world: World) -> Result<()> {
     world.api.refuse_next(ToolError::TimedOut);
     assert!(pay_in(&world, 1, MEMO).await.is_err());
     world.worker().resolve_doubt("pay_rent", Resolution::NotApplied).await?;
@@ -122,7 +122,7 @@ async fn an_orphan_resolved_as_not_applied_holds_nothing(world: World) -> Result
     Ok(())
 }
 
-async fn an_attached_call_runs_once_its_orphan_is_resolved_as_not_applied(
+async fn an_attached_call_runs_once_its_lost_call_is_resolved_as_not_applied(
     world: World,
 ) -> Result<()> {
     world.api.refuse_next(ToolError::TimedOut);
@@ -137,8 +137,8 @@ async fn an_attached_call_runs_once_its_orphan_is_resolved_as_not_applied(
     Ok(())
 }
 
-async fn an_orphan_holds_later_turns_until_a_call_passes_it(world: World) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+async fn a_lost_call_holds_later_turns_until_a_call_passes_it(world: World) -> Result<()> {
+    let worker = leave_lost_call(&world).await;
     for turn in [2, 3] {
         let hold = assert_held_by(pay_in(&world, turn, REWORDED).await, &[MEMO]);
         assert_mentions(hold, &["may or may not have taken effect"]);
@@ -153,18 +153,18 @@ async fn an_orphan_holds_later_turns_until_a_call_passes_it(world: World) -> Res
     Ok(())
 }
 
-async fn an_orphan_passed_in_its_own_turn_holds_no_later_one(world: World) -> Result<()> {
-    let turn = leave_orphan(&world).await.attempt();
+async fn a_lost_call_passed_in_its_own_turn_holds_no_later_one(world: World) -> Result<()> {
+    let turn = leave_lost_call(&world).await.attempt();
     assert_held_by(shown(&turn, pay_rent(&world.api, "April rent")).await, &[MEMO]);
     shown(&turn, pay_rent(&world.api, "April rent")).await?;
     assert_eq!(pay_in(&world, 2, "May rent").await?, 3);
     Ok(())
 }
 
-async fn a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it(
+async fn a_passed_lost_call_still_holds_the_redelivery_of_the_turn_that_passed_it(
     world: World,
 ) -> Result<()> {
-    let turn = leave_orphan(&world).await.attempt_at(2);
+    let turn = leave_lost_call(&world).await.attempt_at(2);
     assert_held_by(shown(&turn, pay_rent(&world.api, "April rent")).await, &[MEMO]);
     shown(&turn, pay_rent(&world.api, "April rent")).await?;
 
@@ -178,7 +178,7 @@ async fn a_passed_orphan_still_holds_the_redelivery_of_the_turn_that_passed_it(
 async fn a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew(
     world: World,
 ) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+    let worker = leave_lost_call(&world).await;
     let turn = worker.attempt();
     assert_held_by(shown(&turn, pay_rent(&world.api, REWORDED)).await, &[MEMO]);
     let in_doubt = worker.only_record().await;
@@ -190,8 +190,8 @@ async fn a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew(
     Ok(())
 }
 
-async fn an_orphan_that_runs_anew_through_its_attachment_holds_again(world: World) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+async fn a_lost_call_that_runs_anew_through_its_attachment_holds_again(world: World) -> Result<()> {
+    let worker = leave_lost_call(&world).await;
     let turn = worker.attempt_at(2);
     assert_matches!(refusal(shown(&turn, pay_rent(&world.api, MEMO)).await), Error::Unknown(_));
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
@@ -203,13 +203,13 @@ async fn an_orphan_that_runs_anew_through_its_attachment_holds_again(world: Worl
     Ok(())
 }
 
-async fn an_orphan_holds_no_other_conversation(world: World) -> Result<()> {
-    let turn = leave_orphan(&world).await.turn("conversation-2", "message-2")?;
+async fn a_lost_call_holds_no_other_conversation(world: World) -> Result<()> {
+    let turn = leave_lost_call(&world).await.turn("conversation-2", "message-2")?;
     assert_eq!(shown(&turn, pay_rent(&world.api, MEMO)).await?, 2);
     Ok(())
 }
 
-async fn a_call_dropped_in_its_body_is_an_orphan(world: World) -> Result<()> {
+async fn a_call_dropped_in_its_body_is_a_lost_call(world: World) -> Result<()> {
     let worker = world.worker();
     let mut bank = world.api.pause_next(Moment::AfterEffect);
     let task = worker.start(async |api| pay_rent(&api, MEMO).await);
@@ -224,7 +224,7 @@ async fn a_call_dropped_in_its_body_is_an_orphan(world: World) -> Result<()> {
     Ok(())
 }
 
-async fn a_result_that_reached_no_caller_is_an_orphan(world: World) -> Result<()> {
+async fn a_result_that_reached_no_caller_is_a_lost_call(world: World) -> Result<()> {
     let worker = world.worker();
     let mut bank = world.api.pause_next(Moment::AfterEffect);
     let task = worker.start(async |api| pay_rent(&api, MEMO).await);
@@ -244,7 +244,7 @@ async fn a_result_that_reached_no_caller_is_an_orphan(world: World) -> Result<()
 }
 
 async fn a_second_identical_call_in_the_later_turn_runs(world: World) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+    let worker = leave_lost_call(&world).await;
     for _delivery in 0..2 {
         let step = worker.attempt_at(2).step();
         let pay = |call_id| step.call(call_id, pay_rent(&world.api, MEMO));
@@ -260,7 +260,7 @@ async fn a_second_identical_call_in_the_later_turn_runs(world: World) -> Result<
     Ok(())
 }
 
-async fn two_identical_orphans_are_recovered_one_for_each_call(world: World) -> Result<()> {
+async fn two_identical_lost_calls_are_recovered_one_for_each_call(world: World) -> Result<()> {
     let worker = world.worker();
     let step = worker.step();
     for call_id in ["call_1", "call_2"] {
@@ -280,16 +280,16 @@ async fn two_identical_orphans_are_recovered_one_for_each_call(world: World) -> 
     Ok(())
 }
 
-async fn an_adopted_orphan_holds_a_reworded_redelivery(world: World) -> Result<()> {
-    leave_orphan(&world).await.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
+async fn an_adopted_lost_call_holds_a_reworded_redelivery(world: World) -> Result<()> {
+    leave_lost_call(&world).await.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
     assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
     assert_held_by(pay_in(&world, 2, REWORDED).await, &[MEMO]);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }
 
-async fn an_attachment_keeps_its_orphan_past_retention(world: World) -> Result<()> {
-    let worker = leave_orphan(&world).await;
+async fn an_attachment_keeps_its_lost_call_past_retention(world: World) -> Result<()> {
+    let worker = leave_lost_call(&world).await;
     worker.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
     world.clock.advance(2 * SETTLE);
     assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
