@@ -7,9 +7,10 @@ use idem_core::store::{Authority, Command, Reply, StoreError, StoreErrorKind};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::commit::{Verdict, commit, look_up};
-use crate::guess::{Guess, Plan, Snapshot};
+use crate::guess::{Guess, Snapshot};
+use crate::plan::Plan;
 use crate::server::Server;
-use crate::table::Table;
+use crate::table::{Read, Table};
 
 /// At four locks a command, this stays well inside the server's default lock table.
 const MAX_BATCH: usize = 64;
@@ -17,8 +18,6 @@ const MAX_BATCH: usize = 64;
 const ROUNDS_TOGETHER: u32 = 3;
 /// How far a decision's time may be behind the database's. It doubles if the link is slower.
 const LAG_ALLOWED: Duration = Duration::from_secs(1);
-/// Leases that others have settled are never removed one by one.
-const MAX_LEASED: usize = 50_000;
 /// How long a call waits for a lane before it is looked up, in case it is a replay.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -90,15 +89,24 @@ pub(crate) async fn serve(
 }
 
 /// Answers the jobs that their own records settle, without a lane or a lock. Returns the others.
-async fn answer_replays(server: &Server, jobs: Vec<Job>) -> Vec<Job> {
-    if jobs.is_empty() {
-        return jobs;
+async fn answer_replays(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
+    let mut snapshot = Snapshot::default();
+    // A second look fetches the large results that the first has shown to be needed.
+    for is_first in [true, false] {
+        let (plan, _) = decide(server, &snapshot, &jobs);
+        if jobs.is_empty() || !(is_first || plan.lacks_payloads) {
+            break;
+        }
+        let keys = plan.assumed.keys().filter_map(|read| match read {
+            Read::Key(key) => Some(*key),
+            _ => None,
+        });
+        let (keys, wholly) = (Vec::from_iter(keys), Vec::from_iter(plan.wanted_payloads));
+        let Ok(found) = look_up(server, &keys, &wholly, Duration::ZERO).await else { break };
+        snapshot = found;
+        jobs = answer_readers(server, &snapshot, jobs);
     }
-    let (plan, _) = decide(server, &Snapshot::new(), &jobs);
-    match look_up(server, &plan).await {
-        Ok(snapshot) => answer_readers(server, &snapshot, jobs),
-        Err(_) => jobs,
-    }
+    jobs
 }
 
 async fn run_all(server: &Server, mut jobs: Vec<Job>) {
@@ -119,7 +127,8 @@ async fn run_all(server: &Server, mut jobs: Vec<Job>) {
 
 /// Answers `jobs`. Returns those that should be tried alone, which is never the only one.
 async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
-    let (mut snapshot, mut lag_allowed, started) = (Snapshot::new(), LAG_ALLOWED, Instant::now());
+    let (mut snapshot, mut lag_allowed, started) =
+        (Snapshot::default(), LAG_ALLOWED, Instant::now());
     let mut has_reconnected = false;
     for round in 0.. {
         if jobs.is_empty() || (round >= ROUNDS_TOGETHER && jobs.len() > 1) {
@@ -135,10 +144,13 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
             .await;
         }
         let (plan, outcomes) = decide(server, &snapshot, &jobs);
+        if plan.deletes() && jobs.len() > 1 {
+            break;
+        }
         let mut accepted_until = Instant::now();
         snapshot = match commit(server, &plan, lag_allowed, &mut accepted_until).await {
             Ok(Verdict::Committed) => {
-                remember_leases(server, &plan);
+                server.recent.lock().remember(&plan);
                 jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome));
                 return Vec::new();
             }
@@ -157,12 +169,12 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
                 {
                     return fail(jobs, &error);
                 }
-                Snapshot::new()
+                Snapshot::default()
             }
             Err(error) if jobs.len() > 1 && may_be_about_one_record(&error) => break,
             Err(error) => return fail(jobs, &error),
         };
-        forget_changed_leases(server, &plan, &snapshot);
+        server.recent.lock().forget_changed(&snapshot);
         jobs = answer_readers(server, &snapshot, jobs);
     }
     jobs
@@ -179,14 +191,15 @@ fn fail(jobs: Vec<Job>, error: &StoreError) -> Vec<Job> {
 
 /// Even a refusal rests on the guess, so no outcome counts until the plan is confirmed.
 fn decide(server: &Server, snapshot: &Snapshot, jobs: &[Job]) -> (Plan, Vec<Outcome>) {
-    let leased = server.leased.lock();
-    let mut guess = Guess::new(snapshot, &leased, server.now());
+    let recent = server.recent.lock();
+    let mut guess = Guess::new(snapshot, &recent.table, server.now());
     let decide = |job: &Job| {
         let decision = job.command.decide(&mut guess)?;
-        guess.write(decision.writes);
+        guess.plan.write(decision.writes)?;
         Ok(decision.reply)
     };
     let outcomes = jobs.iter().map(decide).collect();
+    guess.plan.needs_sync = jobs.iter().any(|job| job.command.needs_sync());
     (guess.plan, outcomes)
 }
 
@@ -208,29 +221,4 @@ fn answer_readers(server: &Server, snapshot: &Snapshot, jobs: Vec<Job>) -> Vec<J
         None
     };
     jobs.into_iter().filter_map(still_open).collect()
-}
-
-fn remember_leases(server: &Server, plan: &Plan) {
-    let mut leased = server.leased.lock();
-    if leased.len() > MAX_LEASED {
-        *leased = Table::default();
-    }
-    for (row, index) in plan.put_order.iter().filter_map(|key| plan.puts.get(*key)) {
-        match row.record.state() {
-            idem_core::State::Pending => leased.insert(row.clone(), index.clone()),
-            _ => leased.remove(row.record.key()),
-        }
-    }
-}
-
-fn forget_changed_leases(server: &Server, plan: &Plan, snapshot: &Snapshot) {
-    let mut leased = server.leased.lock();
-    for (read, found) in snapshot.iter().filter(|(read, _)| plan.assumed.contains_key(read)) {
-        let stamps: std::collections::BTreeSet<_> = found.iter().map(|row| row.stamp).collect();
-        for guessed in
-            leased.find(read).into_iter().filter(|guessed| !stamps.contains(&guessed.stamp))
-        {
-            leased.remove(guessed.record.key());
-        }
-    }
 }

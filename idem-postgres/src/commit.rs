@@ -1,26 +1,31 @@
 //! The round trip that commits a plan, or brings back what the database really holds.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use idem_core::store::{StoreError, StoreErrorKind};
-use idem_core::{KeyId, Record, Timestamp};
-use tokio_postgres::Row;
+use idem_core::{Json, KeyId, Timestamp};
 use tokio_postgres::types::Type;
 
 use crate::Access;
-use crate::guess::{Plan, Snapshot};
+use crate::guess::Snapshot;
+use crate::locks::locks;
+use crate::plan::Plan;
+use crate::row::{PAYLOAD_COLUMNS, Payloads, RECORD_COLUMNS, Row, checksum, payload_checksum};
 use crate::server::{Param, Server};
-use crate::table::{Read, Stamped};
+use crate::table::Read;
 
-const COMMIT: &str = "SELECT * FROM idem.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, \
-                      $16, $17, $18, $19, $20, $21, $22)";
+const PARAMETERS: usize = 31;
+
+static COMMIT: LazyLock<String> = LazyLock::new(|| {
+    let parameters: Vec<_> = (1..=PARAMETERS).map(|number| format!("${number}")).collect();
+    format!("SELECT * FROM idem.commit_batch({})", parameters.join(", "))
+});
 
 /// The slowest link on which a large record still arrives in time, in bytes a second.
 const SLOWEST_LINK: usize = 1 << 20;
 
-/// How far `idem.commit` lets a decision's time be ahead of the database's.
+/// How far `idem.commit_batch` lets a decision's time be ahead of the database's.
 const LEAD_ALLOWED: Duration = Duration::from_millis(50);
 
 pub(crate) enum Verdict {
@@ -40,40 +45,62 @@ pub(crate) async fn commit(
     if server.access == Access::ReadOnly && !plan.writes_nothing() {
         return Err(server.error(StoreErrorKind::Misconfigured, "was opened for reading only"));
     }
-    let reads = || plan.assumed.keys();
-    let kinds: Vec<i8> = reads().map(|read| read.kind().cast_signed()).collect();
-    let (lows, highs): (Vec<_>, Vec<_>) = reads().map(Read::bounds).unzip();
-    let limits: Vec<_> = reads().map(Read::limit).collect();
-    let read_stamps: Vec<_> = plan.assumed.values().collect();
+    let (locks, are_shared): (Vec<_>, Vec<_>) = locks(server.schema(), plan).into_iter().unzip();
+    let (mut kinds, mut lows, mut highs, mut limits, mut read_stamps) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let of_records = plan.assumed.iter().map(|(read, stamps)| (read.terms(), *stamps));
+    let of_payloads =
+        plan.wanted_payloads.iter().map(|key| ((b'b', &key.as_bytes()[..], &[][..], None), 0));
+    for ((kind, low, high, limit), stamps) in of_records.chain(of_payloads) {
+        kinds.push(kind.cast_signed());
+        lows.push(low);
+        highs.push(high);
+        limits.push(limit.and_then(|limit| i64::try_from(limit).ok()));
+        read_stamps.push(stamps);
+    }
 
-    let puts = || plan.put_order.iter().filter_map(|key| plan.puts.get(*key));
-    let is_new: Vec<_> = plan.put_order.iter().map(|key| !plan.existing.contains(key)).collect();
-    let stamps: Vec<_> = puts().map(|(row, _)| row.stamp).collect();
-    let expiries: Vec<_> =
-        puts().map(|(_, index)| index.expires_at.map(Timestamp::millis)).collect();
-    let places: Vec<_> =
-        puts().map(|(_, index)| index.place.as_ref().map(|place| &place[..])).collect();
-    let watches: Vec<_> =
-        puts().map(|(_, index)| index.watch.as_ref().map(|tag| &tag[..])).collect();
-    let bodies = puts().map(|(row, _)| row.record.encode()).collect::<Result<Vec<_>, _>>()?;
+    let puts = || plan.written();
+    let keys: Vec<_> = puts().map(|row| row.record.key()).collect();
+    let is_new: Vec<_> = keys.iter().map(|key| !plan.existing.contains_key(key)).collect();
+    let stamps: Vec<_> = puts().map(|row| row.stamp).collect();
+    let expiries: Vec<_> = puts().map(|row| row.index.expires_at.map(Timestamp::millis)).collect();
+    let places: Vec<_> = puts().map(|row| row.index.place.as_ref().map(|it| &it[..])).collect();
+    let watches: Vec<_> = puts().map(|row| row.index.watch.as_ref().map(|it| &it[..])).collect();
+    let bodies: Vec<_> = plan.bodies().collect();
+    let checksums: Vec<_> = bodies.iter().map(|body| checksum(&[], body)).collect();
+
+    // A plan that cannot commit need not carry them.
+    let payloads = || plan.payloads.iter().filter(|_| !plan.lacks_payloads);
+    let payload_keys: Vec<_> = payloads().map(|((key, _), _)| &key.as_bytes()[..]).collect();
+    let parts: Vec<_> = payloads().map(|((_, part), _)| i64::from(*part)).collect();
+    let texts: Vec<_> = payloads().map(|(_, json)| json.as_ref().map(Json::as_str)).collect();
+    let payload_checksums: Vec<_> = payloads()
+        .map(|(&(key, part), json)| Some(payload_checksum(key, part, json.as_ref()?.as_str())))
+        .collect();
 
     let entries = || plan.entries.iter();
     let times: Vec<_> = entries().map(|(entry, _)| entry.at.millis()).collect();
     let entry_keys: Vec<_> = entries().map(|(entry, _)| &entry.key.as_bytes()[..]).collect();
     let visits: Vec<_> = entries().map(|(_, visit)| visit.as_ref().map(|tag| &tag[..])).collect();
     let entry_bodies = entries().map(|(entry, _)| entry.encode()).collect::<Result<Vec<_>, _>>()?;
+    let entry_checksums: Vec<_> = (visits.iter().zip(&entry_bodies))
+        .map(|(visit, body)| checksum(visit.unwrap_or_default(), body))
+        .collect();
     let cleared_visits: Vec<_> = plan.cleared_visits.iter().map(|tag| &tag[..]).collect();
 
-    let transfer =
-        Duration::from_secs((bodies.iter().map(String::len).sum::<usize>() / SLOWEST_LINK) as u64);
+    let bytes: usize = bodies.iter().chain(texts.iter().flatten()).map(|text| text.len()).sum();
+    let transfer = Duration::from_secs((bytes / SLOWEST_LINK) as u64);
     *accepted_until = Instant::now() + lag_allowed + transfer + LEAD_ALLOWED;
     let lag_allowed = i64::try_from((lag_allowed + transfer).as_millis())
         .ok()
         .filter(|_| server.test_clock.is_none());
-    let params: [Param<'_>; _] = [
-        (&locks(server, plan), Type::INT8_ARRAY),
-        (&plan.now.millis(), Type::INT8),
+    let params: [Param<'_>; PARAMETERS] = [
+        (&locks, Type::INT8_ARRAY),
+        (&are_shared, Type::BOOL_ARRAY),
+        (&plan.now, Type::INT8),
         (&lag_allowed, Type::INT8),
+        (&plan.lacks_payloads, Type::BOOL),
+        (&plan.needs_sync, Type::BOOL),
         (&kinds, Type::CHAR_ARRAY),
         (&lows, Type::BYTEA_ARRAY),
         (&highs, Type::BYTEA_ARRAY),
@@ -82,11 +109,17 @@ pub(crate) async fn commit(
         (&is_new, Type::BOOL_ARRAY),
         (&stamps, Type::INT8_ARRAY),
         (&expiries, Type::INT8_ARRAY),
-        (&slices(&plan.put_order), Type::BYTEA_ARRAY),
+        (&checksums, Type::INT8_ARRAY),
+        (&slices(&keys), Type::BYTEA_ARRAY),
         (&places, Type::BYTEA_ARRAY),
         (&watches, Type::BYTEA_ARRAY),
         (&bodies, Type::TEXT_ARRAY),
+        (&payload_checksums, Type::INT8_ARRAY),
+        (&parts, Type::INT8_ARRAY),
+        (&payload_keys, Type::BYTEA_ARRAY),
+        (&texts, Type::TEXT_ARRAY),
         (&times, Type::INT8_ARRAY),
+        (&entry_checksums, Type::INT8_ARRAY),
         (&entry_keys, Type::BYTEA_ARRAY),
         (&visits, Type::BYTEA_ARRAY),
         (&entry_bodies, Type::TEXT_ARRAY),
@@ -94,29 +127,31 @@ pub(crate) async fn commit(
         (&cleared_visits, Type::BYTEA_ARRAY),
         (&slices(&plan.deleted_keys), Type::BYTEA_ARRAY),
     ];
-    verdict(server, plan, &server.run(&server.qualify(COMMIT), &params, transfer).await?)
+    verdict(server, plan, &server.run(&server.qualify(&COMMIT), &params, transfer).await?)
 }
 
-/// What the plan's reads by key find. One statement sees one moment, so it needs no lock.
-pub(crate) async fn look_up(server: &Server, plan: &Plan) -> Result<Snapshot, StoreError> {
-    let reads = plan.assumed.keys().filter(|read| matches!(read, Read::Key(_)));
-    let keys: Vec<_> = reads.clone().map(|read| read.bounds().0).collect();
-    let sql =
-        "SELECT stamp, body, idem.millis(clock_timestamp()) FROM idem.records WHERE key = ANY ($1)";
-    let rows =
-        server.run(&server.qualify(sql), &[(&keys, Type::BYTEA_ARRAY)], Duration::ZERO).await?;
+/// The records with these `keys`, and the payloads of those in `wholly`. One statement sees one
+/// moment, so it needs no lock. A key with no record is left out.
+pub(crate) async fn look_up(
+    server: &Server,
+    keys: &[KeyId],
+    wholly: &[KeyId],
+    extra_time: Duration,
+) -> Result<Snapshot, StoreError> {
+    let sql = format!(
+        "SELECT {RECORD_COLUMNS}, array_position($1, key), idem.millis(clock_timestamp())
+         FROM idem.records WHERE key = ANY ($1)
+         UNION ALL SELECT {PAYLOAD_COLUMNS}, cardinality($1) + array_position($2, key), idem.millis(clock_timestamp())
+         FROM idem.payloads WHERE key = ANY ($2)"
+    );
+    let params: [Param<'_>; _] =
+        [(&slices(keys), Type::BYTEA_ARRAY), (&slices(wholly), Type::BYTEA_ARRAY)];
+    let rows = server.run(&server.qualify(&sql), &params, extra_time).await?;
     if let Some(last) = rows.last() {
-        server.heard_time(Server::column(last, 2)?);
+        server.heard_time(Server::column(last, 9)?);
     }
-    // A key with no record is left out: its call has more to do than a look-up can tell.
-    let mut snapshot = Snapshot::new();
-    for row in &rows {
-        let record = Arc::new(Record::decode(Server::column(row, 1)?)?);
-        snapshot.insert(
-            Read::Key(record.key()),
-            vec![Stamped { record, stamp: Server::column(row, 0)? }],
-        );
-    }
+    let mut snapshot = snapshot(keys.iter().copied().map(Read::Key).collect(), wholly, &rows)?;
+    snapshot.rows.retain(|_, found| !found.is_empty());
     Ok(snapshot)
 }
 
@@ -124,70 +159,53 @@ fn slices(keys: &[KeyId]) -> Vec<&[u8]> {
     keys.iter().map(|key| &key.as_bytes()[..]).collect()
 }
 
-/// A lock for all that is read or written, in one order so that no two batches deadlock.
-fn locks(server: &Server, plan: &Plan) -> Vec<i64> {
-    // Advisory locks span the database, which has other ledgers and its application's own locks.
-    let salt = server.schema().bytes().fold(i64::from_be_bytes(*b"idemlock"), |salt, byte| {
-        salt.wrapping_mul(131).wrapping_add(byte.into())
-    });
-    let written = [&plan.put_order, &plan.cleared_keys, &plan.deleted_keys].into_iter().flatten();
-    let written = written.map(|key| Read::Key(*key).lock());
-    let all: BTreeSet<_> =
-        plan.assumed.keys().map(Read::lock).chain(written).map(|lock| lock ^ salt).collect();
-    all.into_iter().collect()
-}
-
-fn verdict(server: &Server, plan: &Plan, rows: &[Row]) -> Result<Verdict, StoreError> {
+fn verdict(
+    server: &Server,
+    plan: &Plan,
+    rows: &[tokio_postgres::Row],
+) -> Result<Verdict, StoreError> {
     let Some((last, found)) = rows.split_last() else {
         return Err(StoreError::damaged("a commit gave no verdict"));
     };
     server.heard_time(Server::column(last, 1)?);
-    let Some(verdict) = Server::column::<Option<&str>>(last, 2)? else {
+    let Some(verdict) = Server::column::<Option<&str>>(last, 6)? else {
         return Ok(Verdict::Committed);
     };
-    let mut by_read = vec![Vec::new(); plan.assumed.len() + 1];
-    for row in found {
-        let read = usize::try_from(Server::column::<i32>(row, 0)?)
-            .ok()
-            .and_then(|read| by_read.get_mut(read));
-        let record = Arc::new(Record::decode(Server::column(row, 2)?)?);
-        read.ok_or_else(|| StoreError::damaged("a commit answered a read that was not made"))?
-            .push(Stamped { record, stamp: Server::column(row, 1)? });
-    }
-    let snapshot = plan.assumed.keys().cloned().zip(by_read.into_iter().skip(1)).collect();
+    let wholly: Vec<_> = plan.wanted_payloads.iter().copied().collect();
+    let snapshot = snapshot(plan.assumed.keys().cloned().collect(), &wholly, found)?;
     Ok(if verdict == "clock" { Verdict::Late(snapshot) } else { Verdict::Stale(snapshot) })
 }
 
+/// Each row says who found it, counting from 1 through `reads` and then through `wholly`.
+fn snapshot(
+    reads: Vec<Read>,
+    wholly: &[KeyId],
+    rows: &[tokio_postgres::Row],
+) -> Result<Snapshot, StoreError> {
+    let mut found: Vec<_> = reads.into_iter().map(|read| (read, Vec::new())).collect();
+    let mut payloads: Vec<_> = wholly.iter().map(|key| (*key, Payloads::default())).collect();
+    for row in rows {
+        let at = usize::try_from(Server::column::<i32>(row, 8)?).unwrap_or(0).wrapping_sub(1);
+        if let Some((_, found)) = found.get_mut(at) {
+            found.push(Row::read(row)?);
+        } else if let Some((key, payloads)) = payloads.get_mut(at - found.len()) {
+            payloads.add(*key, row)?;
+        } else {
+            return Err(StoreError::damaged("the database answered a read that was not made"));
+        }
+    }
+    Ok(Snapshot { rows: found.into_iter().collect(), payloads: payloads.into_iter().collect() })
+}
+
 impl Read {
-    fn kind(&self) -> u8 {
+    /// Its kind, bounds and limit, as `idem.commit_batch` takes them.
+    fn terms(&self) -> (u8, &[u8], &[u8], Option<usize>) {
         match self {
-            Self::Key(_) => b'k',
-            Self::Places { .. } => b'p',
-            Self::Watch(_) => b'w',
-            Self::Due { .. } => b'd',
+            Self::Key(key) => (b'k', key.as_bytes(), &[], None),
+            Self::Places { low, high, limit } => (b'p', low, high, Some(*limit)),
+            Self::Watch(tag) => (b'w', tag, &[], None),
+            Self::WatchFrom { tag, low, limit } => (b'f', tag, low, Some(*limit)),
+            Self::Due { limit } => (b'd', &[], &[], Some(*limit)),
         }
-    }
-
-    fn bounds(&self) -> (&[u8], &[u8]) {
-        match self {
-            Self::Key(key) => (key.as_bytes(), &[]),
-            Self::Places { low, high, .. } => (low, high),
-            Self::Watch(tag) => (tag, &[]),
-            Self::Due { .. } => (&[], &[]),
-        }
-    }
-
-    fn limit(&self) -> Option<i64> {
-        match self {
-            Self::Places { limit, .. } | Self::Due { limit } => i64::try_from(*limit).ok(),
-            Self::Key(_) | Self::Watch(_) => None,
-        }
-    }
-
-    /// Keys, tags and the first 32 bytes of a place are hashes already. Those bytes name a lane, so
-    /// every range in one lane takes the same lock.
-    fn lock(&self) -> i64 {
-        let (words, _) = self.bounds().0.as_chunks();
-        words.iter().take(4).fold(0, |lock, word| lock ^ i64::from_be_bytes(*word))
     }
 }

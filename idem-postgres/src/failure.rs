@@ -60,7 +60,7 @@ pub(crate) fn explain(ledger: &str, error: tokio_postgres::Error) -> StoreError 
         // After a failover, the old primary answers so for a while.
         ("25006", _) => (Kind::Unavailable, "connect to the primary"),
         ("ID001", _) => (Kind::Misconfigured, RELAX_ISOLATION),
-        // A later migration raises this from `idem.commit`, to stop the workers that it leaves behind.
+        // A later migration raises this from `idem.commit_batch`, to stop the workers that it leaves behind.
         ("ID002", _) => (Kind::Incompatible, "upgrade idem"),
         ("42P07" | "42723", _) => (Kind::Incompatible, USE_ANOTHER_SCHEMA),
         // Not XX000, which passing faults use too: idem gives up on a result when the ledger is corrupt.

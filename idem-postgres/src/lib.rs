@@ -10,10 +10,16 @@
 
 mod address;
 mod batch;
+mod check;
 mod commit;
 mod failure;
 mod guess;
+mod locks;
+mod migrate;
+mod plan;
 mod queries;
+mod recent;
+mod row;
 mod schema;
 mod server;
 mod table;
@@ -25,7 +31,7 @@ use std::time::Duration;
 use idem_core::store::{
     Clock, Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture,
 };
-use idem_core::{Entry, Record};
+use idem_core::{Damage, Entry, Record};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
@@ -145,7 +151,8 @@ impl Builder {
         Ok(vec![format!("--dbname={public_url}"), format!("--schema={schema}")])
     }
 
-    /// Opens the store. It blocks until the database has answered, or the timeout has passed.
+    /// Opens the store. It blocks until the database has answered, or the timeout has passed. A
+    /// migration has no timeout, whether this process makes it or waits for another's.
     pub fn open(self) -> Result<PostgresStore, StoreError> {
         let server = Arc::new(Server::new(self)?);
         let (jobs, queue) = mpsc::unbounded_channel();
@@ -182,6 +189,10 @@ impl Store for PostgresStore {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.query(async move |server| queries::history(&server, &query).await)
+    }
+
+    fn check(&self) -> StoreFuture<Vec<Damage>> {
+        self.query(async move |server| check::check(&server).await)
     }
 }
 

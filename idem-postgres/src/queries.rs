@@ -4,16 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::store::{EntryScan, HistoryQuery, Page, Query, RecordScan, StoreError};
-use idem_core::{Entry, Record, Timestamp};
+use idem_core::{Damage, Entry, Record, Timestamp};
 use tokio_postgres::types::Type;
 
+use crate::commit::look_up;
+use crate::guess::Snapshot;
+use crate::row::{ENTRY_COLUMNS, RECORD_COLUMNS, Row, Unreadable, entry};
 use crate::server::{Param, Server};
+use crate::table::Read;
 
 const CHUNK_ROWS: usize = 256;
 const CHUNK_BYTES: usize = 16 << 20;
 
 /// A scan may have a long way to go before its first row.
-const SCAN_TIME: Duration = Duration::from_secs(55);
+pub(crate) const SCAN_TIME: Duration = Duration::from_secs(55);
 
 fn row_id(cursor: u64) -> i64 {
     i64::try_from(cursor).unwrap_or(i64::MAX)
@@ -33,30 +37,104 @@ pub(crate) async fn records(
         RecordScan::Watched => ("watch IS NOT NULL", Vec::new(), Vec::new()),
         _ => ("true", Vec::new(), Vec::new()),
     };
-    // The running total of sizes ends a chunk of large records early.
     let sql = server.qualify(&format!(
-        "SELECT id, body, idem.millis(clock_timestamp()) FROM (
-             SELECT id, body, sum(octet_length(body)) OVER (ORDER BY id DESC) - octet_length(body) AS before
-             FROM (SELECT id, body FROM idem.records WHERE id < $1 AND {among} ORDER BY id DESC LIMIT {CHUNK_ROWS}) AS chunk
-         ) AS sized WHERE before < {CHUNK_BYTES} ORDER BY id DESC"
+        "SELECT {RECORD_COLUMNS}, idem.millis(clock_timestamp()),
+                (SELECT sum(octet_length(body)) FROM idem.payloads WHERE key = chunk.key)
+         FROM (SELECT * FROM idem.records WHERE id < $1 AND {among} ORDER BY id DESC LIMIT {CHUNK_ROWS}) AS chunk
+         ORDER BY id DESC"
     ));
     let mut page = Page::new(query.cursor, server.now());
+    let mut below = row_id(query.cursor.unwrap_or(u64::MAX));
     while !page.more {
-        let below = row_id(page.cursor.unwrap_or(u64::MAX));
         let params: [Param<'_>; _] =
             [(&below, Type::INT8), (&low, Type::BYTEA), (&high, Type::BYTEA)];
         let rows = server.run(&sql, &params, SCAN_TIME).await?;
         let Some(first) = rows.first() else { break };
-        server.heard_time(Server::column(first, 2)?);
+        server.heard_time(Server::column(first, 8)?);
         page.now = server.now();
-        for row in &rows {
-            if !page.more {
-                let record = Arc::new(Record::decode(Server::column(row, 1)?)?);
-                query.offer(&mut page, Server::column::<i64>(row, 0)?.unsigned_abs(), record);
-            }
+        let listed = rows.iter().map(|row| Listed::read(row, query, page.now));
+        let listed = listed.collect::<Result<Vec<_>, _>>()?;
+        let mut rest = &listed[..];
+        while !page.more && !rest.is_empty() {
+            let (run, later) = rest.split_at(fitting(rest));
+            offer(server, query, &mut page, run).await?;
+            rest = later;
         }
+        below = listed.last().map_or(0, |last| last.id);
     }
     Ok(page)
+}
+
+struct Listed {
+    id: i64,
+    row: Row,
+    /// The size of its payloads, if the query needs them.
+    wanted_bytes: Option<usize>,
+}
+
+impl Listed {
+    fn read(row: &tokio_postgres::Row, query: &Query, now: Timestamp) -> Result<Self, StoreError> {
+        let (id, bytes) = (Server::column(row, 0)?, Server::column::<Option<i64>>(row, 9)?);
+        let row = Row::read(row)?;
+        // Only a search for text can tell a record from its outline.
+        let is_wanted = row.record.as_ref().is_ok_and(|outline| {
+            outline.is_abridged() && {
+                let mut trial = Page::new(None, now);
+                query.offer(&mut trial, 1, Arc::clone(outline));
+                query.text.is_some() || !trial.items.is_empty()
+            }
+        });
+        let bytes = usize::try_from(bytes.unwrap_or(0)).unwrap_or(usize::MAX);
+        Ok(Self { id, row, wanted_bytes: is_wanted.then_some(bytes) })
+    }
+}
+
+/// How many of `rows` to fetch the payloads of at once: one at least.
+fn fitting(rows: &[Listed]) -> usize {
+    let mut bytes = 0_usize;
+    let fits = |row: &&Listed| {
+        let is_room = bytes < CHUNK_BYTES;
+        bytes = bytes.saturating_add(row.wanted_bytes.unwrap_or(0));
+        is_room
+    };
+    rows.iter().take_while(fits).count()
+}
+
+async fn offer(
+    server: &Server,
+    query: &Query,
+    page: &mut Page<Arc<Record>>,
+    rows: &[Listed],
+) -> Result<(), StoreError> {
+    let wanted =
+        |listed: &Listed| listed.wanted_bytes.and(listed.row.sound().ok()).map(|it| it.key());
+    let keys: Vec<_> = rows.iter().filter_map(wanted).collect();
+    // The outlines are read again, since they may have changed with their payloads.
+    let mut wholes = match keys.is_empty() {
+        true => Snapshot::default(),
+        false => look_up(server, &keys, &keys, SCAN_TIME).await?,
+    };
+    for listed in rows {
+        let record = match wanted(listed) {
+            None => listed.row.record.clone(),
+            Some(key) => {
+                let row = wholes.rows.remove(&Read::Key(key)).and_then(|mut rows| rows.pop());
+                let Some(row) = row else { continue };
+                row.record.and_then(|outline| {
+                    let whole = wholes.payloads.remove(&key).unwrap_or_default().join(&outline);
+                    whole.map_err(|error| Unreadable::record(listed.id, key.as_bytes(), error))
+                })
+            }
+        };
+        match record {
+            Ok(record) => query.offer(page, listed.id.unsigned_abs(), record),
+            Err(unreadable) => page.pass_over(listed.id.unsigned_abs(), unreadable.damage),
+        }
+        if page.more {
+            break;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) async fn history(
@@ -78,7 +156,7 @@ pub(crate) async fn history(
     let horizon: i64 = horizon.first().map_or(Ok(0), |row| Server::column(row, 0))?;
     let since = query.since.map_or(0, Timestamp::millis);
     let sql = server.qualify(&format!(
-        "SELECT id, body FROM idem.history WHERE id > $1 AND id <= $2 AND at >= $3 AND {among} ORDER BY id LIMIT {CHUNK_ROWS}"
+        "SELECT {ENTRY_COLUMNS} FROM idem.history WHERE id > $1 AND id <= $2 AND at >= $3 AND {among} ORDER BY id LIMIT {CHUNK_ROWS}"
     ));
     let mut page = Page::new(query.cursor, server.now());
     loop {
@@ -90,12 +168,13 @@ pub(crate) async fn history(
             .collect();
         let rows = server.run(&sql, &params, SCAN_TIME).await?;
         for row in &rows {
-            if !page.more {
-                query.offer(
-                    &mut page,
-                    Server::column::<i64>(row, 0)?.unsigned_abs(),
-                    Entry::decode(Server::column(row, 1)?)?,
-                );
+            let id = Server::column::<i64>(row, 0)?.unsigned_abs();
+            match entry(row) {
+                Ok(entry) => query.offer(&mut page, id, entry),
+                // With no key: its record may be sound, and is then not to be erased.
+                Err(error) => {
+                    page.pass_over(id, Damage::new(None, format!("row {id} of history"), &error));
+                }
             }
         }
         if page.more || rows.len() < CHUNK_ROWS {

@@ -1,24 +1,21 @@
-//! Finding, creating and migrating the ledger's schema.
+//! Finding the ledger's schema, and deciding whether to create or migrate it.
 
 use std::time::Duration;
 
 use idem_core::store::{StoreError, StoreErrorKind as Kind};
 use tokio_postgres::types::Type;
-use tokio_postgres::{Error, GenericClient, IsolationLevel};
+use tokio_postgres::{Error, GenericClient};
 
 use crate::Access;
 use crate::failure::{RELAX_ISOLATION, USE_ANOTHER_SCHEMA, explain};
+use crate::migrate::{VERSION, migrate};
 use crate::server::Server;
-
-/// Each takes the schema to the next version. A released one never changes. Workers that are
-/// already running never look at the version: a migration stops them with the error code `ID002`.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
 
 /// Version 14 brought `bit_xor`.
 const OLDEST_SERVER: i32 = 140_000;
 
-/// A worker may have to wait for another's migration.
-const MIGRATION_TIME: Duration = Duration::from_secs(60);
+/// A worker may have to wait while others create the schema.
+const CREATION_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) async fn prepare(server: &Server) -> Result<(), StoreError> {
     let mut connection = server.connect().await?;
@@ -54,18 +51,26 @@ pub(crate) async fn prepare(server: &Server) -> Result<(), StoreError> {
             server.error(Kind::Misconfigured, "does not exist; check the database and `?schema=`")
         );
     }
-    if found < MIGRATIONS.len() && server.access != Access::ReadOnly {
-        found =
-            within(server, MIGRATION_TIME, migrate(server, client)).await?.ok_or_else(|| {
-                let problem =
-                    format_args!("would share its schema with other tables; {USE_ANOTHER_SCHEMA}");
-                server.error(Kind::Incompatible, problem)
-            })?;
-    }
-    if found > MIGRATIONS.len() {
-        let known = MIGRATIONS.len();
+    if found < VERSION && server.access == Access::ReadOnly {
         let problem = format_args!(
-            "has schema {found}, and this idem knows only up to {known}; upgrade idem"
+            "has schema {found}, and opening it for reading does not migrate it; to bring it to schema \
+             {VERSION}, open it for writing once as its owner (start an upgraded worker, or run `idem \
+             purge`), which stops workers of the older idem; or read it with that idem"
+        );
+        return Err(server.error(Kind::Incompatible, problem));
+    }
+    if found < VERSION {
+        // Migrating takes as long as the ledger is large.
+        let time = if found == 0 { CREATION_TIME } else { Duration::MAX };
+        found = within(server, time, migrate(server, client)).await?.ok_or_else(|| {
+            let problem =
+                format_args!("would share its schema with other tables; {USE_ANOTHER_SCHEMA}");
+            server.error(Kind::Incompatible, problem)
+        })?;
+    }
+    if found > VERSION {
+        let problem = format_args!(
+            "has schema {found}, and this idem knows only up to {VERSION}; upgrade idem"
         );
         return Err(server.error(Kind::Incompatible, problem));
     }
@@ -82,7 +87,7 @@ async fn within<T>(
 }
 
 /// 0 where there is no ledger.
-async fn version(server: &Server, client: &impl GenericClient) -> Result<usize, Error> {
+pub(crate) async fn version(server: &Server, client: &impl GenericClient) -> Result<usize, Error> {
     // The catalogue is read as a table, since cached look-ups can miss what was just committed.
     let is_ours = "SELECT FROM pg_proc JOIN pg_namespace ON pg_namespace.oid = pronamespace
                    WHERE nspname = $1 AND proname = 'last_settled_entry'";
@@ -92,38 +97,4 @@ async fn version(server: &Server, client: &impl GenericClient) -> Result<usize, 
     let row =
         client.query_typed_one(&server.qualify("SELECT version FROM idem.ledger"), &[]).await?;
     Ok(usize::try_from(row.try_get::<_, i32>(0)?).unwrap_or(usize::MAX))
-}
-
-/// The version afterwards, or `None` if the schema is another program's.
-async fn migrate(
-    server: &Server,
-    client: &mut tokio_postgres::Client,
-) -> Result<Option<usize>, Error> {
-    let transaction =
-        client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await?;
-    let schema = server.schema();
-    let named = [(&schema as _, Type::TEXT)];
-    transaction
-        .query_typed("SELECT pg_advisory_xact_lock(1768187244, hashtext($1))::text", &named)
-        .await?;
-    // `IF NOT EXISTS` would ask for the right to create schemas even where an owner has made this one.
-    if transaction
-        .query_typed("SELECT FROM pg_namespace WHERE nspname = $1", &named)
-        .await?
-        .is_empty()
-    {
-        transaction.batch_execute(&format!("CREATE SCHEMA \"{schema}\"")).await?;
-    }
-    let found = version(server, &transaction).await?;
-    let tables = "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-                  WHERE nspname = $1 LIMIT 1";
-    if found == 0 && !transaction.query_typed(tables, &named).await?.is_empty() {
-        return Ok(None);
-    }
-    for (migration, version) in MIGRATIONS.iter().zip(1..).skip(found) {
-        let sql = format!("{migration}; UPDATE idem.ledger SET version = {version}");
-        transaction.batch_execute(&server.qualify(&sql)).await?;
-    }
-    transaction.commit().await?;
-    Ok(Some(found.max(MIGRATIONS.len())))
 }

@@ -11,7 +11,7 @@ use tokio_postgres::types::{ToSql, Type};
 
 use crate::address::Address;
 use crate::failure::{about, ended_session, explain, misconfigured};
-use crate::table::Table;
+use crate::recent::Recent;
 use crate::{Access, Builder};
 
 pub(crate) type Param<'a> = (&'a (dyn ToSql + Sync), Type);
@@ -26,8 +26,7 @@ pub(crate) struct Server {
     pub(crate) test_clock: Option<Box<dyn Clock>>,
     /// The database's time, and when that reading arrived.
     last_reading: Mutex<(i64, Instant)>,
-    /// The records that this store has leased, as it last wrote them.
-    pub(crate) leased: Mutex<Table>,
+    pub(crate) recent: Mutex<Recent>,
 }
 
 impl Server {
@@ -46,7 +45,7 @@ impl Server {
             .map_err(|error| {
                 misconfigured("the connection pool cannot be set up").with_source(error)
             })?;
-        let (last_reading, leased) = (Mutex::new((0, Instant::now())), Mutex::default());
+        let (last_reading, recent) = (Mutex::new((0, Instant::now())), Mutex::default());
         Ok(Self {
             pool,
             schema: address.schema,
@@ -56,7 +55,7 @@ impl Server {
             timeout,
             test_clock: clock,
             last_reading,
-            leased,
+            recent,
         })
     }
 

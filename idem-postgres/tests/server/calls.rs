@@ -1,11 +1,13 @@
 //! Calls on a healthy server.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use idem::blocking::block_on;
-use idem::store::PostgresStore;
-use idem::{Class, Error, Key};
+use idem::store::{Command, PostgresStore, Reply, Store, StoreFuture};
+use idem::{Class, Entry, Error, HistoryQuery, Key, Ledger, Page, Query, Record};
+use tokio::sync::RwLock;
 
 use crate::support::*;
 
@@ -15,29 +17,142 @@ fn the_store_conforms() {
     assert_conforms(&shared_server());
 }
 
+/// Keeps notes and receipts back while its gate is locked.
+struct Gated(Arc<PostgresStore>, Arc<RwLock<()>>);
+
+impl Store for Gated {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        let (store, gate) = (Arc::clone(&self.0), Arc::clone(&self.1));
+        Box::pin(async move {
+            if !command.needs_sync() {
+                drop(gate.read().await);
+            }
+            store.apply(command).await
+        })
+    }
+
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        self.0.records(query)
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.0.history(query)
+    }
+}
+
 #[test]
 #[ignore = "needs scripts/with-postgres"]
 fn a_first_call_takes_two_round_trips_and_a_replay_one() {
-    let proxy = Proxy::to(&shared_url(&fresh_name()));
-    // The database turns away a request that took a second to arrive, as one can on a busy machine.
-    let clock = idem_core::testing::TestClock::new();
-    let ledger = worker_on(PostgresStore::builder(&proxy.url).clock(clock).timeout(DEADLINE));
-    let round_trips = |key: Key| {
-        let before = proxy.conditions().round_trips;
-        let returned = ledger.call(key).run_blocking(|| Ok::<_, Error>(())).unwrap();
-        (proxy.conditions().round_trips - before, returned.replayed)
-    };
-    assert_eq!(round_trips(key("O1")), (2, false));
-    for turn in ["message-1", "message-2"] {
-        let turn = ledger.turn("conversation-1", turn).unwrap();
-        for cents in [400, 400, 500] {
-            let step = turn.step();
-            let charge = Key::step("charge", cents).unwrap();
-            assert_eq!(step.scope_blocking(|| round_trips(charge)), (2, false));
-            step.acknowledge();
+    for are_receipts_prompt in [true, false] {
+        let (proxy, gate) = (Proxy::to(&shared_url(&fresh_name())), Arc::new(RwLock::new(())));
+        // The database turns away a request that took a second to arrive, as one can on a busy machine.
+        let clock = idem_core::testing::TestClock::new();
+        let store = PostgresStore::builder(&proxy.url).clock(clock).timeout(DEADLINE);
+        let store = Gated(Arc::new(store.open().unwrap()), Arc::clone(&gate));
+        let ledger = Ledger::new(store, options()).unwrap();
+        let round_trips = |key: Key| {
+            let before = proxy.conditions().round_trips;
+            let returned = ledger.call(key).run_blocking(|| Ok::<_, Error>(())).unwrap();
+            (proxy.conditions().round_trips - before, returned.replayed)
+        };
+        let mut closed = gate.blocking_write();
+        assert_eq!(round_trips(key("O1")), (2, false));
+        assert_eq!(round_trips(key("O2").with_args("x".repeat(50_000)).unwrap()), (2, false));
+        for (conversation, turn) in [("c1", "t1"), ("c1", "t2"), ("c2", "t1"), ("c1", "t3")] {
+            let turn = ledger.turn(conversation, turn).unwrap();
+            for cents in [400, 400, 500] {
+                let step = turn.step();
+                let charge = Key::step("charge", cents).unwrap();
+                assert_eq!(step.scope_blocking(|| round_trips(charge)), (2, false));
+                let before = proxy.conditions().round_trips;
+                step.acknowledge();
+                if are_receipts_prompt {
+                    drop(closed);
+                    ledger.flush_blocking();
+                    closed = gate.blocking_write();
+                    assert_eq!(proxy.conditions().round_trips - before, 1);
+                }
+            }
         }
+        assert_eq!(round_trips(key("O1")), (1, true));
     }
-    assert_eq!(round_trips(key("O1")), (1, true));
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn only_notes_and_receipts_commit_without_a_sync() {
+    let (schema, admin) = (fresh_name(), Sql::connect(&shared_server()));
+    let ledger = worker(&shared_url(&schema));
+    // A deferred trigger sees the setting as the commit does.
+    admin.run(&format!(
+        "CREATE TABLE {schema}.seen (id serial, setting text);
+         CREATE FUNCTION {schema}.see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO {schema}.seen (setting) VALUES (current_setting('synchronous_commit')); RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER see AFTER INSERT OR UPDATE ON {schema}.records INITIALLY DEFERRED
+         FOR EACH ROW EXECUTE FUNCTION {schema}.see()"
+    ));
+    let turn = ledger.turn("c", "t").unwrap();
+    for cents in [400, 500] {
+        let (step, call) = (turn.step(), ledger.call(Key::step("charge", cents).unwrap()));
+        step.scope_blocking(|| call.run_blocking(|| Ok::<_, Error>(()))).unwrap();
+        step.acknowledge();
+        ledger.flush_blocking();
+    }
+    let seen = admin.run(&format!("SELECT setting FROM {schema}.seen ORDER BY id"));
+    assert_eq!(seen, ["on", "on", "off", "on", "on", "off"]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_call_waits_for_one_that_reads_its_shelf_from_a_later_place() {
+    let (schema, blocker) = (fresh_name(), Sql::connect(&shared_server()));
+    let (first, second) = (worker(&shared_url(&schema)), worker(&shared_url(&schema)));
+    let charge = |ledger: &Ledger, turn: &idem::Turn, cents: u32| {
+        let (step, call) = (turn.step(), ledger.call(Key::step("charge", cents).unwrap()));
+        let charged = step.scope_blocking(|| call.run_blocking(|| Ok::<_, Error>(())));
+        step.acknowledge();
+        charged.map(drop)
+    };
+    let turn = first.turn("c", "t").unwrap();
+    charge(&first, &turn, 400).unwrap();
+    first.flush_blocking();
+    blocker.run(&format!("ALTER FUNCTION {schema}.commit_batch SET lock_timeout = 0"));
+
+    thread::scope(|scope| {
+        let blocker = blocker;
+        blocker.run(&format!("BEGIN; LOCK TABLE {schema}.history IN EXCLUSIVE MODE"));
+        scope.spawn(|| charge(&first, &turn, 500).unwrap());
+        until(|| blocker.waiters() == 1);
+        let retry = scope.spawn(|| charge(&second, &second.turn("c", "t").unwrap(), 600));
+        let behind_the_first = "SELECT pid FROM pg_locks, unnest(pg_blocking_pids(pid)) AS first
+            WHERE NOT granted AND locktype = 'advisory' AND pg_backend_pid() = ANY (pg_blocking_pids(first))";
+        until(|| !blocker.run(behind_the_first).is_empty());
+        blocker.run("COMMIT");
+        let Err(Error::Held(hold)) = retry.join().unwrap() else { panic!("it was not held") };
+        assert_eq!(hold.records.len(), 2);
+    });
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn a_renewal_touches_no_index() {
+    let (schema, admin, bank) = (fresh_name(), Sql::connect(&shared_server()), Bank::default());
+    let store = PostgresStore::builder(shared_url(&schema)).timeout(DEADLINE).open().unwrap();
+    let ledger = Ledger::new(store, options().lease(Duration::from_millis(600))).unwrap();
+    admin.run(&format!(
+        "CREATE TABLE {schema}.seen (id serial, hot bigint, updates bigint);
+         CREATE FUNCTION {schema}.see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             INSERT INTO {schema}.seen (hot, updates)
+             VALUES (pg_stat_get_xact_tuples_hot_updated(TG_RELID), pg_stat_get_xact_tuples_updated(TG_RELID));
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER see AFTER UPDATE ON {schema}.records FOR EACH ROW EXECUTE FUNCTION {schema}.see()"
+    ));
+    let are_hot =
+        || admin.run(&format!("SELECT hot = updates AND hot > 0 FROM {schema}.seen ORDER BY id"));
+    bank.pay_and(&ledger, "O1", || until(|| are_hot().len() >= 3)).unwrap();
+    assert_eq!(are_hot()[..3], ["t"; 3]);
 }
 
 #[test]
@@ -47,7 +162,7 @@ fn a_replay_passes_blocked_writers_even_when_they_fill_every_lane() {
     let ledger =
         worker_on(PostgresStore::builder(shared_url(&schema)).connections(3).timeout(DEADLINE));
     bank.pay(&ledger, "earlier").unwrap();
-    admin.run(&format!("ALTER FUNCTION {schema}.commit SET lock_timeout = 0"));
+    admin.run(&format!("ALTER FUNCTION {schema}.commit_batch SET lock_timeout = 0"));
     let blocked = format!(
         "SELECT pid FROM pg_locks WHERE relation = '{schema}.history'::regclass AND NOT granted"
     );

@@ -79,13 +79,13 @@ fn a_later_migration_can_stop_a_running_worker() {
 
     let [signature] = &admin.run(&format!(
         "SELECT format('(%s) RETURNS %s', pg_get_function_arguments(id), pg_get_function_result(id))
-         FROM to_regproc('{schema}.commit') AS id"
+         FROM to_regproc('{schema}.commit_batch') AS id"
     ))[..] else {
-        panic!("there is no function `commit`");
+        panic!("there is no function `commit_batch`");
     };
     admin.run(&format!(
-        "CREATE OR REPLACE FUNCTION {schema}.commit{signature} LANGUAGE plpgsql
-         AS $$ BEGIN RAISE 'it has schema 2' USING ERRCODE = 'ID002'; END $$"
+        "CREATE OR REPLACE FUNCTION {schema}.commit_batch{signature} LANGUAGE plpgsql
+         AS $$ BEGIN RAISE 'it has schema 3' USING ERRCODE = 'ID002'; END $$"
     ));
     let Err(Error::Store(error)) = bank.pay(&ledger, "O2") else { panic!("it was not stopped") };
     assert_refused(Err::<(), _>(error), Incompatible, "upgrade idem");
@@ -119,7 +119,7 @@ fn the_grants_in_the_manual_are_enough_to_read_and_to_write() {
     assert!(!idem::blocking::block_on(reader.history(id)).unwrap().is_empty());
 
     admin.run(&format!(
-        "GRANT INSERT, UPDATE, DELETE ON {schema}.records, {schema}.history TO {role}"
+        "GRANT INSERT, UPDATE, DELETE ON {schema}.records, {schema}.payloads, {schema}.history TO {role}"
     ));
     assert!(matches!(bank.pay(&reader, "O2"), Err(Error::Store(_))));
     bank.pay(&worker(&url), "O2").unwrap();

@@ -3,6 +3,7 @@
 mod bank;
 mod cluster;
 mod proxy;
+mod version_1;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use idem::{Error, Ledger, Options, Query, State};
 pub use proxy::{Cut, Proxy};
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+pub use version_1::{Opener, Version1};
 
 /// Only a test that hangs takes this long.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -110,11 +112,22 @@ impl Sql {
 
     /// The first column of each row.
     pub fn run(&self, sql: &str) -> Vec<String> {
-        let messages = self.runtime.block_on(self.client.simple_query(sql)).unwrap();
+        self.try_run(sql).unwrap()
+    }
+
+    /// How many sessions wait for a lock that this one holds.
+    pub fn waiters(&self) -> usize {
+        let waiting = "SELECT pid FROM pg_locks
+                       WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
+        self.run(waiting).len()
+    }
+
+    pub fn try_run(&self, sql: &str) -> Result<Vec<String>, tokio_postgres::Error> {
+        let messages = self.runtime.block_on(self.client.simple_query(sql))?;
         let first_column = |message| match message {
             SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
             _ => None,
         };
-        messages.into_iter().filter_map(first_column).collect()
+        Ok(messages.into_iter().filter_map(first_column).collect())
     }
 }

@@ -24,6 +24,12 @@ pub struct Conditions {
     pub refuses: bool,
     /// Swallows every request, and keeps its connection open.
     pub is_silent: bool,
+    /// After how many round trips `is_silent` starts.
+    pub silent_after: Option<usize>,
+    /// The size of all replies.
+    pub bytes_received: usize,
+    /// The size of all requests.
+    pub bytes_sent: usize,
     pub round_trips: usize,
     pub refusals: usize,
     delayed: Option<(TcpStream, Vec<u8>)>,
@@ -77,14 +83,20 @@ impl Proxy {
                 conditions.refusals += 1;
                 return Ok(());
             }
-            let is_commit = request.windows(8).any(|text| text == b".commit(");
+            let is_commit = request.windows(14).any(|text| text == b".commit_batch(");
+            conditions.is_silent |= conditions.silent_after == Some(conditions.round_trips);
             let (cut, is_silent) = (conditions.cut.take_if(|_| is_commit), conditions.is_silent);
             conditions.refuses = cut.is_some() && conditions.refuses_after_cut;
             conditions.round_trips += 1;
+            conditions.bytes_sent += request.len();
             drop(conditions);
             match cut {
                 None if is_silent => return io::copy(&mut client, &mut io::sink()).map(drop),
-                None => client.write_all(&exchange(&mut server, &request)?)?,
+                None => {
+                    let reply = exchange(&mut server, &request)?;
+                    self.conditions().bytes_received += reply.len();
+                    client.write_all(&reply)?;
+                }
                 Some(Cut::BeforeItArrives) => return Ok(()),
                 Some(Cut::AfterItCommits) => return exchange(&mut server, &request).map(drop),
                 Some(Cut::WhileItIsDelayed) => {
