@@ -19,23 +19,40 @@ impl<T: DeserializeOwned> FromRequest<AppState> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &AppState) -> Result<Self, Problem> {
+        Unparsed::from_request(request, state).await?.parse().map(Self)
+    }
+}
+
+/// A body that is within the limits, for a route that must look at it before it knows its type.
+pub(crate) struct Unparsed(Bytes);
+
+impl FromRequest<AppState> for Unparsed {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &AppState) -> Result<Self, Problem> {
         let bytes = read(request, &state.limits).await?;
         let depth = state.limits.depth;
         if nests_deeper(&bytes, depth) {
             let detail = format!("the body nests deeper than {depth} levels; flatten it");
             return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_deep", detail));
         }
+        Ok(Self(bytes))
+    }
+}
+
+impl Unparsed {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let malformed = |why: String| {
             Problem::invalid(format!(
                 "the body is not what this route takes: {}",
                 excerpt(&why, 500)
             ))
         };
-        let mut json = serde_json::Deserializer::from_slice(&bytes);
+        let mut json = serde_json::Deserializer::from_slice(&self.0);
         let value = serde_path_to_error::deserialize(&mut json)
             .map_err(|error| malformed(error.to_string()))?;
         json.end().map_err(|error| malformed(error.to_string()))?;
-        Ok(Self(value))
+        Ok(value)
     }
 }
 

@@ -1,15 +1,22 @@
 //! What only a hosted ledger has: tokens, refusals, late requests and a wire format.
 
+mod recording;
+mod wire;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use idem::limits::MAX_JSON_BYTES;
-use idem::store::wire::Answers;
-use idem::store::{Clock, MemoryStore, RemoteStore, StoreErrorKind};
-use idem::{Error, HistoryQuery, Key, Ledger, Options, Query, Resolution, State};
-use idem_core::testing::{TestClock, conformance};
+use idem::store::{
+    Command, MemoryStore, RemoteStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
+};
+use idem::{
+    Damage, Entry, Error, HistoryQuery, Key, Ledger, Options, Page, Query, Record, Resolution,
+    State,
+};
+use idem_core::testing::conformance;
 use idem_server::Role;
 use serde_json::{Value, json};
 
@@ -131,67 +138,37 @@ fn the_largest_and_deepest_values_fit_and_an_absurd_lease_does_not() -> Result<(
     })
 }
 
-/// Requests as format 1 has them, each with its reply. Add to them; never change one.
-fn exchanges() -> Vec<Value> {
-    let lines = include_str!("wire-format-1.jsonl").lines();
-    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
-}
+/// Has a damaged row on every page of records.
+struct Damaged(MemoryStore);
 
-async fn post(host: &Host, exchange: &Value) -> Result<Value> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    let url = format!("{}/v1/store/{}", host.url, exchange["route"].as_str().unwrap());
-    let request = client.post(url).bearer_auth(host.token("acme", Role::Operator));
-    Ok(request.json(&exchange["request"]).send().await?.json().await?)
-}
+impl Store for Damaged {
+    fn apply(&self, command: Command) -> StoreFuture<Reply> {
+        self.0.apply(command)
+    }
 
-/// A later server may add members.
-fn has_all_of(found: &Value, promised: &Value) -> bool {
-    match (found, promised) {
-        (Value::Object(found), Value::Object(promised)) => promised
-            .iter()
-            .all(|(name, member)| found.get(name).is_some_and(|found| has_all_of(found, member))),
-        (Value::Array(found), Value::Array(promised)) => {
-            found.len() == promised.len()
-                && found.iter().zip(promised).all(|(a, b)| has_all_of(a, b))
-        }
-        _ => found == promised,
+    fn records(&self, query: Query) -> StoreFuture<Page<Arc<Record>>> {
+        let page = self.0.records(query);
+        Box::pin(async {
+            let (mut page, error) = (page.await?, StoreError::damaged("globex's refund is torn"));
+            page.pass_over(1, Damage::new(Some([7; 32]), "row 1 of records", &error));
+            Ok(page)
+        })
+    }
+
+    fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
+        self.0.history(query)
     }
 }
 
 #[test]
-fn a_client_of_format_1_gets_the_replies_that_it_was_promised() -> Result<()> {
-    let clock = TestClock::new();
-    clock.rewind(clock.now().since(1_700_000_000_000.into()).unwrap());
-    // Tokens in the same store would move the cursors.
-    let host = Host::unconfined(MemoryStore::with_clock(clock));
+fn a_tenant_learns_where_a_row_is_damaged_and_not_whose_it_is() -> Result<()> {
+    let host = Host::confined(Damaged(MemoryStore::new()));
+    let operator = ledger(&host, "acme", Role::Operator, options());
     finish(async {
-        for exchange in exchanges() {
-            let reply = post(&host, &exchange).await?;
-            assert!(has_all_of(&reply, &exchange["reply"]), "{exchange}\ngot {reply}");
-        }
-        Ok(())
-    })
-}
-
-#[test]
-fn a_claim_that_is_late_or_past_a_limit_writes_nothing() -> Result<()> {
-    let store = Arc::new(MemoryStore::new());
-    let host = Host::confined(Arc::clone(&store));
-    let claim_with = |pointer: &str, value: Value| {
-        let mut claim = exchanges().swap_remove(0);
-        *claim["request"].pointer_mut(pointer).unwrap() = value;
-        claim
-    };
-    finish(async {
-        let late = post(&host, &claim_with("/expires_at", json!(1_700_000_000_000_u64))).await?;
-        assert!(serde_json::from_str::<Answers>(&late.to_string())?.outcomes.is_none());
-        assert_eq!(post(&host, &claim_with("/format", json!(2))).await?["status"], 400);
-        for name in ["/commands/0/origin/worker", "/commands/0/op/begin/tool"] {
-            let reply = post(&host, &claim_with(name, json!("x".repeat(3000)))).await?;
-            assert_eq!(reply["outcomes"][0]["error"]["kind"], "denied");
-        }
-        let own = Ledger::new(store, options())?.namespace("acme")?;
-        assert!(own.records(Query::default()).await?.items.is_empty());
+        let [damage] = operator.verify().await?.try_into().unwrap();
+        assert_eq!((damage.key, damage.place.as_str()), (None, "row 1 of records"));
+        assert!(!damage.problem.contains("globex"), "{damage}");
+        assert_mentions(damage, &["the server's own ledger"]);
         Ok(())
     })
 }

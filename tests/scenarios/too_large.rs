@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use idem::store::{MemoryStore, RemoteStore, StoreErrorKind};
-use idem::{Error, Key, Ledger};
+use idem::{Error, Key, Ledger, State};
 use idem_server::Role;
 use serde_json::Value;
 
@@ -51,21 +51,19 @@ impl Shop {
 }
 
 #[test]
-fn a_result_that_is_too_large_is_returned_and_its_write_is_given_up() -> Result<()> {
+fn a_result_that_is_too_large_is_returned_and_its_outcome_is_recorded_without_it() -> Result<()> {
     let shop = Shop::open()?;
     finish(async {
         assert_eq!(shop.order(1, 1, LIMIT).await?.len(), LIMIT);
         shop.ledger.flush().await;
         let retry = shop.order(1, 1, LIMIT).await.map(|result| result.len());
-        assert_matches!(retry, Err(error) if !matches!(error, Error::Store(_)));
+        assert_matches!(retry, Err(Error::ResultUnavailable(lost)) if lost.record.state() == State::Done);
         assert_eq!(shop.effects.load(SeqCst), 1);
 
         // A write that still waits keeps the store open.
         drop(shop.ledger);
-        // The first try is on the caller's path, and at most one more is in the background.
-        let is_retried = || shop.host.oversized().len() > 2;
-        until(async || shop.store.strong_count() == 0 || is_retried()).await;
-        assert_matches!(shop.host.oversized().len(), 1..=2);
+        until(async || shop.store.strong_count() == 0 || shop.host.oversized().len() > 1).await;
+        assert_eq!(shop.host.oversized().len(), 1);
         Ok(())
     })
 }

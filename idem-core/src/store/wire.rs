@@ -1,10 +1,13 @@
 //! What `idem-remote` and `idem-server` say to each other. `docs/remote.md` describes it.
 //!
-//! Released clients must keep working with later servers, so this JSON, and that of the commands,
-//! replies and queries inside it, may gain optional members and change in no other way. A request
-//! leaves such a member out unless it is used, because an older server refuses it.
+//! A released client must keep working with later servers of its format, so this JSON, and that of
+//! the commands, replies and queries inside it, may gain optional members and change in no other way.
+//! A request leaves such a member out unless it is used, because an older server refuses it.
+//!
+//! [`Envelope`], [`Answers`] and [`Outcome::Error`] are the same in every format, so that a client of
+//! another one can be told so.
 
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Reply, StoreError, StoreErrorKind};
@@ -16,6 +19,16 @@ pub const FORMAT: u32 = 2;
 
 /// The most commands in one [`Batch`].
 pub const MAX_COMMANDS: usize = 128;
+
+/// What can be read of a request in any format.
+#[derive(Deserialize)]
+pub struct Envelope {
+    /// The sender's [`FORMAT`].
+    pub format: u32,
+    /// One for each command of a [`Batch`].
+    #[serde(default)]
+    pub commands: Vec<IgnoredAny>,
+}
 
 /// Commands that travel together, and succeed or fail one by one.
 #[derive(Serialize, Deserialize)]

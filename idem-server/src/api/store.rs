@@ -6,16 +6,16 @@ use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use idem_core::store::wire::{Answers, Batch, FORMAT, MAX_COMMANDS, Outcome, Question};
+use idem_core::store::wire::{Answers, Batch, Envelope, FORMAT, MAX_COMMANDS, Outcome, Question};
 use idem_core::store::{
     Authority, Clock, Command, Store, StoreError, StoreErrorKind, StoreFuture, SystemClock,
 };
-use idem_core::{Entry, HistoryQuery, Page, Query, Record};
+use idem_core::{Damage, Entry, HistoryQuery, Page, Query, Record};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::auth::{Caller, Role};
-use crate::body::Body;
+use crate::body::Unparsed;
 use crate::problem::Problem;
 use crate::state::AppState;
 
@@ -29,15 +29,17 @@ pub(crate) fn routes() -> OpenApiRouter<AppState> {
 /// Apply a batch of idem-remote's commands
 #[utoipa::path(post, path = "/v1/store/commands", tag = "store", request_body = Object,
     responses((status = 200, description = "An outcome for each command", body = Object)))]
-async fn store_commands(
-    rights: Rights,
-    Body(batch): Body<Batch<Vec<Command>>>,
-) -> Result<Json<Answers>, Problem> {
-    check_format(batch.format)?;
-    if batch.commands.len() > MAX_COMMANDS {
+async fn store_commands(rights: Rights, body: Unparsed) -> Result<Json<Answers>, Problem> {
+    let Envelope { format, commands } = body.parse()?;
+    if commands.len() > MAX_COMMANDS {
         let fix = format!("a batch holds {MAX_COMMANDS} commands at most; split it");
         return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_many_commands", fix));
     }
+    if let Some(refusal) = refusal_of(format)? {
+        let outcomes = commands.iter().map(|_| Err(refusal.clone()).into()).collect();
+        return Ok(Json(Answers { now: SystemClock.now(), outcomes: Some(outcomes) }));
+    }
+    let batch: Batch<Vec<Command>> = body.parse()?;
     // Its sender may have given its claims back by now.
     if SystemClock.now() >= batch.expires_at {
         return Ok(Json(Answers { now: SystemClock.now(), outcomes: None }));
@@ -61,12 +63,15 @@ async fn store_commands(
     responses((status = 200, description = "A page of records, or a refusal", body = Object)))]
 async fn store_records(
     rights: Rights,
-    Body(Question { format, mut query }): Body<Question<Query>>,
+    body: Unparsed,
 ) -> Result<Json<Outcome<Page<Arc<Record>>>>, Problem> {
-    check_format(format)?;
+    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
+        return Ok(Json(Err(refusal).into()));
+    }
+    let mut query = body.parse::<Question<Query>>()?.query;
     query.all_namespaces &= !rights.is_confined;
     let allowed = rights.allow(query.authority(), query.namespace());
-    Ok(Json(outcome(allowed.map(|()| rights.store.records(query))).await))
+    Ok(Json(outcome(allowed.map(|()| without_others_damage(rights.store.records(query)))).await))
 }
 
 /// Answer idem-remote's query of history
@@ -74,20 +79,44 @@ async fn store_records(
     responses((status = 200, description = "A page of entries, or a refusal", body = Object)))]
 async fn store_history(
     rights: Rights,
-    Body(Question { format, mut query }): Body<Question<HistoryQuery>>,
+    body: Unparsed,
 ) -> Result<Json<Outcome<Page<Entry>>>, Problem> {
-    check_format(format)?;
+    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
+        return Ok(Json(Err(refusal).into()));
+    }
+    let mut query = body.parse::<Question<HistoryQuery>>()?.query;
     query.all_namespaces &= !rights.is_confined;
     let allowed = rights.allow(Authority::Operator, query.namespace());
-    Ok(Json(outcome(allowed.map(|()| rights.store.history(query))).await))
+    Ok(Json(outcome(allowed.map(|()| without_others_damage(rights.store.history(query)))).await))
 }
 
-fn check_format(format: u32) -> Result<(), Problem> {
-    if format == FORMAT {
-        return Ok(());
+/// A client shows its user the message of an outcome, and never the body of a 400. So one that is
+/// too old gets its refusal as the outcome of whatever it asked.
+fn refusal_of(format: u32) -> Result<Option<StoreError>, Problem> {
+    if format > FORMAT {
+        let fix = format!("this server reads format {FORMAT} and not {format}; upgrade it");
+        return Err(Problem::new(StatusCode::BAD_REQUEST, "unknown_format", fix));
     }
-    let fix = format!("this server reads format {FORMAT} and not {format}; upgrade it");
-    Err(Problem::new(StatusCode::BAD_REQUEST, "unknown_format", fix))
+    Ok((format < FORMAT).then(|| {
+        let message = format!(
+            "the hosted ledger reads wire format {FORMAT}, and this client sends format {format}, so \
+             nothing was done; upgrade idem in this client"
+        );
+        StoreError::new(StoreErrorKind::Incompatible, message)
+    }))
+}
+
+/// Nobody can tell whose a damaged row is, so a tenant learns only where it is.
+fn without_others_damage<T: Send + 'static>(page: StoreFuture<Page<T>>) -> StoreFuture<Page<T>> {
+    Box::pin(async {
+        let mut page = page.await?;
+        let problem = "it cannot be read; run `idem verify` on the server's own ledger";
+        let error = StoreError::new(StoreErrorKind::Corrupt, problem);
+        for damage in &mut page.damaged {
+            *damage = Damage::new(None, std::mem::take(&mut damage.place), &error);
+        }
+        Ok(page)
+    })
 }
 
 struct Rights {
