@@ -52,7 +52,7 @@ pub(crate) async fn records(
         let Some(first) = rows.first() else { break };
         server.heard_time(Server::column(first, 8)?);
         page.now = server.now();
-        let listed = rows.iter().map(|row| Listed::read(row, query, page.now));
+        let listed = rows.iter().map(|row| Listed::read(row, query));
         let listed = listed.collect::<Result<Vec<_>, _>>()?;
         let mut rest = &listed[..];
         while !page.more && !rest.is_empty() {
@@ -73,17 +73,10 @@ struct Listed {
 }
 
 impl Listed {
-    fn read(row: &tokio_postgres::Row, query: &Query, now: Timestamp) -> Result<Self, StoreError> {
+    fn read(row: &tokio_postgres::Row, query: &Query) -> Result<Self, StoreError> {
         let (id, bytes) = (Server::column(row, 0)?, Server::column::<Option<i64>>(row, 9)?);
         let row = Row::read(row)?;
-        // Only a search for text can tell a record from its outline.
-        let is_wanted = row.record.as_ref().is_ok_and(|outline| {
-            outline.is_abridged() && {
-                let mut trial = Page::new(None, now);
-                query.offer(&mut trial, 1, Arc::clone(outline));
-                query.text.is_some() || !trial.items.is_empty()
-            }
-        });
+        let is_wanted = row.record.as_ref().is_ok_and(|outline| query.needs_payloads(outline));
         let bytes = usize::try_from(bytes.unwrap_or(0)).unwrap_or(usize::MAX);
         Ok(Self { id, row, wanted_bytes: is_wanted.then_some(bytes) })
     }

@@ -47,6 +47,10 @@ fn payloads_travel_only_when_they_are_needed_and_end_with_their_records() {
     query.tool = Some("another".into());
     let list = || assert!(block_on(other.records(query.clone())).unwrap().items.is_empty());
     assert_eq!(traffic(&list), (0, 0));
+    let mut query = Query::default();
+    query.outlines = true;
+    let list = || assert_eq!(block_on(other.records(query.clone())).unwrap().items.len(), 2);
+    assert_eq!(traffic(&list), (0, 0));
     // Its note rewrites the outline, which must leave the payloads for the next replay.
     for _ in 0..2 {
         let replay = || assert!(upload(&other, business()).unwrap() == ("r".repeat(LARGE), true));
