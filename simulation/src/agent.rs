@@ -1,37 +1,36 @@
 //! The agent's loop: one attempt at a turn, a step at a time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use idem_core::{Checkpoint, Turn};
-
+use crate::answer::{Answer, Told};
+use crate::errand::Errand;
 use crate::fault::Fault;
+use crate::host::{Host, Memory, Session};
 use crate::link::Link;
-use crate::model::{Model, Transcript};
+use crate::model::{Model, Request, Transcript};
+use crate::repeats::Originals;
 use crate::task::Task;
 use crate::tool::Tool;
 use crate::world::World;
 
+const STEPS: usize = 40;
+
 pub struct Agent {
+    pub host: Host,
     pub model: Model,
     pub tool: Tool,
     pub task: Task,
-}
-
-/// What an attempt starts from, and what the host stores after each step.
-#[derive(Clone, Default)]
-pub struct Progress {
-    pub transcript: Transcript,
-    /// How many calls have been made, for a key that counts them all.
-    pub calls: u64,
+    /// Whether a turn may end, and the next begin, although a result was lost.
+    pub forgets: bool,
 }
 
 /// Why an attempt stopped.
-#[derive(PartialEq)]
 pub enum Stop {
-    Finished,
+    /// The model said that all was done.
+    Finished(Transcript),
     /// A step ended in errors, and the user was told.
-    GaveUp,
+    GaveUp(Transcript),
     Interrupted,
 }
 
@@ -39,55 +38,92 @@ impl Agent {
     /// Works on the task until it is done or something stops it.
     pub async fn attempt(
         &self,
-        world: &World,
-        link: &Link,
-        turn: Turn,
-        mut progress: Progress,
-        save: impl Fn(Progress, Checkpoint),
+        (world, link): (&Arc<World>, &Link),
+        session: &mut dyn Session,
+        mut transcript: Transcript,
+        save: impl Fn(&Transcript, Memory),
     ) -> Stop {
         let model = if self.tool.gives_notices() { self.model } else { Model::Heedless };
-        let mut has_lost_results = false;
-        for _ in 0..40 {
-            progress.transcript.refresh(world).await;
-            let (step, calls) = (turn.step(), progress.transcript.next_response(world, &self.task));
-            if calls.is_empty() {
-                return Stop::Finished;
+        let (mut has_lost_results, mut originals) = (false, Originals::default());
+        for _ in 0..STEPS {
+            transcript.refresh(world, self.tool).await;
+            let requests = transcript.next_response(world, &self.task);
+            if requests.is_empty() {
+                return Stop::Finished(transcript);
             }
-            let mut keyed = Vec::new();
-            for &wording in &calls {
-                progress.calls += 1;
-                let key = self.tool.key(wording, turn.id(), progress.calls);
-                keyed.push((format!("call_{}", world.pick(0..u64::MAX)), key, wording));
+            if !self.host.has_turn_ids() {
+                world.oracle.lock().begin_turn(&transcript);
             }
-            if world.pick(0..2) == 0 {
-                step.announce(keyed.iter().filter_map(|(id, key, _)| Some((&**id, key.as_ref()?))));
+            originals.look(world, &requests).await;
+            let answers = self.step(world, session, &requests).await;
+            if let Some(answers) = &answers {
+                originals.check(world, &requests, answers).await;
             }
-            let batch = keyed
-                .into_iter()
-                .map(|(id, key, wording)| step.call(id, self.tool.call(world, key, wording)));
-            let is_cancelled = world.strikes(Fault::Cancellation);
-            let patience = if is_cancelled { world.pick(0..400) } else { 3_600_000 };
-            let answers =
-                tokio::time::timeout(Duration::from_millis(patience), join_all(batch)).await;
             link.hazard().await;
-            let Some(answers) = answers.ok().filter(|_| !world.strikes(Fault::DroppedStream))
-            else {
+            let Some(answers) = answers.filter(|_| !world.strikes(Fault::DroppedStream)) else {
+                session.give_up();
                 has_lost_results = true;
                 continue;
             };
 
-            let has_errors = answers.iter().any(Result::is_err);
-            for (wording, answer) in calls.into_iter().zip(answers) {
-                progress.transcript.read(model, wording, answer);
+            for (request, answer) in requests.iter().zip(&answers) {
+                transcript.read(model, &self.task, request, answer);
             }
-            step.acknowledge();
+            if world.strikes(Fault::CrashBeforeAcknowledging) {
+                save(&transcript, session.memory());
+                link.kill();
+                return Stop::Interrupted;
+            }
+            world.oracle.lock().acknowledge(&answers);
+            release(world, session, &answers);
+            session.acknowledge().await;
             link.hazard().await;
-            save(progress.clone(), turn.checkpoint());
-            if has_errors && !has_lost_results && world.strikes(Fault::GivingUp) {
-                return Stop::GaveUp;
+            save(&transcript, session.memory());
+            let has_errors = answers.iter().any(|it| !matches!(it.told, Told::Value { .. }));
+            if has_errors && (self.forgets || !has_lost_results) && world.strikes(Fault::GivingUp) {
+                return Stop::GaveUp(transcript);
             }
             world.pause(100..if has_errors { 20_000 } else { 2000 }).await;
         }
         Stop::Interrupted
+    }
+
+    /// The answers, unless the calls are cancelled.
+    async fn step(
+        &self,
+        world: &Arc<World>,
+        session: &mut dyn Session,
+        requests: &[Request],
+    ) -> Option<Vec<Answer>> {
+        let errand = Arc::new(Errand::new(world, self.tool, world.oracle.lock().turn()));
+        let is_cancelled = world.strikes(Fault::Cancellation);
+        let patience =
+            Duration::from_millis(if is_cancelled { world.pick(0..400) } else { 3_600_000 });
+        for Request { wording, copy, .. } in requests {
+            world.trace(format_args!("calls {wording:?}, copy {copy:?}"));
+        }
+        let Ok(answers) = tokio::time::timeout(patience, session.call(&errand, requests)).await
+        else {
+            session.give_up();
+            return None;
+        };
+        for (Request { wording, .. }, answer) in requests.iter().zip(&answers) {
+            let key = answer.key.map(|key| key.to_string()).unwrap_or_default();
+            world.trace(format_args!("{wording:?} as {key:.6} gets {}", answer.told));
+            if matches!(answer.told, Told::Declined) && self.task.is_repeated(wording.charge) {
+                world.count("decline among identical calls");
+            }
+        }
+        errand.check(&answers, self.host == Host::Toolbox);
+        Some(answers)
+    }
+}
+
+/// A person lets a blocked call past each record whose outcome the model has now read.
+fn release(world: &World, session: &mut dyn Session, answers: &[Answer]) {
+    let blocked = answers.iter().filter(|it| matches!(&it.told, Told::Held(hold) if hold.blocked));
+    for record in blocked.flat_map(Answer::shown).filter(|it| !it.state().is_unresolved()) {
+        world.count("release");
+        session.release(record.key());
     }
 }

@@ -1,7 +1,5 @@
 //! One episode, from its seed to the provider's final count.
 
-use std::collections::BTreeSet;
-use std::ops::AddAssign;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,104 +10,92 @@ use tokio::time::sleep;
 use crate::agent::Agent;
 use crate::fault::Fault;
 use crate::host::Host;
-use crate::model::Model;
+use crate::model::{Model, Transcript};
 use crate::operator::operate;
-use crate::provider::Effect;
+use crate::oracle::{Errors, is_truthful};
+use crate::queue::Queue;
 use crate::sabotage::Sabotage;
 use crate::task::Task;
 use crate::tool::{Protection, Tool};
 use crate::world::{Tally, Weather, World};
 
 pub struct Report {
+    pub host: Host,
     pub broken: Vec<String>,
+    pub errors: Errors,
     pub tally: Tally,
 }
 
-/// The provider's count, against what the user wanted.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Errors {
-    pub intended: usize,
-    pub duplicated: usize,
-    /// Missing, although the model said that all was done.
-    pub swallowed: usize,
-    /// Missing from a task that was never finished.
-    pub undone: usize,
-}
-
-impl AddAssign for Errors {
-    fn add_assign(&mut self, more: Self) {
-        self.intended += more.intended;
-        self.duplicated += more.duplicated;
-        self.swallowed += more.swallowed;
-        self.undone += more.undone;
-    }
-}
-
-/// Checks the promises through a storm, for a tool with any of idem's declarations.
+/// Checks the promises through a storm, on any host, for a tool with any of idem's declarations.
 pub fn check(seed: u64, sabotage: Option<Sabotage>) -> Report {
-    in_simulated_time(async {
+    in_simulated_time(seed, async {
         let world = World::new(seed, Weather::Storm, sabotage);
-        let agent = agent(&world, Model::Heeding, Tool::draw(&world));
-        let is_finished = watched(&world, Host::new(&world, &agent).weather_a_storm()).await;
-        world
-            .require(is_finished, || "the task never finished, although the faults stopped".into());
-        let errors = count(&world, &agent, is_finished);
-        world.require(errors.duplicated == 0, || format!("a blind second run: {errors:?}"));
-        world.require(errors.swallowed == 0, || format!("a swallowed effect: {errors:?}"));
-        Report { broken: world.broken.lock().clone(), tally: world.tally.lock().clone() }
+        let host = Host::of(seed);
+        let tool = host.draw_tool(&world);
+        let forgets = world.pick(0..2) == 0 || !host.has_turn_ids();
+        let task =
+            Task::draw(&world, tool.takes_orders(), host.has_again() && tool.outlives_turns());
+        tool.count_in(&world);
+        world.trace(format_args!("{host:?}, forgets: {forgets}, {task:?}, {tool:?}"));
+        let agent = Agent { host, model: Model::Heeding, tool, task, forgets };
+        let (told, mut errors) =
+            watched(&world, &agent, Queue::new(&world, &agent).weather_a_storm()).await;
+        if !forgets {
+            errors.unpromised = 0;
+        }
+        let Errors { duplicated, unpromised, swallowed, undone, .. } = errors;
+        world.require(duplicated == unpromised, || format!("a blind second run: {errors:?}"));
+        world.require(swallowed == 0, || format!("a swallowed effect: {errors:?}"));
+        world.require(undone == 0, || format!("an effect left undone: {errors:?}"));
+        let is_truthful = is_truthful(&world.provider.lock(), &told);
+        world.require(is_truthful, || "a call got another charge's receipt".into());
+        let (broken, tally) = (world.broken.lock().clone(), world.tally.lock().clone());
+        Report { host, broken, errors, tally }
     })
 }
 
 /// Counts errors at the assumed rates. One seed gives every protection the same task, and its nth
-/// request, step or delivery the same fate.
-pub fn measure(seed: u64, protection: Protection, model: Model) -> Errors {
-    in_simulated_time(async {
-        let world = World::new(seed, Weather::Assumed, None);
-        let agent = agent(&world, model, protection.into());
-        let is_finished = watched(&world, Host::new(&world, &agent).persist()).await;
-        count(&world, &agent, is_finished)
+/// request, step or delivery the same fate. Only the builder takes every protection.
+pub fn measure(seed: u64, host: Host, protection: Protection, model: Model) -> Errors {
+    in_simulated_time(seed, async {
+        let (world, tool) = (World::new(seed, Weather::Assumed, None), Tool::from(protection));
+        let task = Task::draw(&world, tool.takes_orders(), false);
+        let agent = Agent { host, model, tool, task, forgets: false };
+        watched(&world, &agent, Queue::new(&world, &agent).persist()).await.1
     })
 }
 
-fn in_simulated_time<T>(episode: impl Future<Output = T>) -> T {
+fn in_simulated_time<T>(seed: u64, episode: impl Future<Output = T>) -> T {
+    // The toolbox draws the pauses between its retries from this.
+    fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(episode)
 }
 
-fn agent(world: &World, model: Model, mut tool: Tool) -> Agent {
-    let task = Task::draw(world, tool.takes_orders());
-    tool.expose_to_declines(&task);
-    world.trace(format_args!("{task:?}, {tool:?}"));
-    Agent { model, tool, task }
-}
-
-/// Runs `deliveries` beside the operator and the clock.
-async fn watched(world: &Arc<World>, deliveries: impl Future<Output = bool>) -> bool {
+/// Runs `deliveries` beside the operator and the clock, and counts what came of them.
+async fn watched(
+    world: &Arc<World>,
+    agent: &Agent,
+    deliveries: impl Future<Output = Transcript>,
+) -> (Transcript, Errors) {
     let deliveries = async {
-        let is_finished = deliveries.await;
+        let told = deliveries.await;
         // Whatever is still on its way gets the chance to do harm.
         sleep(Duration::from_secs(150)).await;
-        is_finished
+        told
     };
-    match select(pin!(deliveries), pin!(join(operate(world), disturb_the_clock(world)))).await {
-        Either::Left((is_finished, _)) => is_finished,
-        Either::Right(_) => unreachable!("the operator never stops"),
-    }
-}
-
-fn count(world: &World, Agent { task, tool, .. }: &Agent, is_finished: bool) -> Errors {
-    let mut errors = Errors::default();
-    for charge in BTreeSet::from_iter(task.charges()) {
-        for &leg in tool.legs() {
-            let intended = task.wanted(charge, task.stages.len());
-            let made = world.provider.lock().count(Effect { charge, leg });
-            let missing = intended.saturating_sub(made);
-            let (swallowed, undone) = if is_finished { (missing, 0) } else { (0, missing) };
-            let duplicated = made.saturating_sub(intended);
-            errors += Errors { intended, duplicated, swallowed, undone };
+    // A jump would carry a lost result out of the retry window, where only its own turn finds it.
+    let clock = async {
+        if !agent.forgets {
+            disturb_the_clock(world).await;
         }
-    }
-    errors
+    };
+    let Either::Left((told, _)) = select(pin!(deliveries), pin!(join(operate(world), clock))).await
+    else {
+        unreachable!("the operator never stops")
+    };
+    let errors = world.oracle.lock().count(&world.provider.lock(), &agent.task, agent.tool, &told);
+    (told, errors)
 }
 
 /// Moves the store's clock three hours either way, and puts it right once the faults stop.

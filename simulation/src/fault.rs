@@ -45,12 +45,15 @@ faults! {
     ClockJump: "clock jump", 0.05, 0.0 per "ten seconds";
     Crash: "crash", 0.015, 0.005 per "side of a command or a step";
     Stall: "stall", 0.015, 0.001 per "side of a command or a step";
+    CrashBeforeAcknowledging: "crash between saving and acknowledging", 0.03, 0.0 per "step";
+    LostHostReply: "lost reply from the HTTP host", 0.08, 0.005 per "request to it";
     Cancellation: "cancellation", 0.08, 0.01 per "step";
     DroppedStream: "dropped stream", 0.1, 0.03 per "step";
-    GivingUp: "giving up, and \"try again\"", 0.3, 0.3 per "step with an error";
+    GivingUp: "giving up", 0.3, 0.3 per "step with an error";
+    // Never in a storm, whose task has to be finished.
+    Abandonment: "no \"try again\"", 0.0, 0.1 per "giving up";
     ConcurrentAttempt: "concurrent attempt", 0.3, 0.01 per "delivery";
     LostAcknowledgement: "redelivery of a finished task", 0.4, 0.02 per "finish";
-    // Never in a storm: idem does not promise to recognise a lost result under a new turn id.
-    NewTurnAfterCrash: "retry under a new turn id", 0.0, 0.1 per "crash";
+    NewTurnAfterCrash: "retry under a new turn id", 0.5, 0.1 per "crash";
     Rewording: "rewording", 0.4, 0.3 per "call";
 }

@@ -1,109 +1,119 @@
-//! The queue and the transcript store, which deliver one task again and again.
+//! The ways in which a model's calls reach idem.
 
-use std::cell::RefCell;
-use std::pin::pin;
+mod attribute;
+mod builder;
+mod http;
+mod mcp;
+mod toolbox;
+mod turn;
+
 use std::sync::Arc;
 
-use futures_util::future::{Either, join, select};
-use idem_core::Checkpoint;
+use futures_util::future::LocalBoxFuture;
+use idem::{KeyId, Ledger};
+use idem_core::detached::Recalled;
 
-use crate::agent::{Agent, Progress, Stop};
-use crate::fault::Fault;
-use crate::link::Link;
-use crate::world::{World, ledger_on};
+use crate::answer::Answer;
+use crate::errand::Errand;
+use crate::model::Request;
+use crate::tool::Tool;
+use crate::world::World;
 
-const DELIVERIES: usize = 20;
-/// How many deliveries a storm lasts at most.
-const STORMY_DELIVERIES: u64 = 5;
+const CONVERSATION: &str = "conversation";
 
-pub struct Host<'a> {
-    world: &'a Arc<World>,
-    agent: &'a Agent,
-    /// The turn's number, and the progress with which it began.
-    turn: RefCell<(u32, Progress)>,
-    saved: RefCell<Option<(Progress, Checkpoint)>>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Host {
+    Builder,
+    Macro,
+    Toolbox,
+    Http,
+    Mcp,
+    McpWithoutTurn,
 }
 
-impl<'a> Host<'a> {
-    pub fn new(world: &'a Arc<World>, agent: &'a Agent) -> Self {
-        Self { world, agent, turn: RefCell::default(), saved: RefCell::default() }
+/// What a host stores beside the transcript.
+#[derive(Clone)]
+pub enum Memory {
+    Checkpoint(String),
+    Seen(Recalled),
+    Nothing,
+}
+
+/// One attempt's dealings with a host.
+pub trait Session {
+    /// Makes the calls of one response. The caller may drop the future.
+    fn call<'a>(
+        &'a mut self,
+        errand: &'a Arc<Errand>,
+        requests: &'a [Request],
+    ) -> LocalBoxFuture<'a, Vec<Answer>>;
+
+    /// The model will never read the answers to the last calls.
+    fn give_up(&mut self) {}
+
+    /// The model has read them.
+    fn acknowledge(&mut self) -> LocalBoxFuture<'_, ()>;
+
+    fn release(&mut self, key: KeyId);
+
+    fn memory(&self) -> Memory;
+}
+
+impl Host {
+    pub const ALL: [Self; 6] =
+        [Self::Builder, Self::Macro, Self::Toolbox, Self::Http, Self::Mcp, Self::McpWithoutTurn];
+
+    /// The host of a storm.
+    pub fn of(seed: u64) -> Self {
+        Self::ALL[(seed % Self::ALL.len() as u64) as usize]
     }
 
-    /// Delivers the task through a storm, and then in calm. Says whether it was finished.
-    pub async fn weather_a_storm(&self) -> bool {
-        // Under a new turn id, idem does not promise to recognise a result that was lost. So the
-        // user only says "try again" while none has been.
-        let mut is_transcript_whole = true;
-        for _ in 0..=self.world.pick(0..STORMY_DELIVERIES) {
-            match self.deliver().await {
-                (Stop::GaveUp, 1) if is_transcript_whole => self.start_next_turn(),
-                (Stop::Finished, _) if !self.world.strikes(Fault::LostAcknowledgement) => break,
-                _ => {
-                    self.world.count("redelivery");
-                    is_transcript_whole = false;
-                }
-            }
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Builder => "the builder",
+            Self::Macro => "the macro",
+            Self::Toolbox => "the toolbox",
+            Self::Http => "the HTTP host",
+            Self::Mcp => "the MCP guard, with a turn id",
+            Self::McpWithoutTurn => "the MCP guard, without one",
         }
-        self.world.calm();
-        self.persist().await
     }
 
-    /// Delivers the task until the queue hears that it is finished. Says whether it was.
-    pub async fn persist(&self) -> bool {
-        for _ in 0..DELIVERIES {
-            match self.deliver().await.0 {
-                Stop::Finished if !self.world.strikes(Fault::LostAcknowledgement) => return true,
-                Stop::GaveUp => self.start_next_turn(),
-                Stop::Interrupted if self.world.strikes(Fault::NewTurnAfterCrash) => {
-                    self.start_next_turn()
-                }
-                _ => {}
-            }
-        }
-        false
+    pub(crate) fn has_turn_ids(self) -> bool {
+        self != Self::McpWithoutTurn
     }
 
-    fn start_next_turn(&self) {
-        self.world.count("later turn");
-        let (number, began_with) = &mut *self.turn.borrow_mut();
-        *number += 1;
-        if let Some((progress, _)) = self.saved.take() {
-            began_with.transcript = progress.transcript;
+    /// Whether it can wrap one call of a response in `again`.
+    pub(crate) fn has_again(self) -> bool {
+        matches!(self, Self::Builder | Self::Macro | Self::Http)
+    }
+
+    /// Any tool that this host can declare.
+    pub(crate) fn draw_tool(self, world: &World) -> Tool {
+        match self {
+            Self::Builder | Self::Toolbox => Tool::draw(world),
+            Self::Macro => attribute::draw(world),
+            Self::Http => Tool { has_parts: false, ..Tool::draw(world) },
+            Self::Mcp | Self::McpWithoutTurn => mcp::fit(Tool::draw(world), self.has_turn_ids()),
         }
     }
 
-    /// One delivery: how it ended, and how many workers took it.
-    async fn deliver(&self) -> (Stop, usize) {
-        let ending = if self.world.strikes(Fault::ConcurrentAttempt) {
-            (join(self.work(), self.work()).await.0, 2)
-        } else {
-            (self.work().await, 1)
-        };
-        self.world.pause(0..15_000).await;
-        ending
-    }
-
-    /// One attempt, in a process of its own.
-    async fn work(&self) -> Stop {
-        let (world, link) = (self.world, Link::new(self.world));
-        let ledger = ledger_on(link.clone(), &world.tally);
-        let saved = self.saved.borrow().clone().filter(|_| world.pick(0..2) == 0);
-        let (turn, progress) = match saved {
-            Some((progress, checkpoint)) => {
-                world.count("resume");
-                let stored = serde_json::to_string(&checkpoint).unwrap();
-                (ledger.resume(serde_json::from_str(&stored).unwrap()), progress)
-            }
-            None => {
-                let (number, progress) = self.turn.borrow().clone();
-                (ledger.turn("conversation", format!("turn-{number}")), progress)
-            }
-        };
-        let save = |progress, checkpoint| drop(self.saved.replace(Some((progress, checkpoint))));
-        let attempt = self.agent.attempt(world, &link, turn.unwrap(), progress, save);
-        match select(pin!(link.death()), pin!(attempt)).await {
-            Either::Left(_) => Stop::Interrupted,
-            Either::Right((stop, _)) => stop,
+    pub(crate) fn open(
+        self,
+        world: &Arc<World>,
+        ledger: Ledger,
+        tool: Tool,
+        turn: &str,
+        memory: Memory,
+    ) -> Box<dyn Session> {
+        let in_process = |dispatch| turn::InProcess::new(&ledger, turn, &memory, dispatch);
+        match self {
+            Self::Builder => Box::new(in_process(builder::dispatch)),
+            Self::Macro => Box::new(in_process(attribute::dispatch)),
+            Self::Toolbox => Box::new(in_process(toolbox::dispatch)),
+            Self::Http => Box::new(http::Client::new(world, ledger, turn, memory)),
+            Self::Mcp => Box::new(mcp::Client::new(world, ledger, tool, Some(turn))),
+            Self::McpWithoutTurn => Box::new(mcp::Client::new(world, ledger, tool, None)),
         }
     }
 }

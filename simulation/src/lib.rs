@@ -1,14 +1,19 @@
-//! Drives the real core through seeded episodes of faults, in simulated time, against a provider
+//! Drives every host through seeded episodes of faults, in simulated time, against a provider
 //! that keeps the true count. `docs/simulation.md` has the model.
 
 mod agent;
+mod answer;
 mod episode;
+mod errand;
 mod fault;
 mod host;
 mod link;
 mod model;
 mod operator;
+mod oracle;
 mod provider;
+mod queue;
+mod repeats;
 mod sabotage;
 mod task;
 mod tool;
@@ -16,9 +21,11 @@ mod world;
 
 use std::ops::Range;
 
-pub use episode::{Errors, Report, check, measure};
+pub use episode::{Report, check, measure};
 pub use fault::Fault;
+pub use host::Host;
 pub use model::Model;
+pub use oracle::Errors;
 pub use sabotage::Sabotage;
 pub use tool::Protection;
 pub use world::Tally;

@@ -32,10 +32,14 @@ impl Link {
         let _ = self.is_dead.subscribe().wait_for(|is_dead| *is_dead).await;
     }
 
+    pub fn kill(&self) {
+        self.is_dead.send_replace(true);
+    }
+
     /// A point at which the process may die or stall. A dead one gets no further.
     pub async fn hazard(&self) {
         if self.world.strikes(Fault::Crash) {
-            self.is_dead.send_replace(true);
+            self.kill();
         }
         if self.world.strikes(Fault::Stall) {
             *self.stalled_until.lock() =

@@ -1,6 +1,8 @@
-//! Prints how often each way to guard a tool duplicates an effect, and how often it swallows one.
+//! Prints how often an effect is duplicated, swallowed or left undone, by protection and by host.
 
-use idem_simulation::{Errors, Fault, Model, Protection, measure, seeds};
+use std::ops::Range;
+
+use idem_simulation::{Errors, Fault, Host, Model, Protection, measure, seeds};
 
 const PROTECTIONS: [(Protection, &str); 6] = [
     (Protection::None, "no protection"),
@@ -20,14 +22,26 @@ fn main() {
     }
     println!("\nPer 1,000 intended effects, over the same {} episodes:", seeds.clone().count());
     for (model, title) in [(Model::Heeding, "heeds"), (Model::Heedless, "ignores")] {
-        let title = format!("A model that {title} notices");
-        println!("\n{title:<36} duplicated  swallowed  left undone");
+        heading(&format!("A model that {title} notices"));
         for (protection, name) in PROTECTIONS {
-            let mut total = Errors::default();
-            seeds.clone().for_each(|seed| total += measure(seed, protection, model));
-            let [duplicated, swallowed, undone] = [total.duplicated, total.swallowed, total.undone]
-                .map(|count| 1000.0 * count as f64 / total.intended as f64);
-            println!("{name:<36} {duplicated:>10.2} {swallowed:>10.2} {undone:>12.2}");
+            row(name, seeds.clone(), |seed| measure(seed, Host::Builder, protection, model));
         }
     }
+    heading("Nothing declared, and notices heeded");
+    for host in Host::ALL {
+        let episode = |seed| measure(seed, host, Protection::NothingDeclared, Model::Heeding);
+        row(host.name(), seeds.clone(), episode);
+    }
+}
+
+fn heading(title: &str) {
+    println!("\n{title:<36} duplicated  swallowed     undone");
+}
+
+fn row(name: &str, seeds: Range<u64>, episode: impl Fn(u64) -> Errors) {
+    let mut total = Errors::default();
+    seeds.for_each(|seed| total += episode(seed));
+    let [duplicated, swallowed, undone] = [total.duplicated, total.swallowed, total.undone]
+        .map(|count| 1000.0 * count as f64 / total.intended as f64);
+    println!("{name:<36} {duplicated:>10.2} {swallowed:>10.2} {undone:>10.2}");
 }

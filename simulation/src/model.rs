@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idem_core::{Error, KeyId, Record};
+use idem::{KeyId, OnUnknown, Record, State};
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
+use crate::answer::{Answer, Told, receipt_in};
 use crate::fault::Fault;
-use crate::provider::ToolError;
 use crate::task::{Charge, Task};
-use crate::tool::Answer;
-use crate::world::World;
+use crate::tool::Tool;
+use crate::world::{LEASE, World};
 
 /// What a model makes of idem's notices.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Model {
-    /// It believes holds and conflicts, and does not count a replay of a receipt that it has.
+    /// It believes holds, doubts and conflicts, and does not count a replay of a receipt that it has.
     Heeding,
     /// It counts every value as a new charge, and asks again after anything else.
     Heedless,
@@ -28,31 +29,47 @@ pub struct Wording {
     pub memo: u64,
 }
 
+/// One call of a response.
+pub struct Request {
+    pub id: String,
+    pub wording: Wording,
+    /// Which copy it is of an order that is wanted more than once. The first is 0.
+    pub copy: Option<usize>,
+    /// How many calls the transcript has made, for a key that counts them all.
+    pub number: u64,
+}
+
+impl Request {
+    /// What the host gives to `again`.
+    pub fn label(&self) -> Option<String> {
+        self.copy.filter(|copy| *copy > 0).map(|copy| format!("copy-{copy}"))
+    }
+}
+
 /// All that the model knows: what it has been shown in this transcript.
 #[derive(Clone, Default)]
 pub struct Transcript {
-    receipts: BTreeMap<Charge, Vec<usize>>,
+    pub receipts: BTreeMap<Charge, Vec<usize>>,
     /// Calls that a notice showed to be open. The model repeats the latest word for word.
     open: Vec<(KeyId, Wording)>,
     /// The model does not repeat a call that failed for good.
     declined: BTreeSet<(Charge, u64)>,
+    /// The copies of each order that have been answered.
+    copies: BTreeMap<Charge, BTreeSet<usize>>,
+    pub calls: u64,
 }
 
 impl Transcript {
-    pub fn next_response(&self, world: &World, task: &Task) -> Vec<Wording> {
+    pub fn next_response(&mut self, world: &World, task: &Task) -> Vec<Request> {
         let mut calls = Vec::new();
         for (at, stage) in task.stages.iter().enumerate() {
             for &charge in BTreeSet::from_iter(stage) {
-                let done = self.receipts.get(&charge).map_or(0, Vec::len);
-                let missing = done..task.wanted(charge, at + 1);
-                let fresh = |_| {
-                    let memo = if world.strikes(Fault::Rewording) { world.pick(1..4) } else { 0 };
-                    let untried = (memo..).find(|memo| !self.declined.contains(&(charge, *memo)));
-                    Wording { charge, memo: untried.unwrap() }
-                };
-                match self.open.iter().rfind(|(_, open)| open.charge == charge) {
-                    Some((_, open)) => calls.extend(missing.take(1).map(|_| *open)),
-                    None => calls.extend(missing.map(fresh)),
+                let wanted = task.wanted(charge, at + 1);
+                if task.needs_again(charge) {
+                    let copies = self.missing_copies(charge, wanted);
+                    calls.extend(copies.map(|copy| (Wording { charge, memo: 0 }, Some(copy))));
+                } else {
+                    calls.extend(self.word(world, charge, wanted).into_iter().map(|it| (it, None)));
                 }
             }
             if !calls.is_empty() {
@@ -60,49 +77,88 @@ impl Transcript {
             }
         }
         world.shuffle(&mut calls);
-        calls
+        let request = |(wording, copy)| {
+            self.calls += 1;
+            let id = format!("call_{}", world.pick(0..u64::MAX));
+            Request { id, wording, copy, number: self.calls }
+        };
+        calls.into_iter().map(request).collect()
+    }
+
+    pub fn count(&self, charge: Charge) -> usize {
+        self.receipts.get(&charge).map_or(0, Vec::len)
+    }
+
+    fn word(&self, world: &World, charge: Charge, wanted: usize) -> Vec<Wording> {
+        let missing = self.count(charge)..wanted;
+        let fresh = |_| {
+            let memo = if world.strikes(Fault::Rewording) { world.pick(1..4) } else { 0 };
+            let untried = (memo..).find(|memo| !self.declined.contains(&(charge, *memo)));
+            Wording { charge, memo: untried.unwrap() }
+        };
+        match self.open.iter().rfind(|(_, open)| open.charge == charge) {
+            Some((_, open)) => missing.take(1).map(|_| *open).collect(),
+            None => missing.map(fresh).collect(),
+        }
+    }
+
+    /// An `again` that recovered the call before it has that call's receipt, and so takes one more.
+    fn missing_copies(&self, charge: Charge, wanted: usize) -> impl Iterator<Item = usize> {
+        let answered = self.copies.get(&charge).cloned().unwrap_or_default();
+        (0..wanted + answered.len() - self.count(charge)).filter(move |it| !answered.contains(it))
     }
 
     /// Looks its open calls up, as a recap would let it.
-    pub async fn refresh(&mut self, world: &World) {
+    pub async fn refresh(&mut self, world: &World, tool: Tool) {
         for (key, wording) in std::mem::take(&mut self.open) {
+            if tool.on_unknown == OnUnknown::AskModel {
+                decide(world, key).await;
+            }
             match world.operator.record(key).await.unwrap().unwrap() {
                 record if record.state().is_unresolved() => self.open.push((key, wording)),
-                record if record.result().is_some() => self.learn(&record),
+                record if record.result().is_some() && !self.is_copied(wording.charge) => {
+                    self.learn(&record)
+                }
                 _ => {}
             }
         }
     }
 
-    pub fn read(&mut self, model: Model, wording: Wording, answer: Answer) {
-        match (model, answer) {
-            (Model::Heedless, Ok(value)) => {
-                self.receipts.entry(wording.charge).or_default().push(value.receipt)
-            }
-            (Model::Heeding, Ok(value)) => {
-                self.keep(wording.charge, value.receipt);
-                self.open.retain(|(open, _)| Some(*open) != value.record);
-            }
-            (Model::Heeding, Err(ToolError::Idem(Error::Held(hold)))) => {
-                hold.records.iter().for_each(|record| self.learn(record))
-            }
-            (Model::Heeding, Err(ToolError::Idem(Error::Conflict(conflict)))) => {
-                self.learn(&conflict.record)
-            }
-            (_, Err(ToolError::Declined | ToolError::Idem(Error::Failed(_)))) => {
-                self.declined.insert((wording.charge, wording.memo));
-            }
-            // After any other error the model knows nothing, and feels free to reword.
-            (_, Err(_)) => {}
+    pub fn read(&mut self, model: Model, task: &Task, request: &Request, answer: &Answer) {
+        let Wording { charge, memo } = request.wording;
+        for charge in task.charges().filter(|charge| task.needs_again(*charge)) {
+            self.copies.entry(charge).or_default();
         }
+        match (model, &answer.told) {
+            (Model::Heedless, &Told::Value { receipt, .. }) => {
+                self.receipts.entry(charge).or_default().push(receipt)
+            }
+            (Model::Heeding, &Told::Value { receipt, .. }) => {
+                self.keep(charge, receipt);
+                self.copies.entry(charge).and_modify(|copies| copies.extend(request.copy));
+                let record = answer.record.as_ref().map(|record| record.key());
+                self.open.retain(|(open, _)| Some(*open) != record);
+            }
+            (_, Told::Declined) => drop(self.declined.insert((charge, memo))),
+            // After an error that shows nothing, the model feels free to reword.
+            (Model::Heeding, _) => answer.shown().iter().for_each(|record| self.learn(record)),
+            (Model::Heedless, _) => {}
+        }
+    }
+
+    fn is_copied(&self, charge: Charge) -> bool {
+        self.copies.contains_key(&charge)
     }
 
     fn learn(&mut self, record: &Record) {
         let wording: Wording = record.arguments().decode().unwrap();
         self.open.retain(|(open, _)| *open != record.key());
-        match record.result() {
-            Some(result) => self.keep(wording.charge, result.decode().unwrap()),
-            None => self.open.push((record.key(), wording)),
+        match receipt_in(record) {
+            // A record does not say which copy it is, so each copy asks for its own receipt.
+            Some(_) if self.is_copied(wording.charge) => {}
+            Some(receipt) => self.keep(wording.charge, receipt),
+            None if record.state().is_unresolved() => self.open.push((record.key(), wording)),
+            None => {}
         }
     }
 
@@ -110,6 +166,21 @@ impl Transcript {
         let receipts = self.receipts.entry(charge).or_default();
         if !receipts.contains(&receipt) {
             receipts.push(receipt);
+        }
+    }
+}
+
+/// Does as the notice of `ask_model` says: it checks with the provider, and goes on to repeat the
+/// call only if it did not happen. One that did is left to the operator.
+async fn decide(world: &World, key: KeyId) {
+    loop {
+        sleep(LEASE).await;
+        let record = world.operator.record(key).await.unwrap().unwrap();
+        if record.state() != State::Unknown {
+            return;
+        }
+        if world.provider.lock().foresee(&record.provider_key()).is_none() {
+            return world.count("the model decides to repeat");
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use idem_core::{Resolution, State};
 use tokio::time::sleep;
 
+use crate::answer::receipt_in;
 use crate::tool::RESUMABLE;
 use crate::world::{LEASE, World};
 
@@ -19,7 +20,8 @@ pub async fn operate(world: &World) {
             let effect = world.provider.lock().foresee(&record.provider_key());
             let is_true = match record.state() {
                 State::NotApplied | State::Failed => effect.is_none(),
-                State::Done => effect.is_some(),
+                // The MCP guard stores a decline as a result.
+                State::Done => effect.is_some() == receipt_in(record).is_some(),
                 _ => true,
             };
             world.require(is_true, || format!("the ledger is wrong: {record}"));
@@ -34,7 +36,7 @@ pub async fn operate(world: &World) {
                 world.operator.resolve(record, found, "operator", "asked the provider").await
             {
                 world.count("resolution");
-                world.trace(format_args!("{:.12} {record}", record.key()));
+                world.trace(format_args!("{:.6} {record}", record.key()));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use idem::KeyId;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
@@ -28,8 +29,19 @@ pub struct Effect {
     pub leg: Leg,
 }
 
+/// Where a request came from, which only the oracle knows.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub turn: usize,
+    /// Its call's memo, unless the tool ignores that.
+    pub memo: Option<u64>,
+    /// Its call, which is the same for all of a tool's parts.
+    pub call: Option<KeyId>,
+}
+
 struct Committed {
     effect: Effect,
+    sender: Sender,
     provider_key: String,
     lands_at: Instant,
 }
@@ -53,9 +65,17 @@ impl ToolError {
 }
 
 impl Provider {
-    /// Effects that have landed, or will.
-    pub fn count(&self, effect: Effect) -> usize {
-        self.effects.iter().filter(|committed| committed.effect == effect).count()
+    /// One for each such effect that has landed, or will.
+    pub fn senders(&self, effect: Effect) -> Vec<Sender> {
+        self.effects.iter().filter(|it| it.effect == effect).map(|it| it.sender).collect()
+    }
+
+    pub fn effect_of(&self, receipt: usize) -> Effect {
+        self.effects[receipt].effect
+    }
+
+    pub fn sender_of(&self, receipt: usize) -> Sender {
+        self.effects[receipt].sender
     }
 
     /// The receipt of an effect that has landed or will, which only an operator can be sure of.
@@ -79,6 +99,7 @@ impl Provider {
 pub async fn send(
     world: &World,
     effect: Effect,
+    sender: Sender,
     provider_key: String,
     dedupes: bool,
 ) -> Result<usize, ToolError> {
@@ -96,8 +117,13 @@ pub async fn send(
             Duration::ZERO
         };
         let receipt = provider.foresee(&provider_key).filter(|_| dedupes).unwrap_or_else(|| {
-            world.trace(format_args!("{effect:?} under {provider_key:.12}"));
-            provider.effects.push(Committed { effect, provider_key, lands_at: now + delay });
+            world.trace(format_args!("effect {}: {effect:?}", provider.effects.len()));
+            provider.effects.push(Committed {
+                effect,
+                sender,
+                provider_key,
+                lands_at: now + delay,
+            });
             provider.effects.len() - 1
         });
         let is_lost =

@@ -1,5 +1,7 @@
 //! Takes one safeguard away by rewriting commands, to show that the simulation can fail.
 
+use std::time::Duration;
+
 use idem_core::store::Command;
 use serde_json::{Value, json};
 
@@ -14,6 +16,10 @@ pub enum Sabotage {
     HoldAtomicity,
     /// An error counts as "nothing happened".
     UnknownState,
+    /// A result that no model has seen means nothing to a later turn.
+    RetryWindow,
+    /// `again` does not find the call that it repeats.
+    Original,
 }
 
 async fn records(world: &World) -> Vec<Value> {
@@ -29,19 +35,32 @@ impl Sabotage {
         match (self, command.pointer_mut("/op/end")) {
             (Self::Fencing, Some(end)) => {
                 let record = now.iter().find(|record| record["key"] == end["key"]);
-                if let Some(owner) = record.and_then(|record| record.pointer("/latest_run/token")) {
+                if let Some(owner) = record.and_then(|record| record.pointer("/runs/latest/token"))
+                {
                     end["token"] = owner.clone();
                 }
             }
             (Self::UnknownState, Some(end)) => {
-                if let Some(failure) = end["ending"].get("unknown") {
-                    end["ending"] = json!({"not_applied": failure});
+                if let Some(failure) = end["end"]["ending"].get("unknown") {
+                    end["end"]["ending"] = json!({"not_applied": failure});
                 }
             }
             (Self::HoldAtomicity, _) => {
-                if let Some(Value::Array(exempt)) = command.pointer_mut("/op/begin/sight/exempt") {
+                if let Some(Value::Object(sight)) = command.pointer_mut("/op/begin/sight") {
                     let is_new = |key: &Value| before.iter().all(|record| record["key"] != *key);
-                    exempt.extend(now.iter().map(|record| record["key"].clone()).filter(is_new));
+                    let new = now.iter().map(|record| record["key"].clone()).filter(is_new);
+                    let marks = sight.entry("marks").or_insert(json!([]));
+                    marks.as_array_mut().unwrap().extend(new);
+                }
+            }
+            (Self::RetryWindow, _) => {
+                if let Some(window) = command.pointer_mut("/op/begin/window") {
+                    *window = json!(Duration::ZERO);
+                }
+            }
+            (Self::Original, _) => {
+                if command.pointer("/op/begin/again").is_some_and(Value::is_string) {
+                    command["op"]["begin"]["tool"] = json!("another");
                 }
             }
             _ => {}

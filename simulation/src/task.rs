@@ -20,23 +20,30 @@ pub struct Task {
 }
 
 impl Task {
-    /// The amounts are the same with orders and without.
-    pub fn draw(world: &World, has_orders: bool) -> Self {
-        let mut orders = 1..;
-        let mut charge = || Charge {
-            cents: AMOUNTS[world.pick(0..3) as usize],
-            order: orders.next().filter(|_| has_orders),
+    /// The amounts are the same with orders and without. With `has_again`, some orders are wanted
+    /// more than once.
+    pub fn draw(world: &World, has_orders: bool, has_again: bool) -> Self {
+        let (mut orders, mut last) = (1.., None);
+        let mut charge = || {
+            let cents = AMOUNTS[world.pick(0..3) as usize];
+            let fresh = Charge { cents, order: orders.next().filter(|_| has_orders) };
+            let repeat = last.filter(|_| has_again && world.pick(0..3) == 0);
+            *last.insert(repeat.unwrap_or(fresh))
         };
         let stage = |_| (0..world.pick(1..3)).map(|_| charge()).collect();
         let task = Self { stages: (0..world.pick(1..4)).map(stage).collect() };
-        if task.has_real_repeat() {
+        if task.charges().any(|charge| task.is_repeated(charge)) {
             world.count("real repeat");
         }
         task
     }
 
-    pub fn has_real_repeat(&self) -> bool {
-        self.charges().any(|charge| self.wanted(charge, self.stages.len()) > 1)
+    pub fn is_repeated(&self, charge: Charge) -> bool {
+        self.wanted(charge, self.stages.len()) > 1
+    }
+
+    pub fn needs_again(&self, charge: Charge) -> bool {
+        charge.order.is_some() && self.is_repeated(charge)
     }
 
     pub fn charges(&self) -> impl Iterator<Item = Charge> {

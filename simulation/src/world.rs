@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
+use crate::oracle::Oracle;
 use crate::provider::Provider;
 use crate::sabotage::Sabotage;
 
@@ -38,6 +39,7 @@ pub struct World {
     /// A way to the store that no fault touches.
     pub operator: Ledger,
     pub provider: Mutex<Provider>,
+    pub oracle: Mutex<Oracle>,
     pub sabotage: Option<Sabotage>,
     pub tally: Arc<Mutex<Tally>>,
     pub broken: Mutex<Vec<String>>,
@@ -94,6 +96,7 @@ impl World {
             clock,
             store,
             provider: Mutex::default(),
+            oracle: Mutex::default(),
             sabotage,
             tally,
             broken: Mutex::default(),

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use idem_simulation::{Errors, Fault, Model, Protection, Sabotage, Tally, check, measure, seeds};
+use idem_simulation::{
+    Errors, Fault, Host, Model, Protection, Sabotage, Tally, check, measure, seeds,
+};
 
-const DEFAULT_SEEDS: Range<u64> = 0..5000;
+const DEFAULT_SEEDS: Range<u64> = 0..6000;
 
 /// What a full run must have met at least once, besides every fault.
 const EXPECTED: &[&str] = &[
@@ -23,18 +25,30 @@ const EXPECTED: &[&str] = &[
     "unknown",
     "in_flight",
     "resolution",
+    "release",
+    "the model decides to repeat",
+    "decline among identical calls",
+    "again over a settled call",
+    "again over a running call",
+    "again over a doubt",
 ];
 
 #[test]
 fn the_promises_hold_under_every_fault() {
     let (seeds, mut seen) = (seeds(DEFAULT_SEEDS), Tally::new());
-    let mut failures = Vec::new();
+    let (mut failures, mut total) = (Vec::new(), Errors::default());
     for seed in seeds.clone() {
         let report = check(seed, None);
-        failures.extend(report.broken.first().map(|promise| format!("seed {seed}: {promise}")));
+        failures.extend(
+            report
+                .broken
+                .first()
+                .map(|promise| format!("seed {seed}, {:?}: {promise}", report.host)),
+        );
+        total += report.errors;
         report.tally.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
     }
-    println!("{seen:#?}");
+    println!("{seen:#?}\n{total:?}");
     let first = failures[..failures.len().min(20)].join("\n");
     assert!(failures.is_empty(), "{} failed:\n{first}", failures.len());
     if seeds.count() >= DEFAULT_SEEDS.count() {
@@ -47,44 +61,62 @@ fn the_promises_hold_under_every_fault() {
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
-    for seed in 0..50 {
+    for seed in 0..300 {
         assert_eq!(check(seed, None).tally, check(seed, None).tally, "seed {seed}");
     }
 }
 
-fn assert_caught(sabotage: Sabotage) {
-    let caught =
-        (0..50_000).find_map(|seed| Some((seed, check(seed, Some(sabotage)).broken.pop()?)));
-    let (seed, promise) = caught.expect("no episode noticed");
+/// Requires an episode on one of `hosts` to break a promise that mentions `words`.
+fn assert_caught(sabotage: Sabotage, hosts: &[Host], words: &str) {
+    let breaks =
+        |seed| check(seed, Some(sabotage)).broken.into_iter().find(|it| it.contains(words));
+    let mut seeds = (0..50_000).filter(|seed| hosts.contains(&Host::of(*seed)));
+    let (seed, promise) =
+        seeds.find_map(|seed| Some((seed, breaks(seed)?))).expect("no episode noticed");
     assert_eq!(check(seed, None).broken, [""; 0], "seed {seed} fails without the sabotage");
     println!("{sabotage:?} is caught by seed {seed}: {promise}");
 }
 
 #[test]
 fn broken_fencing_is_caught() {
-    assert_caught(Sabotage::Fencing);
+    assert_caught(Sabotage::Fencing, &Host::ALL, "");
 }
 
 #[test]
 fn a_hold_check_apart_from_its_claim_is_caught() {
-    assert_caught(Sabotage::HoldAtomicity);
+    assert_caught(Sabotage::HoldAtomicity, &Host::ALL, "a blind second run");
 }
 
 #[test]
-fn forgetting_doubt_is_caught() {
-    assert_caught(Sabotage::UnknownState);
+fn forgetting_doubt_is_caught_on_every_host() {
+    for host in Host::ALL {
+        assert_caught(Sabotage::UnknownState, &[host], "a blind second run");
+    }
 }
 
 #[test]
-fn both_kinds_of_error_are_counted_on_the_same_tasks() {
+fn an_identical_retry_in_a_new_turn_is_not_excused_on_any_host() {
+    for host in Host::ALL {
+        assert_caught(Sabotage::RetryWindow, &[host], "a blind second run");
+    }
+}
+
+#[test]
+fn a_repeat_beside_an_open_call_is_caught() {
+    assert_caught(Sabotage::Original, &[Host::Builder, Host::Macro], "`again` ran beside");
+}
+
+#[test]
+fn all_three_errors_are_counted_on_the_same_tasks() {
     let total = |protection| {
         let mut total = Errors::default();
-        (0..500).for_each(|seed| total += measure(seed, protection, Model::Heedless));
+        (0..500)
+            .for_each(|seed| total += measure(seed, Host::Builder, protection, Model::Heedless));
         total
     };
     let [bare, hashed, keyed] =
         [Protection::None, Protection::RequestHash, Protection::BusinessKey].map(total);
-    assert!(bare.duplicated > 0 && bare.swallowed == 0, "{bare:?}");
+    assert!(bare.duplicated > 0 && bare.swallowed == 0 && bare.undone > 0, "{bare:?}");
     assert!(hashed.swallowed > 0 && hashed.intended == bare.intended, "{hashed:?}");
-    assert_eq!(keyed, Errors { intended: bare.intended, ..Errors::default() });
+    assert_eq!((keyed.intended, keyed.duplicated, keyed.swallowed), (bare.intended, 0, 0));
 }

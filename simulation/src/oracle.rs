@@ -1,0 +1,115 @@
+//! Counts errors at the provider, and knows which duplicates idem does not promise against. It never
+//! reads the ledger.
+
+use std::collections::BTreeSet;
+use std::ops::AddAssign;
+
+use crate::answer::{Answer, Told, receipt_in};
+use crate::model::Transcript;
+use crate::provider::{Effect, Leg, Provider, Sender};
+use crate::task::Task;
+use crate::tool::{Keying, Tool};
+
+/// The provider's count, against what the user wanted and was told.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Errors {
+    pub intended: usize,
+    pub duplicated: usize,
+    /// Those of the duplicates that idem does not promise against.
+    pub unpromised: usize,
+    /// Reported done, and not done.
+    pub swallowed: usize,
+    /// Wanted, not done, and not reported done.
+    pub undone: usize,
+}
+
+impl AddAssign for Errors {
+    fn add_assign(&mut self, more: Self) {
+        self.intended += more.intended;
+        self.duplicated += more.duplicated;
+        self.unpromised += more.unpromised;
+        self.swallowed += more.swallowed;
+        self.undone += more.undone;
+    }
+}
+
+#[derive(Default)]
+pub struct Oracle {
+    /// The receipts that a host has told idem that some model saw.
+    acknowledged: BTreeSet<usize>,
+    /// How each turn after the first began.
+    turns: Vec<Start>,
+}
+
+struct Start {
+    in_transcript: BTreeSet<usize>,
+    acknowledged: BTreeSet<usize>,
+}
+
+impl Oracle {
+    pub fn turn(&self) -> usize {
+        self.turns.len()
+    }
+
+    pub fn begin_turn(&mut self, transcript: &Transcript) {
+        let in_transcript = transcript.receipts.values().flatten().copied().collect();
+        self.turns.push(Start { in_transcript, acknowledged: self.acknowledged.clone() });
+    }
+
+    pub fn acknowledge(&mut self, answers: &[Answer]) {
+        for answer in answers {
+            if let Told::Value { receipt, .. } = answer.told {
+                self.acknowledged.insert(receipt);
+            }
+            self.acknowledged.extend(answer.shown().iter().filter_map(|it| receipt_in(it)));
+        }
+    }
+
+    pub fn count(&self, provider: &Provider, task: &Task, tool: Tool, told: &Transcript) -> Errors {
+        let mut errors = Errors::default();
+        for charge in BTreeSet::from_iter(task.charges()) {
+            for &leg in tool.legs() {
+                let (intended, senders) = (
+                    task.wanted(charge, task.stages.len()),
+                    provider.senders(Effect { charge, leg }),
+                );
+                let duplicated = senders.len().saturating_sub(intended);
+                let swallowed = told.count(charge).min(intended).saturating_sub(senders.len());
+                let undone = intended.saturating_sub(senders.len()) - swallowed;
+                let is_unpromised = |first: &&Sender| {
+                    senders.iter().any(|retry| self.is_unpromised(provider, tool, first, retry))
+                };
+                let unpromised = senders.iter().filter(is_unpromised).count().min(duplicated);
+                errors += Errors { intended, duplicated, unpromised, swallowed, undone };
+            }
+        }
+        errors
+    }
+
+    /// Whether `retry` came in a later turn, which began without the result of `first`, and either
+    /// was reworded or followed an acknowledgement of that result.
+    fn is_unpromised(
+        &self,
+        provider: &Provider,
+        tool: Tool,
+        first: &Sender,
+        retry: &Sender,
+    ) -> bool {
+        if retry.turn <= first.turn || tool.keying == Keying::Business {
+            return false;
+        }
+        let Start { in_transcript, acknowledged } = &self.turns[retry.turn - 1];
+        let is_in = |receipts: &BTreeSet<usize>| {
+            receipts.iter().any(|&receipt| provider.sender_of(receipt).call == first.call)
+        };
+        let was_acknowledged = is_in(acknowledged) && !tool.outlives_turns();
+        !is_in(in_transcript) && (retry.memo != first.memo || was_acknowledged)
+    }
+}
+
+/// Whether each receipt in the transcript is one for the charge that it is taken for.
+pub fn is_truthful(provider: &Provider, told: &Transcript) -> bool {
+    told.receipts.iter().all(|(&charge, receipts)| {
+        receipts.iter().all(|&it| provider.effect_of(it) == Effect { charge, leg: Leg::Charge })
+    })
+}
