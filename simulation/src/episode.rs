@@ -90,7 +90,8 @@ async fn watched(
             disturb_the_clock(world).await;
         }
     };
-    let Either::Left((told, _)) = select(pin!(deliveries), pin!(join(operate(world), clock))).await
+    let Either::Left((told, _)) =
+        select(pin!(deliveries), pin!(join(operate(world, agent.tool), clock))).await
     else {
         unreachable!("the operator never stops")
     };

@@ -66,7 +66,10 @@ impl Transcript {
             for &charge in BTreeSet::from_iter(stage) {
                 let wanted = task.wanted(charge, at + 1);
                 if task.needs_again(charge) {
-                    let copies = self.missing_copies(charge, wanted);
+                    let mut copies: Vec<_> = self.missing_copies(charge, wanted).collect();
+                    // One at a time, a repeat often finds the call before it still open.
+                    world.shuffle(&mut copies);
+                    let copies = copies.into_iter().take(world.pick(1..3) as usize);
                     calls.extend(copies.map(|copy| (Wording { charge, memo: 0 }, Some(copy))));
                 } else {
                     calls.extend(self.word(world, charge, wanted).into_iter().map(|it| (it, None)));

@@ -6,7 +6,9 @@ use idem::KeyId;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
+use crate::model::Wording;
 use crate::task::Charge;
+use crate::tool::Tool;
 use crate::world::{SETTLE, World};
 
 #[derive(Default)]
@@ -39,6 +41,12 @@ pub struct Sender {
     pub call: Option<KeyId>,
 }
 
+impl Sender {
+    pub fn new(tool: Tool, turn: usize, wording: Wording, call: Option<KeyId>) -> Self {
+        Self { turn, memo: (!tool.ignores_memo).then_some(wording.memo), call }
+    }
+}
+
 struct Committed {
     effect: Effect,
     sender: Sender,
@@ -68,6 +76,10 @@ impl Provider {
     /// One for each such effect that has landed, or will.
     pub fn senders(&self, effect: Effect) -> Vec<Sender> {
         self.effects.iter().filter(|it| it.effect == effect).map(|it| it.sender).collect()
+    }
+
+    pub fn made_by(&self, call: KeyId, leg: Leg) -> Option<usize> {
+        self.effects.iter().position(|it| it.sender.call == Some(call) && it.effect.leg == leg)
     }
 
     pub fn effect_of(&self, receipt: usize) -> Effect {

@@ -89,7 +89,7 @@ impl Tool {
             provider_dedupes,
             has_parts,
             on_unknown: if asks && !has_parts { OnUnknown::AskModel } else { OnUnknown::Refuse },
-            replan: if blocks && !has_parts { Replan::Block } else { Replan::Hold },
+            replan: if blocks { Replan::Block } else { Replan::Hold },
         }
     }
 

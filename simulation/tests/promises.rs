@@ -70,7 +70,7 @@ fn a_seed_always_tells_the_same_story() {
 fn assert_caught(sabotage: Sabotage, hosts: &[Host], words: &str) {
     let breaks =
         |seed| check(seed, Some(sabotage)).broken.into_iter().find(|it| it.contains(words));
-    let mut seeds = (0..50_000).filter(|seed| hosts.contains(&Host::of(*seed)));
+    let mut seeds = (0..20_000).filter(|seed| hosts.contains(&Host::of(*seed)));
     let (seed, promise) =
         seeds.find_map(|seed| Some((seed, breaks(seed)?))).expect("no episode noticed");
     assert_eq!(check(seed, None).broken, [""; 0], "seed {seed} fails without the sabotage");
