@@ -59,7 +59,7 @@ async fn resolve(world: &World, record: &Record, receipt: Option<usize>) {
 }
 
 /// Another turn does not resume a call that a jump has carried out of the retry window, and two
-/// open calls block each other. Any other call with parts has to finish without help.
+/// open calls may block each other. Any other call with parts has to finish without help.
 fn may_never_resume(world: &World, tool: Tool) -> bool {
     let has_jumped = world.tally.lock().contains_key(Fault::ClockJump.name());
     !world.is_faulty() && (has_jumped || tool.replan == Replan::Block)

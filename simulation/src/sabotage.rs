@@ -18,7 +18,7 @@ pub enum Sabotage {
     UnknownState,
     /// A result that no model has seen means nothing to a later turn.
     RetryWindow,
-    /// `again` does not find the call that it repeats.
+    /// `again` does not find the business key that it repeats.
     Original,
 }
 
@@ -59,7 +59,8 @@ impl Sabotage {
                 }
             }
             (Self::Original, _) => {
-                if command.pointer("/op/begin/again").is_some_and(Value::is_string) {
+                let begin = &command["op"]["begin"];
+                if begin["again"].is_string() && begin["sight"].is_null() {
                     command["op"]["begin"]["tool"] = json!("another");
                 }
             }

@@ -27,7 +27,7 @@ impl Task {
         let mut charge = || {
             let cents = AMOUNTS[world.pick(0..3) as usize];
             let fresh = Charge { cents, order: orders.next().filter(|_| has_orders) };
-            let repeat = last.filter(|_| has_again && world.pick(0..3) == 0);
+            let repeat = last.filter(|_| has_again && world.pick(0..2) == 0);
             *last.insert(repeat.unwrap_or(fresh))
         };
         let stage = |_| (0..world.pick(1..3)).map(|_| charge()).collect();
