@@ -134,7 +134,7 @@ impl Errand {
     }
 
     fn sender(&self, wording: Wording, call: Option<KeyId>) -> Sender {
-        Sender::new(self.tool, self.turn, wording, call)
+        Sender { turn: self.turn, memo: (!self.tool.ignores_memo).then_some(wording.memo), call }
     }
 
     fn noted(

@@ -1,14 +1,14 @@
 //! Checks the ledger against the provider, and resolves doubt truthfully but not at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use idem::{Record, Replan, Resolution, State};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::answer::receipt_in;
 use crate::fault::Fault;
-use crate::model::Wording;
-use crate::provider::{Effect, Sender, send};
+use crate::provider::{Effect, Leg, send};
 use crate::tool::{RESUMABLE, Tool};
 use crate::world::{LEASE, World};
 
@@ -19,15 +19,20 @@ pub async fn operate(world: &World, tool: Tool) {
     let mut rounds_in_doubt = BTreeMap::new();
     loop {
         let mut noticed = world.records().await;
-        let places: Vec<_> = noticed.iter().filter_map(|record| record.index().place).collect();
-        let are_distinct = BTreeSet::from_iter(&places).len() == places.len();
-        world.require(are_distinct, || "two records share a place".into());
+        let mut places = BTreeMap::new();
+        for (place, record) in noticed.iter().filter_map(|it| Some((it.index().place?, it))) {
+            if let Some(other) = places.insert(place, record) {
+                world.require(false, || {
+                    format!("two records share a place: {}", json!([other, record]))
+                });
+            }
+        }
         for parent in noticed.extract_if(.., |record| record.tool() == RESUMABLE) {
             if parent.state() == State::Unknown && may_never_resume(world, tool) {
                 let rounds = rounds_in_doubt.entry((parent.key(), parent.runs())).or_insert(0);
                 *rounds += 1;
                 if *rounds == PATIENCE {
-                    finish_by_hand(world, tool, &parent).await;
+                    finish_by_hand(world, &parent).await;
                 }
             }
         }
@@ -65,17 +70,15 @@ fn may_never_resume(world: &World, tool: Tool) -> bool {
     !world.is_faulty() && (has_jumped || tool.replan == Replan::Block)
 }
 
-async fn finish_by_hand(world: &World, tool: Tool, parent: &Record) {
+/// Charges what the call has reserved, if anything, on that call's behalf.
+async fn finish_by_hand(world: &World, parent: &Record) {
     world.count("finished by hand");
-    let wording: Wording = parent.arguments().decode().unwrap();
-    let sender = Sender::new(tool, world.oracle.lock().turn(), wording, Some(parent.key()));
-    let mut receipt = None;
-    for &leg in tool.legs() {
-        let effect = Effect { charge: wording.charge, leg };
-        receipt = world.provider.lock().made_by(parent.key(), leg);
-        if receipt.is_none() {
-            receipt = send(world, effect, sender, String::new(), false).await.ok();
-        }
+    let [reserved, mut receipt] =
+        [Leg::Reserve, Leg::Charge].map(|leg| world.provider.lock().made_by(parent.key(), leg));
+    if let (Some(reserved), None) = (reserved, receipt) {
+        let effect = Effect { leg: Leg::Charge, ..world.provider.lock().effect_of(reserved) };
+        let sender = world.provider.lock().sender_of(reserved);
+        receipt = send(world, effect, sender, String::new(), false).await.ok();
     }
     resolve(world, parent, receipt).await;
 }

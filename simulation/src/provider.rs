@@ -6,9 +6,7 @@ use idem::KeyId;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
-use crate::model::Wording;
 use crate::task::Charge;
-use crate::tool::Tool;
 use crate::world::{SETTLE, World};
 
 #[derive(Default)]
@@ -39,12 +37,6 @@ pub struct Sender {
     pub memo: Option<u64>,
     /// Its call, which is the same for all of a tool's parts.
     pub call: Option<KeyId>,
-}
-
-impl Sender {
-    pub fn new(tool: Tool, turn: usize, wording: Wording, call: Option<KeyId>) -> Self {
-        Self { turn, memo: (!tool.ignores_memo).then_some(wording.memo), call }
-    }
 }
 
 struct Committed {

@@ -10,10 +10,9 @@ use crate::model::Request;
 use crate::task::Charge;
 use crate::world::World;
 
-/// The first calls of the orders that one attempt repeats.
+/// The first calls of the orders that one step repeats.
 #[derive(Default)]
 pub struct Originals {
-    keys: BTreeMap<Charge, KeyId>,
     /// Those that were unresolved when the step began, each with its count of runs.
     open: BTreeMap<Charge, (KeyId, u32)>,
 }
@@ -22,7 +21,9 @@ impl Originals {
     pub async fn look(&mut self, world: &World, requests: &[Request]) {
         self.open.clear();
         for request in requests.iter().filter(|request| request.label().is_some()) {
-            let Some(&key) = self.keys.get(&request.wording.charge) else { continue };
+            let Some(key) = world.first_calls.lock().get(&request.wording.charge).copied() else {
+                continue;
+            };
             let Some(record) = world.operator.record(key).await.unwrap() else { continue };
             world.count(match record.state() {
                 State::Pending => "again over a running call",
@@ -35,11 +36,11 @@ impl Originals {
         }
     }
 
-    pub async fn check(&mut self, world: &World, requests: &[Request], answers: &[Answer]) {
+    pub async fn check(&self, world: &World, requests: &[Request], answers: &[Answer]) {
         for (request, answer) in requests.iter().zip(answers) {
             let charge = request.wording.charge;
             if request.copy == Some(0) {
-                self.keys.extend(answer.key.map(|key| (charge, key)));
+                world.first_calls.lock().extend(answer.key.map(|key| (charge, key)));
             }
             let (Some(&(key, runs)), Some(own)) = (self.open.get(&charge), &answer.record) else {
                 continue;

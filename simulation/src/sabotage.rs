@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use idem::KeyId;
 use idem_core::store::Command;
 use serde_json::{Value, json};
 
@@ -22,20 +23,18 @@ pub enum Sabotage {
     Original,
 }
 
-async fn records(world: &World) -> Vec<Value> {
-    world.records().await.iter().map(|record| json!(record)).collect()
-}
-
 impl Sabotage {
     pub async fn on_its_way(self, world: &World, link: &Link, command: Command) -> Command {
-        let before = records(world).await;
+        let before = world.records().await;
         link.hazard().await;
-        let now = records(world).await;
+        let now = world.records().await;
         let mut command = json!(command);
         match (self, command.pointer_mut("/op/end")) {
             (Self::Fencing, Some(end)) => {
-                let record = now.iter().find(|record| record["key"] == end["key"]);
-                if let Some(owner) = record.and_then(|record| record.pointer("/runs/latest/token"))
+                let record =
+                    now.iter().find(|it| json!(it.key()) == end["key"]).map(|it| json!(it));
+                if let Some(owner) =
+                    record.as_ref().and_then(|record| record.pointer("/runs/latest/token"))
                 {
                     end["token"] = owner.clone();
                 }
@@ -47,8 +46,9 @@ impl Sabotage {
             }
             (Self::HoldAtomicity, _) => {
                 if let Some(Value::Object(sight)) = command.pointer_mut("/op/begin/sight") {
-                    let is_new = |key: &Value| before.iter().all(|record| record["key"] != *key);
-                    let new = now.iter().map(|record| record["key"].clone()).filter(is_new);
+                    let is_new = |key: &KeyId| before.iter().all(|record| record.key() != *key);
+                    let new =
+                        now.iter().map(|record| record.key()).filter(is_new).map(|key| json!(key));
                     let marks = sight.entry("marks").or_insert(json!([]));
                     marks.as_array_mut().unwrap().extend(new);
                 }

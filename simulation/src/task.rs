@@ -30,7 +30,8 @@ impl Task {
             let repeat = last.filter(|_| has_again && world.pick(0..2) == 0);
             *last.insert(repeat.unwrap_or(fresh))
         };
-        let stage = |_| (0..world.pick(1..3)).map(|_| charge()).collect();
+        let stage =
+            |_| (0..if has_again { 2 } else { world.pick(1..3) }).map(|_| charge()).collect();
         let task = Self { stages: (0..world.pick(1..4)).map(stage).collect() };
         if task.charges().any(|charge| task.is_repeated(charge)) {
             world.count("real repeat");

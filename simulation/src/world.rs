@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use idem_core::store::{Clock, MemoryStore, Store};
-use idem_core::{Ledger, Observer, Options, Query, Receipt, Record, Timestamp};
+use idem_core::{KeyId, Ledger, Observer, Options, Query, Receipt, Record, Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -15,6 +15,7 @@ use crate::fault::Fault;
 use crate::oracle::Oracle;
 use crate::provider::Provider;
 use crate::sabotage::Sabotage;
+use crate::task::Charge;
 
 pub const LEASE: Duration = Duration::from_secs(10);
 pub const SETTLE: Duration = Duration::from_secs(30);
@@ -40,6 +41,8 @@ pub struct World {
     pub operator: Ledger,
     pub provider: Mutex<Provider>,
     pub oracle: Mutex<Oracle>,
+    /// The key of the first call of each order that is repeated, once some attempt has been told it.
+    pub first_calls: Mutex<BTreeMap<Charge, KeyId>>,
     pub sabotage: Option<Sabotage>,
     pub tally: Arc<Mutex<Tally>>,
     pub broken: Mutex<Vec<String>>,
@@ -97,6 +100,7 @@ impl World {
             store,
             provider: Mutex::default(),
             oracle: Mutex::default(),
+            first_calls: Mutex::default(),
             sabotage,
             tally,
             broken: Mutex::default(),

@@ -95,10 +95,8 @@ fn forgetting_doubt_is_caught_on_every_host() {
 }
 
 #[test]
-fn an_identical_retry_in_a_new_turn_is_not_excused_on_any_host() {
-    for host in Host::ALL {
-        assert_caught(Sabotage::RetryWindow, &[host], "a blind second run");
-    }
+fn an_identical_retry_in_a_new_turn_is_not_excused() {
+    assert_caught(Sabotage::RetryWindow, &Host::ALL, "a blind second run");
 }
 
 #[test]

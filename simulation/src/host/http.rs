@@ -159,6 +159,7 @@ impl Client {
             seen: self.seen.clone(),
             step: step.iter().zip(&all).map(|(call, json)| (&*call.id, &**json)).collect(),
             verdict,
+            verifies_others: tool.verifies,
         };
         detached::begin(&self.ledger, request, || true).await
     }
