@@ -71,6 +71,7 @@ impl Store for Link {
                 return Err(outage());
             }
             let reply = world.store.apply(command.clone()).await?;
+            world.trace_store(&command).await;
             link.hazard().await;
             if world.strikes(Fault::FailureAfterCommit) {
                 return Err(outage().after_commit_began());

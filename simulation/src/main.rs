@@ -14,7 +14,7 @@ const PROTECTIONS: [(Protection, &str); 6] = [
 ];
 
 fn main() {
-    let seeds = seeds(0..20_000);
+    let seeds = seeds(0..5000);
     println!("The agent is scripted, and these rates are assumed, not measured:\n");
     for fault in Fault::ALL.iter().filter(|fault| fault.assumed_chance() > 0.0) {
         let percent = 100.0 * fault.assumed_chance();

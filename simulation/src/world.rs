@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use idem_core::store::{Clock, MemoryStore, Store};
+use idem_core::store::{Clock, Command, MemoryStore, Store};
 use idem_core::{KeyId, Ledger, Observer, Options, Query, Receipt, Record, Timestamp};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
@@ -155,6 +156,17 @@ impl World {
     pub fn trace(&self, line: std::fmt::Arguments<'_>) {
         if self.is_tracing {
             println!("{:>9.3} {line}", self.clock.started.elapsed().as_secs_f64());
+        }
+    }
+
+    /// With `IDEM_TRACE=store`, tells each command and the records that it leaves.
+    pub async fn trace_store(&self, command: &Command) {
+        if self.is_tracing && std::env::var("IDEM_TRACE").is_ok_and(|it| it == "store") {
+            self.trace(format_args!("applied {}", json!(command)));
+            self.records()
+                .await
+                .iter()
+                .for_each(|it| self.trace(format_args!("has {}", json!(it))));
         }
     }
 
