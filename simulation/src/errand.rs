@@ -32,6 +32,10 @@ impl Errand {
             return self.run_as(wording, current.key(), current.provider_key()).await;
         }
         let (record, sender) = (Some(current.key()), self.sender(wording, Some(current.key())));
+        // A call that is resumed goes on with the work of the turn that began it.
+        let began_in = current.first_run().record().origin().turn.clone().unwrap();
+        let sender =
+            Sender { turn: began_in.strip_prefix("turn-").unwrap().parse().unwrap(), ..sender };
         let effect = |leg| Effect { charge: wording.charge, leg };
         let parts = async {
             self.part(Key::part("reserve")?, effect(Leg::Reserve), sender).await?;

@@ -113,10 +113,10 @@ impl Transcript {
 
     /// Looks its open calls up, as a recap would let it.
     pub async fn refresh(&mut self, world: &World, tool: Tool) {
+        if tool.on_unknown == OnUnknown::AskModel {
+            decide(world, &self.open).await;
+        }
         for (key, wording) in std::mem::take(&mut self.open) {
-            if tool.on_unknown == OnUnknown::AskModel {
-                decide(world, key).await;
-            }
             match world.operator.record(key).await.unwrap().unwrap() {
                 record if record.state().is_unresolved() => self.open.push((key, wording)),
                 record if record.result().is_some() && !self.is_copied(wording.charge) => {
@@ -173,17 +173,19 @@ impl Transcript {
     }
 }
 
-/// Does as the notice of `ask_model` says: it checks with the provider, and goes on to repeat the
-/// call only if it did not happen. One that did is left to the operator.
-async fn decide(world: &World, key: KeyId) {
-    loop {
+/// Does as the notice of `ask_model` says: it checks with the provider, and goes on to repeat its
+/// open calls only when none is running or has happened. One that has is left to the operator.
+async fn decide(world: &World, open: &[(KeyId, Wording)]) {
+    let mut must_wait = !open.is_empty();
+    while std::mem::take(&mut must_wait) {
         sleep(LEASE).await;
-        let record = world.operator.record(key).await.unwrap().unwrap();
-        if record.state() != State::Unknown {
-            return;
-        }
-        if world.provider.lock().foresee(&record.provider_key()).is_none() {
-            return world.count("the model decides to repeat");
+        for &(key, _) in open {
+            let record = world.operator.record(key).await.unwrap().unwrap();
+            let has_happened = world.provider.lock().foresee(&record.provider_key()).is_some();
+            match record.state() {
+                State::Unknown if !has_happened => world.count("the model decides to repeat"),
+                state => must_wait |= state.is_unresolved(),
+            }
         }
     }
 }
