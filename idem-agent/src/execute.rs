@@ -65,7 +65,7 @@ impl<'a> Execution<'a> {
 
     /// Runs in the ambient scope.
     pub(crate) async fn finish(&self) -> ToolResult {
-        let (mut tries, mut in_doubt) = (0, None);
+        let (mut tries, mut in_doubt, mut told_of_doubt) = (0, None, None);
         loop {
             let Tried { answer, may_retry, retry_after } =
                 match (&self.key, self.tool.contract.kind) {
@@ -82,10 +82,16 @@ impl<'a> Execution<'a> {
                 .filter(|_| may_retry)
             {
                 Some(pause) => self.timer.sleep(pause).await,
-                None => return in_doubt.into_iter().fold(answer, after_doubt),
+                None => {
+                    // Acknowledging the step counts a doubt as read, so its notice must get through.
+                    let told = told_of_doubt.filter(|_| answer.status == Status::LedgerUnavailable);
+                    return in_doubt.into_iter().fold(told.unwrap_or(answer), after_doubt);
+                }
             }
-            if ran_into_doubt(&answer) || (answer.status == Status::Unknown && in_doubt.is_none()) {
+            if ran_into_doubt(&answer) {
                 in_doubt = Some(answer);
+            } else if answer.status == Status::Unknown {
+                told_of_doubt = Some(answer);
             }
         }
     }
@@ -245,9 +251,7 @@ fn after_doubt(last: ToolResult, earlier: ToolResult) -> ToolResult {
         receipt.record.as_ref().is_some_and(|record| *record.origin() == *receipt.origin)
     });
     match last.status {
-        // Under `ask_model`, acknowledging the step counts the earlier notice as read.
         Status::LedgerUnavailable => earlier,
-        _ if !ran_into_doubt(&earlier) => last,
         Status::Replayed if made_the_record => {
             ToolResult { status: Status::Ran, notice: None, ..last }
         }
