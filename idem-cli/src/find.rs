@@ -87,7 +87,11 @@ async fn in_recent_namespaces(ledger: &Ledger, query: Query) -> Option<String> {
     let page = ledger.records(newest).await.ok()?;
     let namespaces: BTreeSet<_> = page.items.iter().map(|record| record.namespace()).collect();
     for namespace in namespaces.iter().take(RECENT_NAMESPACES) {
-        let found = ledger.namespace(namespace).ok()?.records(query.clone()).await.ok()?;
+        let found = idem_core::adapter::in_namespace(ledger, namespace)
+            .ok()?
+            .records(query.clone())
+            .await
+            .ok()?;
         if !found.items.is_empty() {
             return Some(hint(namespace));
         }

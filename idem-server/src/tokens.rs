@@ -126,7 +126,7 @@ impl Tokens {
         role: Role,
         label: Option<&str>,
     ) -> Result<(String, Grant), Error> {
-        self.ledger.namespace(namespace)?;
+        idem_core::adapter::in_namespace(&self.ledger, namespace)?;
         if namespace == TOKENS_NAMESPACE {
             let fix = format!("the namespace `{TOKENS_NAMESPACE}` is reserved; choose another");
             return Err(Invalid::new(fix).into());

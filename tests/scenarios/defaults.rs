@@ -310,8 +310,8 @@ async fn two_tenants(process: Process) -> Result<()> {
     assert_eq!(ledger.scope(async { spawn_refund().await }).await??, 1);
     let mut refusals = Vec::new();
     for tenant in ["acme", "globex"] {
-        let refused =
-            refusal(ledger.namespace(tenant)?.scope(async { spawn_refund().await }).await?);
+        let tenant = idem_core::adapter::in_namespace(&ledger, tenant)?;
+        let refused = refusal(tenant.scope(async { spawn_refund().await }).await?);
         assert_matches!(refused, Error::NoScope);
         refusals.push(refused.to_string());
     }
@@ -323,5 +323,13 @@ async fn a_task_that_is_spawned_without_its_tenants_scope_is_refused(world: Worl
     let refusals: [String; 2] = world.spawn(()).report().await;
     refusals.iter().for_each(|it| assert_mentions(it, &["ledger.scope(..)", "spawned task"]));
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+#[test]
+fn two_tenants_cannot_narrow_their_ledgers_to_one_namespace() -> Result<()> {
+    let tenant = idem::open("memory:")?.namespace("acme")?;
+    assert_mentions(tenant.namespace("prod").unwrap_err(), &["\"acme\"", "do not nest"]);
+    tenant.namespace("acme")?;
     Ok(())
 }

@@ -20,6 +20,11 @@ pub use crate::model::Policy;
 use crate::model::{Error, Key, Once};
 use crate::runtime::ToolLabel;
 
+/// The same store in the namespace `name`, whichever `ledger` is in.
+pub fn in_namespace(ledger: &Ledger, name: &str) -> Result<Ledger, Error> {
+    ledger.in_namespace(name)
+}
+
 /// The key of a call of an `#[idempotent]` function.
 pub fn key(
     site: &'static Site,

@@ -105,6 +105,11 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// Its ledger in another namespace than the story's.
+    pub fn namespace(&self, name: impl AsRef<str>) -> Result<Ledger, idem::Error> {
+        idem_core::adapter::in_namespace(&self.ledger, name.as_ref())
+    }
+
     /// A fresh attempt at the story's one turn: its first delivery, or another.
     pub fn attempt(&self) -> Turn {
         self.turn("conversation-1", "message-1").unwrap()

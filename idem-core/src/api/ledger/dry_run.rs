@@ -35,7 +35,7 @@ impl Ledger {
     }
 
     async fn rehearse_sweep(&self, due: Arc<Record>, now: Timestamp) -> Result<Removed, Error> {
-        let ledger = self.namespace(&due.namespace)?;
+        let ledger = self.in_namespace(&due.namespace)?;
         let sweep = ledger.command(&self.engine().origin, Op::Sweep);
         let fetched = BTreeMap::from([(due.key, Some(Arc::clone(&due)))]);
         let mut view = Rehearsal { now, due, fetched, wanted: None };

@@ -59,6 +59,8 @@ pub fn init(ledger: Ledger) -> Result<(), Error> {
 pub struct Ledger {
     owner: Arc<Owner>,
     pub(crate) namespace: Arc<str>,
+    /// Its namespace is not the one in which it was opened.
+    is_narrowed: bool,
 }
 
 impl Ledger {
@@ -71,14 +73,29 @@ impl Ledger {
         let namespace = store.default_namespace().unwrap_or(DEFAULT_NAMESPACE);
         let namespace = check_name("namespace", namespace)?.into();
         let engine = Engine::new(Box::new(store), options)?;
-        Ok(Self { owner: Arc::new(Owner(engine)), namespace })
+        Ok(Self { owner: Arc::new(Owner(engine)), namespace, is_narrowed: false })
     }
 
     /// The same store with separate keys: one namespace for each tenant or environment.
-    /// Namespaces do not nest.
+    ///
+    /// Namespaces do not nest, so this fails on a handle that it has returned. Two tenants would
+    /// otherwise share the inner name.
     pub fn namespace(&self, name: impl AsRef<str>) -> Result<Self, Error> {
-        let namespace = check_name("namespace", name.as_ref())?.into();
-        Ok(Self { namespace, ..self.clone() })
+        let other = self.in_namespace(name.as_ref())?;
+        if self.is_narrowed && other.namespace != self.namespace {
+            return Err(Error::Invalid(crate::base::Invalid::new(format!(
+                "this ledger is in the namespace {:?}, and namespaces do not nest; call \
+                 `namespace` on the ledger as it was opened, with one name such as \"tenant/prod\"",
+                self.namespace
+            ))));
+        }
+        Ok(other)
+    }
+
+    pub(crate) fn in_namespace(&self, name: &str) -> Result<Self, Error> {
+        let namespace: Arc<str> = check_name("namespace", name)?.into();
+        let is_narrowed = self.is_narrowed || namespace != self.namespace;
+        Ok(Self { namespace, is_narrowed, ..self.clone() })
     }
 
     /// Starts an attempt at a turn: the unit of work that is retried from its top.

@@ -29,7 +29,7 @@ impl Ledger {
     /// No index leads to them, so this finds those that are unresolved and those of the parent's
     /// turn, or, outside a conversation, those claimed soon after it. It counts the rest.
     pub async fn parts(&self, parent: &Record) -> Result<Parts, Error> {
-        let ledger = self.namespace(&parent.namespace)?;
+        let ledger = self.in_namespace(&parent.namespace)?;
         let missing = |found: &Found| {
             let live = found.values().filter(|part| part.may_have_effect()).count();
             (parent.live_parts as usize).saturating_sub(live)
