@@ -366,7 +366,7 @@ def _begin(
             continue
         if answer["answer"] != "verify" or verify is None:
             return claim, answer
-        verdict = {"claim": claim, "finding": "cannot_tell"}
+        verdict = {"claim": claim, "key": answer["key"], "finding": "cannot_tell"}
         run = _first_run(answer)
         try:
             with _renewing(ledger, claim, answer, timeout):

@@ -260,6 +260,7 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         }
         idem(&["trace", CONVERSATION])?;
         idem(&["stats"])?;
+        idem(&["verify"])?;
         let audit = idem(&["audit"])?;
         assert!(audit.contains("cannot find [secret]") && audit.contains("[secret] timed out"));
         let key = in_doubt.next().unwrap().key().to_string();

@@ -118,3 +118,17 @@ fn all_three_errors_are_counted_on_the_same_tasks() {
     assert!(hashed.swallowed > 0 && hashed.intended == bare.intended, "{hashed:?}");
     assert_eq!((keyed.intended, keyed.duplicated, keyed.swallowed), (bare.intended, 0, 0));
 }
+
+/// Each needs a coincidence that tens of thousands of seeds do not reach.
+#[test]
+fn the_promises_hold_in_rare_races() {
+    let races = [
+        (47898, "a call is renumbered while its reworded sibling asks"),
+        (67335, "a repeated claim inquires about two doubts"),
+        (81542, "the store fails a retry after one that was told of a doubt"),
+    ];
+    for (seed, race) in races {
+        let broken = check(seed, None).broken;
+        assert!(broken.is_empty(), "{race}: {broken:?}");
+    }
+}

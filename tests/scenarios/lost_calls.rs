@@ -19,6 +19,8 @@ on_every_store!(
     a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew,
     a_lost_call_that_runs_anew_through_its_attachment_holds_again,
     a_lost_call_holds_no_other_conversation,
+    a_late_redelivery_is_not_given_a_later_turns_lost_result,
+    a_doubt_that_its_reader_has_run_anew_holds_a_rewording,
     a_call_dropped_in_its_body_is_a_lost_call,
     a_result_that_reached_no_caller_is_a_lost_call,
     a_second_identical_call_in_the_later_turn_runs,
@@ -297,5 +299,28 @@ async fn an_attachment_keeps_its_lost_call_past_retention(world: World) -> Resul
     worker.purge(|_| ()).await?;
     assert_eq!(pay_in(&world, 2, MEMO).await?, 1);
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_late_redelivery_is_not_given_a_later_turns_lost_result(world: World) -> Result<()> {
+    pay_in(&world, 1, MEMO).await?;
+    world.api.lose_next_reply();
+    assert!(pay_in(&world, 2, REWORDED).await.is_err());
+    world.worker().resolve_doubt("pay_rent", Resolution::done(2)?).await?;
+    assert_held_by(pay_in(&world, 1, REWORDED).await, &[MEMO]);
+    assert_eq!(pay_in(&world, 3, REWORDED).await?, 2);
+    assert_eq!(world.api.count(), 2);
+    Ok(())
+}
+
+async fn a_doubt_that_its_reader_has_run_anew_holds_a_rewording(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let turn = worker.attempt();
+    api.refuse_next(ToolError::TimedOut);
+    assert!(shown(&turn, pay_rent(api, MEMO)).await.is_err());
+    assert_matches!(refusal(shown(&turn, pay_rent(api, MEMO)).await), Error::Unknown(_));
+    worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
+    turn.step().scope(pay_rent(api, MEMO)).await?;
+    assert_held_by(shown(&turn, pay_rent(api, REWORDED)).await, &[MEMO]);
     Ok(())
 }

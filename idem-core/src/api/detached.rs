@@ -15,7 +15,7 @@ use crate::base::{
     Digest, Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Numbers, Recipe, Roles, Token, check_name,
     clip,
 };
-use crate::machine::{Begin, Ending, Finding, Op};
+use crate::machine::{Begin, Ending, Finding, Heard, Op};
 use crate::model::{
     Class, Error, Form, Key, Once, Origin, Outcome, Policy, Receipt, Record, State, Verdict,
     Warning,
@@ -74,6 +74,8 @@ pub struct Request<'a> {
     pub step: Vec<(&'a str, &'a RawValue)>,
     /// What `verify` found under an earlier claim.
     pub verdict: Option<(ClaimId, Verdict<Option<&'a RawValue>>)>,
+    /// The key in the answer that asked for that verdict.
+    pub verdict_on: Option<KeyId>,
 }
 
 /// What the client does next. Each key is the call's own, which may lead to another's record.
@@ -263,7 +265,7 @@ impl Request<'_> {
                     Verdict::DidNot => Finding::DidNot,
                     Verdict::CannotTell => Finding::CannotTell(None),
                 };
-                (asker, finding)
+                Heard { token: asker, about: self.verdict_on, finding }
             });
         };
         let label = ToolLabel::of(self.tool);
@@ -290,6 +292,9 @@ impl Request<'_> {
             "a verdict ends the claim that it answers; send it under a new claim".to_owned()
         } else if asker.is_some() && !self.policy.verify {
             "the call has a verdict, but its policy has no `verify`; declare it".to_owned()
+        } else if asker.is_some() && self.verifies_others && self.verdict_on.is_none() {
+            "under `verify_others` a verdict names its call; add the `key` that came with `verify`"
+                .to_owned()
         } else if self.verifies_others && !self.policy.verify {
             "the policy has `verify_others` and no `verify`; declare both".to_owned()
         } else {

@@ -31,10 +31,20 @@ pub(crate) struct Begin {
     pub(crate) window: Duration,
     /// Present for a call that can be held.
     pub(crate) sight: Option<Sight>,
-    /// What this call's `verify` last said, and the token of its inquiry.
-    pub(crate) answer: Option<(Token, Finding)>,
+    /// What this call's `verify` last said.
+    pub(crate) answer: Option<Heard>,
     /// Whether it will still verify a record that holds it.
     pub(crate) verifies_rivals: bool,
+}
+
+/// A verdict.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Heard {
+    /// Its inquiry's. A command that is sent twice may open two under one token.
+    pub(crate) token: Token,
+    /// The record that it is about. A client that verifies only its own calls need not say.
+    pub(crate) about: Option<KeyId>,
+    pub(crate) finding: Finding,
 }
 
 /// The run in whose body a call is made.
@@ -122,7 +132,8 @@ impl Begin {
         txn: &mut Txn<'_>,
         record: Arc<Record>,
     ) -> Result<Arc<Record>, StoreError> {
-        let Some((token, finding)) = self.answer.clone().filter(|_| self.has_asked_about(&record))
+        let Some(Heard { token, finding, .. }) =
+            self.answer.clone().filter(|_| self.has_asked_about(&record))
         else {
             return Ok(record);
         };
@@ -133,7 +144,10 @@ impl Begin {
     /// Whether `record` is in doubt although this call has asked `verify` about it.
     pub(super) fn has_asked_about(&self, record: &Record) -> bool {
         let asked = self.answer.as_ref().zip(record.life.doubt());
-        asked.is_some_and(|((asker, _), doubt)| doubt.inquirers.contains(asker))
+        asked.is_some_and(|(heard, doubt)| {
+            doubt.inquirers.contains(&heard.token)
+                && heard.about.is_none_or(|key| key == record.key)
+        })
     }
 
     /// From when "did not happen" can be believed.
@@ -268,8 +282,9 @@ impl Call<'_> {
         if permit.is_some() && record.has_arguments_of(&self.caller) {
             return self.claim(txn, record, permit);
         }
-        let found_nothing =
-            has_asked && !is_disproved && matches!(answer, Some((_, Finding::DidNot)));
+        let found_nothing = has_asked
+            && !is_disproved
+            && matches!(answer, Some(Heard { finding: Finding::DidNot, .. }));
         let settles_in = self.begin.believable_at(&record).since(txn.now).unwrap_or_default();
         Ok(Begun::Unknown {
             placed: self.placed(txn, record)?,

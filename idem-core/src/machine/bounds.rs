@@ -54,7 +54,7 @@ fn begin(call: &Begin) -> Checked {
     json(&call.arguments.shown)?;
     call.arguments.business_value.iter().try_for_each(json)?;
     call.again.iter().try_for_each(|label| name("label of `again`", label))?;
-    call.answer.iter().try_for_each(|(_, found)| finding(found))?;
+    call.answer.iter().try_for_each(|heard| finding(&heard.finding))?;
     match &call.recipe {
         Recipe::Step { conversation, turn, .. } | Recipe::OnceInTurn { conversation, turn, .. } => {
             name("conversation id", conversation).and(name("turn id", turn))

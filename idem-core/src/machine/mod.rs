@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{KeyId, Timestamp, Token, is_default};
 use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError};
-pub(crate) use begin::{Begin, Begun, Parent, Placed};
+pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use notes::{Note, Noted};
 pub use retention::Removed;
 pub(crate) use survey::{Cleared, Rival, Sight};

@@ -306,6 +306,7 @@ impl<'a> Survey<'a> {
             Some(Meeting::Answers) if matches!(tie, Tie::ThisTurn | Tie::Answered) => {
                 self.twin.get_or_insert(rival(record));
             }
+            Some(Meeting::Answers) if tie == Tie::None && self.is_held_from_before(&record) => {}
             Some(Meeting::Answers) => self.answer = Some(record),
             Some(meeting @ (Meeting::Waits | Meeting::Holds)) => {
                 self.rivals.push((rival(record), meeting))
@@ -314,6 +315,13 @@ impl<'a> Survey<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether the turn has an unseen record that is older than `other`. Then this is a late
+    /// redelivery, and no retry of what a later turn has lost.
+    fn is_held_from_before(&self, other: &Record) -> bool {
+        let mut rivals = self.rivals.iter().map(|(rival, _)| &rival.placed.record);
+        rivals.any(|it| it.shares_turn_with(self.caller) && it.created_at <= other.created_at)
     }
 
     /// Whether a run of this call should take `record` out of later calls' way.

@@ -8,7 +8,7 @@ use super::call::{Action, Conclusion, Event, Move, Until, retry};
 use super::run::Running;
 use super::step::{Seat, Step};
 use crate::base::{Digest, KeyId, Timestamp, Token};
-use crate::machine::{Answer, Begin, Begun, Cleared, Op, Placed, Rival};
+use crate::machine::{Answer, Begin, Begun, Cleared, Heard, Op, Placed, Rival};
 use crate::model::{Record, State, StoreErrorKind};
 
 /// How often a late grant is checked before the call gives it back.
@@ -154,7 +154,9 @@ impl Asking {
             (Stage::Verifying, Event::Found(finding)) => {
                 self.verdicts += 1;
                 self.begin.verifies_rivals = self.verdicts < MOST_VERDICTS;
-                (self.begin.answer, self.begin.token) = (Some((token, finding)), token.next());
+                let about = self.lease().map(|(key, _)| key);
+                self.begin.answer = Some(Heard { token, about, finding });
+                self.begin.token = token.next();
                 Move::Do(Action::Wait(Until::CaughtUp))
             }
             (Stage::Confirming { grant, at, tries }, Event::Replied(Answer::Record(record))) => {
@@ -188,6 +190,7 @@ impl Asking {
             step.reseat(seat);
             self.begin.recipe.clone_from(&seat.recipe);
             let mut sight = step.sight(seat, self.begin.policy.replan);
+            self.excused.retain(|key, _| !step.has_given_up(seat, key));
             sight.siblings.extend(self.excused.iter().filter(|(key, _)| **key != seat.key));
             sight
         });
@@ -234,7 +237,7 @@ impl Asking {
 
     fn unanswered(&mut self, kind: StoreErrorKind, withdraw: Option<Op>) -> Move {
         // What `verify` found of its own run is true whether or not the store hears of it.
-        let has_happened = self.begin.answer.as_ref().is_some_and(|(_, it)| it.has_happened());
+        let has_happened = self.begin.answer.as_ref().is_some_and(|it| it.finding.has_happened());
         let found = self.inquiry.clone().filter(|inquiry| inquiry.is_own && has_happened);
         let conclusion = found.map_or(Conclusion::Unanswered, |Inquiry { placed, .. }| {
             let asked_at =
@@ -249,8 +252,8 @@ impl Asking {
     fn end_inquiry(&mut self) -> Option<Op> {
         let Inquiry { placed, token, .. } = self.inquiry.take()?;
         let key = placed.record.key;
-        Some(match self.begin.answer.clone().filter(|(asker, _)| *asker == token) {
-            Some((_, finding)) => Op::Answer { key, token, finding },
+        Some(match self.begin.answer.clone().filter(|heard| heard.token == token) {
+            Some(Heard { finding, .. }) => Op::Answer { key, token, finding },
             None => Op::Withdraw { key, token },
         })
     }

@@ -44,6 +44,8 @@ struct Calls {
     /// Each with its place in the order of arrival.
     all: BTreeMap<KeyId, (usize, Sibling)>,
     arrivals: usize,
+    /// Keys that a call has given up for a twin's.
+    given_up: BTreeSet<KeyId>,
     /// By arrival, those that have no position yet.
     unplaced: BTreeMap<usize, Sibling>,
     positions: Numbers,
@@ -193,11 +195,16 @@ impl Step {
             && old != occurrence
         {
             calls.all.remove(&seat.key).and_then(|(arrival, _)| calls.unplaced.remove(&arrival));
+            calls.given_up.insert(seat.key);
             seat.recipe = seat.recipe.numbered(occurrence);
             seat.key = seat.recipe.id(&namespace, &seat.tool);
             calls.admit(Sibling { key: seat.key, arguments: Some(seat.arguments), occurrence });
         }
         calls.unplaced.extend(calls.all.get(&seat.key).copied());
+    }
+
+    pub(super) fn has_given_up(&self, seat: &Seat, key: &KeyId) -> bool {
+        self.tools.get(&seat.tool).is_some_and(|calls| calls.given_up.contains(key))
     }
 
     pub(super) fn sight(&self, seat: &Seat, replan: Replan) -> Sight {
@@ -312,6 +319,7 @@ impl Step {
 impl Calls {
     fn admit(&mut self, call: Sibling) {
         if !self.all.contains_key(&call.key) {
+            self.given_up.remove(&call.key);
             self.arrivals += 1;
             self.all.insert(call.key, (self.arrivals, call));
             self.unplaced.insert(self.arrivals, call);

@@ -22,7 +22,7 @@ use crate::world::World;
 /// How often the client sends one request before it does without the reply.
 const TRIES: usize = 3;
 
-type Finding = (ClaimId, Verdict<Option<Box<RawValue>>>);
+type Finding = (ClaimId, idem::KeyId, Verdict<Option<Box<RawValue>>>);
 
 pub struct Client {
     world: Arc<World>,
@@ -118,7 +118,7 @@ impl Client {
                         Ok(Verdict::DidNot) => Verdict::DidNot,
                         _ => Verdict::CannotTell,
                     };
-                    Some((claim, verdict))
+                    Some((claim, lease.key, verdict))
                 }
                 Some(detached::Answer::Spent) => None,
             };
@@ -141,7 +141,7 @@ impl Client {
         (policy.verify, policy.on_unknown, policy.replan) =
             (tool.verifies, tool.on_unknown, tool.replan);
         policy.provider_dedupes = tool.provider_dedupes.then_some(DEDUPE_WINDOW);
-        let verdict = finding.map(|(asker, verdict)| match verdict {
+        let verdict = finding.map(|(asker, _, verdict)| match verdict {
             Verdict::Happened(result) => (*asker, Verdict::Happened(result.as_deref())),
             Verdict::DidNot => (*asker, Verdict::DidNot),
             _ => (*asker, Verdict::CannotTell),
@@ -159,6 +159,7 @@ impl Client {
             seen: self.seen.clone(),
             step: step.iter().zip(&all).map(|(call, json)| (&*call.id, &**json)).collect(),
             verdict,
+            verdict_on: finding.map(|(_, key, _)| *key),
             verifies_others: tool.verifies,
         };
         detached::begin(&self.ledger, request, || true).await

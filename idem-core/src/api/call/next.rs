@@ -93,7 +93,13 @@ impl Caller {
                     self.driver.origin.turn.as_deref(),
                 ))
             }
-            Conclusion::Fenced => left_behind(&self.begin.tool),
+            Conclusion::Fenced if self.parent.as_ref().is_some_and(|it| it.has_ended()) => {
+                left_behind(&self.begin.tool)
+            }
+            Conclusion::Fenced => away(
+                "the tool that made this call lost its lease and has been taken over, so the call \
+                 did not run; retry that tool for its outcome",
+            ),
             Conclusion::TooSlow => away(
                 "the ledger took longer than a lease to answer, so the tool did not run; \
                  try again, or lengthen `Options::lease`",

@@ -167,6 +167,9 @@ struct CallVerdict {
     /// The claim that was answered `verify`.
     #[schema(value_type = String, format = "uuid")]
     claim: ClaimId,
+    /// The key in that answer. `verify_others` needs it.
+    #[schema(value_type = Option<String>)]
+    key: Option<KeyId>,
     finding: VerifyFinding,
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Value>)]
@@ -249,7 +252,8 @@ impl BeginCall {
                 outcomes: Vec::new(),
             },
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
-            verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result }| {
+            verdict_on: self.verdict.as_ref().and_then(|verdict| verdict.key),
+            verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result, .. }| {
                 let verdict = match finding {
                     VerifyFinding::Happened => Verdict::Happened(result.as_deref()),
                     VerifyFinding::DidNot => Verdict::DidNot,

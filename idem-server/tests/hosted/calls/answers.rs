@@ -129,6 +129,10 @@ async fn a_faulty_call_is_refused_and_claims_nothing() {
         json!({"policy": {"wait_seconds": -1}}),
         json!({"policy": {"provider_dedupes_seconds": 1e300}}),
         json!({"verdict": {"claim": claim(9), "finding": "did_not"}}),
+        json!({
+            "policy": {"verify": true, "verify_others": true},
+            "verdict": {"claim": claim(9), "finding": "did_not"},
+        }),
     ] {
         let (status, problem) = client.post("/v1/calls", with(refund(1), fault.clone())).await;
         assert!(matches!(status, 400 | 422), "{fault} got {status}: {problem}");

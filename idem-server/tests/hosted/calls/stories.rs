@@ -60,8 +60,7 @@ impl Shop {
             let answer = self.client.begin(with(call, more)).await;
             match answer["answer"].as_str().unwrap() {
                 "verify" => {
-                    verdict =
-                        json!({"claim": claim(number), "finding": self.finding.get(), "result": 1})
+                    verdict = json!({"claim": claim(number), "key": answer["key"], "finding": self.finding.get(), "result": 1})
                 }
                 "run" => {
                     self.charged.borrow_mut().push(cents);
