@@ -46,7 +46,10 @@ fn copy(from: &Path, to: &Path) {
         if entry.path().is_dir() {
             copy(&entry.path(), &to.join(entry.file_name()));
         } else {
-            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+            // The core's unit tests are not this package's, and need other crates.
+            let source = fs::read_to_string(entry.path()).unwrap();
+            let source = source.replace("#[cfg(test)]", "#[cfg(any())]");
+            fs::write(to.join(entry.file_name()), source).unwrap();
         }
     }
 }

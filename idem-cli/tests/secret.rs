@@ -121,6 +121,7 @@ impl Places {
                 "metrics" | "idem stats" => "redeem",
                 "idem resolve" => "failed",
                 "idem purge" => "deleted",
+                "idem verify" => "damage",
                 "idem backup" => "copy",
                 "idem token" => "operator",
                 "idem check" => "pay",

@@ -19,6 +19,9 @@ on_every_store!(
     a_record_seen_in_doubt_holds_again_once_someone_has_run_it_anew,
     a_lost_call_that_runs_anew_through_its_attachment_holds_again,
     a_lost_call_holds_no_other_conversation,
+    a_doubt_that_was_read_holds_again_if_its_outcome_is_lost,
+    a_doubt_that_was_read_holds_again_if_its_resend_is_lost,
+    a_declined_resend_is_not_repeated_and_gets_a_way_forward,
     a_late_redelivery_is_not_given_a_later_turns_lost_result,
     a_doubt_that_its_reader_has_run_anew_holds_a_rewording,
     a_call_dropped_in_its_body_is_a_lost_call,
@@ -322,5 +325,53 @@ async fn a_doubt_that_its_reader_has_run_anew_holds_a_rewording(world: World) ->
     worker.resolve_doubt("pay_rent", Resolution::NotApplied).await?;
     turn.step().scope(pay_rent(api, MEMO)).await?;
     assert_held_by(shown(&turn, pay_rent(api, REWORDED)).await, &[MEMO]);
+    Ok(())
+}
+
+async fn a_doubt_that_was_read_holds_again_if_its_outcome_is_lost(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for (conversation, reading_turn) in [("in-its-turn", "1"), ("in-a-later-turn", "2")] {
+        api.lose_next_reply();
+        assert!(shown(&worker.turn(conversation, "1")?, pay_rent(api, MEMO)).await.is_err());
+        let turn = worker.turn(conversation, reading_turn)?;
+        assert_matches!(refusal(shown(&turn, pay_rent(api, MEMO)).await), Error::Unknown(_));
+        let saved = turn.checkpoint();
+        worker.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
+        turn.step().scope(pay_rent(api, MEMO)).await?;
+
+        let turn = worker.resume(saved)?;
+        assert_held_by(shown(&turn, pay_rent(api, REWORDED)).await, &[MEMO]);
+        shown(&turn, pay_rent(api, REWORDED)).await?;
+    }
+    assert_eq!(api.count(), 4);
+    Ok(())
+}
+
+#[idempotent(provider_dedupes = "24h", classify = sort_error)]
+async fn pay_with_key(#[idem(skip)] api: &Service, memo: &str) -> ToolResult {
+    api.perform_with_key(memo, idem::current()?.provider_key()).await
+}
+
+async fn a_doubt_that_was_read_holds_again_if_its_resend_is_lost(world: World) -> Result<()> {
+    let (turn, api) = (world.worker().attempt(), &world.api);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(shown(&turn, pay_with_key(api, MEMO)).await.is_err());
+    assert_held_by(shown(&turn, pay_with_key(api, REWORDED)).await, &[MEMO]);
+    turn.step().scope(pay_with_key(api, MEMO)).await?;
+    assert_held_by(shown(&turn, pay_with_key(api, REWORDED)).await, &[MEMO]);
+    assert_eq!(api.count(), 1);
+    Ok(())
+}
+
+async fn a_declined_resend_is_not_repeated_and_gets_a_way_forward(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let pay = async |turn| shown(&worker.attempt_at(turn), pay_with_key(api, MEMO)).await;
+    api.refuse_next(ToolError::TimedOut);
+    assert!(pay(1).await.is_err());
+    api.refuse_next(ToolError::Declined);
+    assert_matches!(pay(1).await, Err(ToolError::Declined));
+    assert_matches!(refusal(pay(2).await), Error::Unknown(_));
+    worker.resolve_doubt("pay_with_key", Resolution::NotApplied).await?;
+    assert_eq!(pay(2).await?, 1);
     Ok(())
 }

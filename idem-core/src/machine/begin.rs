@@ -11,8 +11,8 @@ use super::transition::{Change, Finding};
 use super::txn::{Found, Txn};
 use crate::base::{KeyId, Kind, Recipe, Timestamp, Token};
 use crate::model::{
-    Life, OnUnknown, Origin, Permit, Policy, Record, Replan, State, StoreError, StoreErrorKind,
-    Stored,
+    Delivery, Life, OnUnknown, Origin, Permit, Policy, Record, Replan, State, StoreError,
+    StoreErrorKind, Stored,
 };
 
 /// A call, with all that its attempt knows.
@@ -205,19 +205,16 @@ impl Call<'_> {
         txn: &mut Txn<'_>,
         record: Arc<Record>,
     ) -> Result<Begun, StoreError> {
-        let &Begin { token, lease, ref policy, .. } = self.begin;
+        let &Begin { token, lease, .. } = self.begin;
         let is_own = self.is_own(&record);
         if is_own && record.state() != State::NotApplied && !record.has_arguments_of(&self.caller) {
             return Ok(Begun::Conflict(txn.whole(record)?));
         }
         Ok(match record.state() {
-            State::Done | State::Failed if policy.reports_delivery => {
-                Begun::Settled(self.placed(txn, record)?)
+            State::Done | State::Failed if record.life.delivery() == Some(Delivery::Lost) => {
+                Begun::Settled(self.offer(txn, record)?)
             }
-            State::Done | State::Failed => {
-                let record = txn.apply(record, Change::Offer)?;
-                Begun::Settled(self.placed(txn, record)?)
-            }
+            State::Done | State::Failed => Begun::Settled(self.placed(txn, record)?),
             // In these three, the reply to this command was lost, and it has been sent again.
             State::Unknown if record.is_leased_to(token) => {
                 Begun::Verify { placed: self.placed(txn, record)?, is_own }
@@ -243,6 +240,25 @@ impl Call<'_> {
         })
     }
 
+    /// Hands out a lost outcome. It is news to an attempt that has read of the doubt before it, and
+    /// may be lost once more, so it takes a new position.
+    fn offer(&self, txn: &mut Txn<'_>, mut record: Arc<Record>) -> Result<Placed, StoreError> {
+        if !self.begin.policy.reports_delivery {
+            record = txn.apply(record, Change::Offer)?;
+        }
+        let entry = Arc::clone(self.link.as_ref().unwrap_or(&record));
+        let is_shelved = self.begin.has_shelf() && entry.shares_turn_with(&self.caller);
+        let Some(old) = entry.position.filter(|_| is_shelved) else {
+            return self.placed(txn, record);
+        };
+        let position = Some(txn.free_position(&entry, old)?);
+        let moved = txn.put(Record { position, ..Arc::unwrap_or_clone(entry) })?;
+        Ok(Placed {
+            record: txn.whole(if self.link.is_some() { record } else { moved })?,
+            position,
+        })
+    }
+
     /// Decides a call for which nothing has happened yet.
     fn start(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
         if self.is_own(&record)
@@ -259,8 +275,8 @@ impl Call<'_> {
 
     fn recover(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, ref answer, ref sight, .. } = self.begin;
-        let (is_disproved, is_unkeyed) =
-            record.life.doubt().map_or((false, false), |it| (it.is_disproved, it.is_unkeyed));
+        let is_disproved = record.life.doubt().is_some_and(|it| it.is_disproved);
+        let is_key_useless = record.life.doubt().is_some_and(|it| it.is_unkeyed || it.is_declined);
         let has_asked = self.begin.has_asked_about(&record);
         if policy.verify && !has_asked && !is_disproved {
             let (is_own, record) =
@@ -272,7 +288,7 @@ impl Call<'_> {
             (Permit::Verify, is_disproved),
             (
                 Permit::ProviderDedupes,
-                !is_unkeyed && self.begin.provider_remembers(&record, txn.now),
+                !is_key_useless && self.begin.provider_remembers(&record, txn.now),
             ),
             (Permit::SafeToRepeat, policy.safe_to_repeat),
             (Permit::Resumable, policy.resumable),

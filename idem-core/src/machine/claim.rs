@@ -50,16 +50,14 @@ impl Call<'_> {
             cleared = survey.cleared;
         }
 
-        // A run where nothing had happened is news to every attempt, so it takes a new position.
-        let is_news = record.state() == State::NotApplied;
+        // A run is news to every attempt, so it takes a new position.
         let is_ours = self.link.is_none() && record.key == self.caller.key;
-        let position =
-            last_position.filter(|_| is_news).map(|it| txn.position_after(&self.caller, it));
+        let position = last_position.map(|it| txn.position_after(&self.caller, it));
         let is_on_our_shelf = is_ours && record.shares_turn_with(&self.caller);
         let unclaimed = Arc::make_mut(&mut record);
         (unclaimed.parent_generation, unclaimed.window_secs) =
             (self.caller.parent_generation, self.caller.window_secs);
-        if is_on_our_shelf && is_news {
+        if is_on_our_shelf && (position.is_some() || unclaimed.state() == State::NotApplied) {
             unclaimed.position = position;
         }
         let was = txn.get(record.key)?.filter(|was| !was.shares_turn_with(&record));

@@ -61,25 +61,36 @@ impl Sight {
 
     fn of(&self, via: KeyId, record: &Record) -> Seen {
         let has = |mark| self.marks.contains(&mark);
-        let names = || [via, record.key, record.mention()];
+        // Checkpoints of version 1 mark a doubt as they do an outcome.
+        let mentions = || [record.mention(), record.mention_of_outcome()];
+        let names = || [via, record.key].into_iter().chain(mentions());
         let is_released =
-            !self.released.is_empty() && names().iter().any(|it| self.released.contains(it));
+            !self.released.is_empty() && names().any(|it| self.released.contains(&it));
         match () {
             () if self.marks.is_empty() && !is_released => Seen::No,
             () if has(via) || has(record.key) => Seen::AsResult,
             // One that is open still answers an identical call.
             () if is_released && !record.state().is_unresolved() => Seen::AsResult,
             () if has(record.mention_as_twin()) => Seen::AsTwin,
-            () if is_released || has(record.mention()) => Seen::Mentioned,
+            () if is_released || mentions().into_iter().any(has) => Seen::Mentioned,
             () => Seen::No,
         }
     }
 }
 
 impl Record {
-    /// Marks the record as shown in a hold or as a doubt. It is news again if it is not applied
-    /// and someone then runs it.
+    /// Marks the record as shown in a hold or as a doubt. It is news again once that doubt has an
+    /// outcome, or if it is not applied and someone then runs it.
     pub(crate) fn mention(&self) -> KeyId {
+        let whole = self.mention_of_outcome();
+        if self.state().is_unresolved() {
+            KeyId::of("seen-open", &[whole.as_bytes()])
+        } else {
+            whole
+        }
+    }
+
+    fn mention_of_outcome(&self) -> KeyId {
         KeyId::of("seen", &[self.key.as_bytes(), &self.runs.generation.to_be_bytes()])
     }
 

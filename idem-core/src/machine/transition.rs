@@ -246,6 +246,8 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
             next.conclude(ending, Some(token), delivery, now);
         } else {
             next.fall_into_doubt(failure, if has_started { now } else { next.runs.ended_at }, now);
+            let is_keyed = run.permit == Some(Permit::ProviderDedupes);
+            next.edit_doubt(|it| it.is_declined |= is_keyed && matches!(ending, Ending::Failed(_)));
         }
         if has_started {
             note_the_send(next);

@@ -50,7 +50,8 @@ pub enum Error {
 
     /// An earlier run failed for good. [`Record::failure`] has its message and code.
     #[error(
-        "{} already failed for good and was not run again: {}",
+        "{} already failed for good and was not run again: {}; to try anew, acknowledge the step, \
+         or under a business key or `once` use `idem::again`",
         .0.label(),
         .0.failure().map_or("its message has expired".into(), |failure| quote(&failure.message, 1024))
     )]

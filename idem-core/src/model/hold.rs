@@ -66,7 +66,7 @@ impl fmt::Display for Hold {
              make this call again and it will run."
         })?;
         if self.lacks_receipt {
-            f.write_str(" (For the developer: acknowledge each step once its results are saved, the last one too.)")?;
+            f.write_str(" (For the developer: acknowledge each step once its results are in the transcript, the last one too.)")?;
         }
         Ok(())
     }

@@ -91,7 +91,7 @@ impl Key {
         Self::new(tool.as_ref(), Form::Numbered { conversation, step }, Payload::plain(&arguments)?)
     }
 
-    /// The key that `#[idempotent]` derives: a business key if any argument has [`Role::Key`], and
+    /// The key that `#[idempotent]` derives: a business key if any argument has [`Role::Key`](crate::base::Role::Key), and
     /// a step key otherwise.
     pub fn from_args(tool: impl AsRef<str>, args: impl Args) -> Result<Self, Error> {
         let mut arguments = Arguments::new();

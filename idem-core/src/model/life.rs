@@ -177,6 +177,9 @@ pub(crate) struct OpenQuestion {
     /// A run ended without having read its provider key, so the provider cannot know it again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_unkeyed: bool,
+    /// A re-send under its provider key was declined, which the provider would only repeat.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_declined: bool,
     /// `verify` found nothing, and only a live part keeps the record open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_disproved: bool,
@@ -184,8 +187,8 @@ pub(crate) struct OpenQuestion {
 
 impl OpenQuestion {
     pub(crate) fn since(since: Timestamp) -> Self {
-        let inquirers = Vec::new();
-        Self { since, lapsed_at: None, inquirers, is_unkeyed: false, is_disproved: false }
+        let (lapsed_at, inquirers, is_unkeyed, is_declined, is_disproved) = Default::default();
+        Self { since, lapsed_at, inquirers, is_unkeyed, is_declined, is_disproved }
     }
 }
 
