@@ -123,6 +123,7 @@ fn all_three_errors_are_counted_on_the_same_tasks() {
 #[test]
 fn the_promises_hold_in_rare_races() {
     let races = [
+        (46198, "two overlapping requests for one call are cancelled after their replies"),
         (47898, "a call is renumbered while its reworded sibling asks"),
         (67335, "a repeated claim inquires about two doubts"),
         (81542, "the store fails a retry after one that was told of a doubt"),

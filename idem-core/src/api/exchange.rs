@@ -51,17 +51,17 @@ struct Request {
     state: Arc<Mutex<Open>>,
     /// Locked after `state`.
     fate: Mutex<Fate>,
-    /// The records whose outcomes its reply has delivered, and the same for each request that was
-    /// outstanding while it was.
+    /// What its reply has shown, by tool, and the same for each request that was outstanding while
+    /// it was.
     delivered: Delivered,
     beside: Mutex<Vec<Delivered>>,
 }
 
-type Delivered = Arc<Mutex<Vec<KeyId>>>;
+type Delivered = Arc<Mutex<Vec<(String, Shown)>>>;
 
 enum Fate {
     Outstanding,
-    Delivered(Vec<(String, Shown)>),
+    Delivered,
     Cancelled,
 }
 
@@ -140,9 +140,8 @@ impl Exchange {
             known.push_back(notice);
             known.drain(..known.len().saturating_sub(MAX_NOTICES));
         }
-        let delivered = shown.iter().filter_map(|(_, shown)| shown.delivered());
-        *self.0.delivered.lock() = delivered.map(|(record, _)| record.key).collect();
-        *fate = Fate::Delivered(shown);
+        *self.0.delivered.lock() = shown;
+        *fate = Fate::Delivered;
     }
 
     /// The client has given up on the request, so the next identical call is its retry. A
@@ -150,20 +149,26 @@ impl Exchange {
     pub fn cancelled(&self) {
         let (turn, mut open) = (self.step().turn(), self.0.state.lock());
         self.step().stage().cancel();
+        *self.0.fate.lock() = Fate::Cancelled;
         let own = std::mem::take(&mut *self.0.delivered.lock());
-        let has_it_too = |other: &Delivered| other.lock().iter().any(|key| own.contains(key));
-        let is_delivered_anyway = self.0.beside.lock().iter().any(has_it_too);
-        let fate = std::mem::replace(&mut *self.0.fate.lock(), Fate::Cancelled);
-        if let (Fate::Delivered(shown), false) = (fate, is_delivered_anyway) {
-            for (tool, shown) in &shown {
-                turn.0.attempt.lock().set(turn.id(), tool, shown, false);
-                shown
-                    .delivered()
-                    .inspect(|(record, _)| turn.ledger().engine().deliver(record, None));
-            }
-            if let Some(notices) = open.notices.get_mut(turn.conversation()) {
-                notices.retain(|notice| notice.turn != turn.id());
-            }
+        let has_it_too = |other: &&Delivered| {
+            outcomes(&other.lock()).any(|key| outcomes(&own).any(|it| it == key))
+        };
+        if let Some(other) = self.0.beside.lock().iter().find(has_it_too) {
+            // The two may know the record at different positions, so both go if that one does.
+            return other.lock().extend(own);
+        }
+        for (tool, shown) in &own {
+            turn.0.attempt.lock().set(turn.id(), tool, shown, false);
+            shown.delivered().inspect(|(record, _)| turn.ledger().engine().deliver(record, None));
+        }
+        if let Some(notices) = open.notices.get_mut(turn.conversation()) {
+            notices.retain(|notice| notice.turn != turn.id());
         }
     }
+}
+
+/// The records whose outcomes are in `shown`.
+fn outcomes(shown: &[(String, Shown)]) -> impl Iterator<Item = KeyId> {
+    shown.iter().filter_map(|(_, shown)| Some(shown.delivered()?.0.key))
 }
