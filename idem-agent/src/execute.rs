@@ -160,13 +160,8 @@ impl<'a> Execution<'a> {
 
     async fn run_claimed(&self, mut claim: Claim) -> Tried {
         let first_sent = as_first_sent_to(self.tool.fields, self.json, claim.current());
-        let mut ran = claim.scope(self.run(first_sent.as_deref())).await;
-        match &mut ran {
-            Ok(Some(result)) => claim.succeeded(result),
-            Ok(None) => claim.succeeded_without_result(),
-            Err(fault) => fault.message = claim.failed(fault.class.clone(), &fault.message),
-        }
-        let mut tried = tried(ran, claim.settle().await);
+        let ran = claim.scope(self.run(first_sent.as_deref())).await;
+        let mut tried = settle(&mut claim, ran).await;
         let record = tried.answer.receipt.as_ref().and_then(|receipt| receipt.record.clone());
         if let Some(record) = record.filter(|record| record.state() == State::Unknown)
             && self.tool.contract.policy.on_unknown == OnUnknown::AskModel
@@ -214,17 +209,21 @@ impl<'a> Execution<'a> {
             drop(stand_in.withdraw().await);
             return short_of_guard(ran).into();
         }
-        let mut claim = stand_in.claim();
-        match &ran {
-            Ok(Some(result)) => claim.succeeded(result),
-            Ok(None) => claim.succeeded_without_result(),
-            Err(fault) => drop(claim.failed(Class::Unknown, &fault.message)),
-        }
         if ran.is_ok() {
             probation.warn(name);
         }
-        tried(ran, claim.settle().await)
+        let ran = ran.map_err(|fault| Fault { class: Class::Unknown, ..fault });
+        settle(&mut stand_in.claim(), ran).await
     }
+}
+
+async fn settle(claim: &mut Claim, mut ran: Ran) -> Tried {
+    match &mut ran {
+        Ok(Some(result)) => claim.succeeded(result),
+        Ok(None) => claim.succeeded_without_result(),
+        Err(fault) => fault.message = claim.failed(fault.class.clone(), &fault.message),
+    }
+    tried(ran, claim.settle().await)
 }
 
 /// The answer of a tool that returned ahead of its own guard, and so did nothing.

@@ -22,6 +22,7 @@ mod hold_cost;
 mod holds;
 mod hosted;
 mod identity;
+mod late_outcomes;
 mod late_writes;
 mod limits;
 mod links;

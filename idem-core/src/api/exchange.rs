@@ -131,7 +131,7 @@ impl Exchange {
                 // The position is one in this request's turn.
                 Shown::Mention { placed, .. } => placed.position = None,
                 Shown::Choice { .. } => {}
-                Shown::Result { .. } | Shown::Outcome(_) => return None,
+                Shown::Result { .. } | Shown::Outcome { .. } => return None,
             }
             Some(Notice { turn: step.turn().id().to_owned(), tool: tool.clone(), shown })
         });

@@ -247,12 +247,11 @@ impl Call<'_> {
             record = txn.apply(record, Change::Offer)?;
         }
         let entry = Arc::clone(self.link.as_ref().unwrap_or(&record));
-        let is_shelved = self.begin.has_shelf() && entry.shares_turn_with(&self.caller);
-        let Some(old) = entry.position.filter(|_| is_shelved) else {
+        if !self.begin.has_shelf() || !entry.shares_turn_with(&self.caller) {
             return self.placed(txn, record);
-        };
-        let position = Some(txn.free_position(&entry, old)?);
-        let moved = txn.put(Record { position, ..Arc::unwrap_or_clone(entry) })?;
+        }
+        let moved = txn.reshelve(entry)?;
+        let position = moved.position;
         Ok(Placed {
             record: txn.whole(if self.link.is_some() { record } else { moved })?,
             position,

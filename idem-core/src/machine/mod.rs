@@ -163,7 +163,8 @@ impl Command {
             &Op::Answer { key, token, ref finding } => {
                 let answer =
                     Change::Answer { token, finding: finding.clone(), believable_at: None };
-                change(&mut txn, key, token, answer)?
+                let record = txn.get(key)?;
+                Answer::Record(record.map(|record| txn.announce(record, answer)).transpose()?)
             }
             &Op::Withdraw { key, token } => {
                 change(&mut txn, key, token, Change::Withdraw { token })?
@@ -245,7 +246,7 @@ fn resolve(
     }
     let change = Change::Resolve { ending: ending.clone(), runs, reason: reason.to_owned() };
     let record = Arc::new(Record { resolved_by: Some(token), ..Arc::unwrap_or_clone(record) });
-    let record = txn.apply(record, change)?;
+    let record = txn.announce(record, change)?;
     Ok(Answer::Record(Some(txn.whole(record)?)))
 }
 

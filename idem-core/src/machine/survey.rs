@@ -94,6 +94,11 @@ impl Record {
         KeyId::of("seen", &[self.key.as_bytes(), &self.runs.generation.to_be_bytes()])
     }
 
+    /// Marks it as known to be done, to a caller who could not be given its result.
+    pub(crate) fn mention_without_result(&self) -> KeyId {
+        KeyId::of("seen-bare", &[self.mention().as_bytes()])
+    }
+
     /// Marks its outcome as shown in the hold on an identical call.
     pub(crate) fn mention_as_twin(&self) -> KeyId {
         KeyId::of("seen-twin", &[self.mention().as_bytes(), self.state().as_str().as_bytes()])

@@ -174,6 +174,26 @@ impl<'a> Txn<'a> {
         beside.filter_map(|it| it.position).fold(last, u64::max).saturating_add(1)
     }
 
+    /// Moves `record` to the end of its shelf, where no attempt has seen it.
+    pub(super) fn reshelve(&mut self, record: Arc<Record>) -> Result<Arc<Record>, StoreError> {
+        let Some(old) = record.position else { return Ok(record) };
+        let position = Some(self.free_position(&record, old)?);
+        self.put(Record { position, ..Arc::unwrap_or_clone(record) })
+    }
+
+    /// As [`Self::apply`], for a change that no call is there to report. An outcome that it brings is
+    /// news to an attempt that has read of the doubt.
+    pub(super) fn announce(
+        &mut self,
+        record: Arc<Record>,
+        change: Change,
+    ) -> Result<Arc<Record>, StoreError> {
+        let was = record.state();
+        let record = self.apply(record, change)?;
+        let is_news = record.state() != was && record.life.delivery().is_some();
+        if is_news { self.reshelve(record) } else { Ok(record) }
+    }
+
     /// The record after `change`, which is the same record if the change does not apply.
     pub(super) fn apply(
         &mut self,

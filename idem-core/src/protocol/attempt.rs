@@ -29,8 +29,8 @@ pub(crate) enum Shown {
     Mention { placed: Placed, is_twin: bool, delivers: bool },
     /// A doubt that the model may decide on.
     Choice { key: KeyId, runs: u32 },
-    /// An outcome that came without its result, so that repeating the call is still a retry.
-    Outcome(Arc<Record>),
+    /// An outcome that came without its result, so that repeating the call may still be a retry.
+    Outcome { record: Arc<Record>, delivers: bool },
 }
 
 impl Shown {
@@ -39,8 +39,8 @@ impl Shown {
         let (record, outcome) = match self {
             Self::Result { placed, outcome, .. } => (&placed.record, *outcome),
             Self::Mention { placed: Placed { record, .. }, delivers: true, .. }
-            | Self::Outcome(record) => (record, record.state()),
-            Self::Mention { .. } | Self::Choice { .. } => return None,
+            | Self::Outcome { record, delivers: true } => (record, record.state()),
+            _ => return None,
         };
         let is_news = record.index().watch.is_some() && record.meets_other_turns();
         (is_news && matches!(outcome, State::Done | State::Failed)).then_some((record, outcome))
@@ -57,7 +57,8 @@ impl Shown {
                     .chain(as_twin.then(|| record.mention_as_twin()))
                     .collect()
             }
-            Self::Choice { .. } | Self::Outcome(_) => Vec::new(),
+            Self::Outcome { record, .. } => vec![record.mention_without_result()],
+            Self::Choice { .. } => Vec::new(),
         }
     }
 }
@@ -137,7 +138,9 @@ impl Seen {
                 let _ = if is_seen { doubts.insert(*key, *runs) } else { doubts.remove(key) };
                 return;
             }
-            Shown::Outcome(_) => return,
+            Shown::Outcome { record, .. } => {
+                return set_member(&mut self.marks, record.mention_without_result(), is_seen);
+            }
         };
         if let Some(position) = *position {
             if is_seen {

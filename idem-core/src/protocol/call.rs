@@ -74,7 +74,7 @@ pub(crate) enum Conclusion {
         placed: Placed,
         age: Duration,
     },
-    /// The host's word for a replay whose value it could not return.
+    /// A replay whose value the host could not return.
     Undecodable {
         record: Arc<Record>,
         age: Duration,
@@ -219,6 +219,28 @@ impl Call {
         self.policy.on_unknown == OnUnknown::AskModel && !step.is_body()
     }
 
+    /// What becomes of a replay whose value the host cannot return. A model that has been told so and
+    /// asks again may be retrying what it took for an error, or may want another effect.
+    pub(crate) fn without_result(
+        &self,
+        placed: &Placed,
+        age: Duration,
+        step: Option<&Step>,
+    ) -> Conclusion {
+        let record = Arc::clone(&placed.record);
+        match self.seat.as_ref().zip(step) {
+            Some((seat, step)) if step.was_told_outcome(seat, &record) => Conclusion::Held {
+                at: record.runs.ended_at.plus(age),
+                rivals: vec![Rival {
+                    via: self.key,
+                    placed: Placed { record: record.outline(), ..*placed },
+                }],
+                has_more: false,
+            },
+            _ => Conclusion::Undecodable { record, age },
+        }
+    }
+
     /// What a caller who gets `conclusion` is shown.
     pub(crate) fn shown(&self, conclusion: &Conclusion) -> Vec<Shown> {
         let Policy { replan, on_unknown, reports_delivery, .. } = self.policy;
@@ -243,9 +265,13 @@ impl Call {
                 let has_failed = placed.record.state() == State::Failed;
                 vec![result(placed, if has_failed { State::Failed } else { State::Done })]
             }
-            // A relay would otherwise give this answer to every identical request of the window.
-            Conclusion::Undecodable { record, .. } if reports_delivery => {
-                vec![Shown::Outcome(record.outline())]
+            // It reads like an error, so the next turn's identical call may well be a retry. A relay,
+            // though, would give this answer to every identical request of the window.
+            Conclusion::Undecodable { record, .. } => {
+                vec![Shown::Outcome { record: record.outline(), delivers: reports_delivery }]
+            }
+            Conclusion::Held { rivals, .. } if rivals.iter().all(|it| it.via == self.key) => {
+                rivals.iter().map(|it| result(&it.placed, State::Done)).collect()
             }
             Conclusion::Unknown { placed, .. } => {
                 let choice =

@@ -203,6 +203,13 @@ impl Step {
         calls.unplaced.extend(calls.all.get(&seat.key).copied());
     }
 
+    /// Whether the call can be repeated, and the model has read its `record`'s outcome without a result.
+    pub(super) fn was_told_outcome(&self, seat: &Seat, record: &Record) -> bool {
+        let seen =
+            self.attempt.tools.get(&seat.tool).filter(|_| seat.recipe.occurrence().is_some());
+        seen.is_some_and(|seen| seen.marks.contains(&record.mention_without_result()))
+    }
+
     pub(super) fn has_given_up(&self, seat: &Seat, key: &KeyId) -> bool {
         self.tools.get(&seat.tool).is_some_and(|calls| calls.given_up.contains(key))
     }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::leases::Tenure;
 use super::{Engine, Stage};
 use crate::base::KeyId;
-use crate::machine::{Command, Ending, Op, Reply};
+use crate::machine::{Command, Ending, Op, Placed, Reply};
 use crate::model::{Origin, Record, StoreError, Warning};
 use crate::protocol::{Action, Call, Conclusion, Event, Parting, Until};
 use crate::store::StoreFuture;
@@ -95,6 +95,14 @@ impl Driver {
     /// Tells the call of `event`, for one that is about to be dropped.
     pub(crate) fn tell(&mut self, event: Event) {
         self.feed(event);
+    }
+
+    /// See [`Call::without_result`].
+    pub(crate) fn without_result(&self, placed: &Placed, age: Duration) -> Conclusion {
+        match &self.stage {
+            Some(stage) => stage.with(|step| self.call.without_result(placed, age, Some(step))),
+            None => self.call.without_result(placed, age, None),
+        }
     }
 
     /// See [`Call::returned`].

@@ -9,7 +9,7 @@ use super::caller::{Caller, Details, left_behind};
 use super::claim::Claim;
 use super::inquiry::Inquiry;
 use crate::base::KeyId;
-use crate::machine::{Noted, Placed};
+use crate::machine::Noted;
 use crate::model::{
     Conflict, Doubt, Error, Hold, Outcome, Receipt, Record, Replan, State, StoreError,
     StoreErrorKind, Unavailable, Warning,
@@ -58,17 +58,19 @@ impl Caller {
     ) -> (Conclusion, Result<T, Error>) {
         let away = |message| StoreError::new(StoreErrorKind::Unavailable, message).into();
         let error = match &conclusion {
-            Conclusion::Replayed { placed: Placed { record, .. }, age } => {
-                let value = self.replay(record, found);
+            Conclusion::Replayed { placed, age } => {
+                let value = self.replay(&placed.record, found);
                 match &value {
                     Ok(_) | Err(Error::Failed(_)) => {}
                     Err(Error::ResultUnavailable(_)) => {
-                        conclusion =
-                            Conclusion::Undecodable { record: Arc::clone(record), age: *age }
+                        conclusion = self.driver.without_result(placed, *age)
                     }
                     Err(_) => conclusion = Conclusion::Cancelled,
                 }
-                return (conclusion, value);
+                return match conclusion {
+                    Conclusion::Held { .. } => self.read(conclusion, None),
+                    _ => (conclusion, value),
+                };
             }
             Conclusion::InFlight(record) => Error::InFlight(Arc::clone(record)),
             Conclusion::Unknown { placed, ask_again_in } => {
