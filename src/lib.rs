@@ -29,10 +29,10 @@ pub use idem_agent as agent;
 pub use idem_core::{
     Args, Arguments, Call, Checkpoint, Class, Conflict, Counts, Current, Damage, Doubt, Entry,
     Error, Event, Failure, HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer,
-    Obstacle, OnUnknown, Once, Options, Origin, Outcome, Page, Parts, Query, Recap, Receipt,
-    Record, Removed, Replan, Resolution, Returned, Role, Run, Scoped, State, Stats, StatsQuery,
-    Step, Timestamp, ToolStats, Turn, Unavailable, Unresolvable, Verdict, Warning, again, blocking,
-    call, current, init, limits, part, run, with_receipt,
+    Obstacle, OnUnknown, Once, Options, Origin, Outcome, Page, Partial, Parts, Query, Recap,
+    Receipt, Reconciled, Record, Removed, Replan, Resolution, Returned, Role, Run, Scoped, State,
+    Stats, StatsQuery, Step, Timestamp, ToolStats, Turn, Unavailable, Unresolvable, Verdict,
+    Warning, again, blocking, call, current, init, limits, part, run, with_receipt,
 };
 pub use idem_macros::*;
 pub use open::{open, open_with};

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use idem_core::adapter::*;
-use idem_core::{Arguments, Class, Error, Key, Role, Verdict};
+use idem_core::{Arguments, Class, Error, Key, Receipt, Role, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -84,6 +84,17 @@ pub trait Recordable: Display {}
 
 #[diagnostic::do_not_recommend]
 impl<E: Display> Recordable for E {}
+
+/// An error that can be stored and replayed.
+#[diagnostic::on_unimplemented(
+    message = "`replay_errors` cannot store an error of type `{Self}`",
+    label = "the `Err` type must be `Serialize + DeserializeOwned`",
+    note = "derive both, with `#[serde(skip)]` on the variants that cannot be stored"
+)]
+pub trait ReplayableError: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Serialize + DeserializeOwned> ReplayableError for E {}
 
 /// An error that can carry one of idem's.
 #[diagnostic::on_unimplemented(
@@ -180,6 +191,22 @@ pub fn add_secret(
     arguments.add_secret(name, role, value);
 }
 
+/// A type that has a value to leave out of the key.
+#[diagnostic::on_unimplemented(
+    message = "idem does not know the default of `{Self}`",
+    label = "this is not `Default`",
+    note = "give the value that calls had before this argument: `#[idem(default = value)]`"
+)]
+pub trait HasDefault: Default {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Default> HasDefault for T {}
+
+/// The default of a parameter's or a field's type.
+pub fn default_like<T: HasDefault>(_: &T) -> T {
+    T::default()
+}
+
 /// Starts a call of a function that returns `R`.
 pub fn start<R: ToolResult<Value: Replayable>>(
     key: Result<Key, Error>,
@@ -229,4 +256,21 @@ pub fn returned<R: ToolResult<Value: Replayable, Error: Recordable>>(
     classify_ok: impl FnOnce(&R::Value) -> Option<Class>,
 ) {
     claim.returned(result.as_result(), classify, classify_ok);
+}
+
+/// Stores the body's error, for `replay_errors`.
+pub fn keep_error<R: ToolResult<Error: ReplayableError>>(claim: &mut Claim, result: &R) {
+    result.as_result().as_ref().err().inspect(|error| claim.keep_error(error));
+}
+
+/// The error that `replay_errors` has stored, if `error` stands for one.
+pub fn typed<R: ToolResult<Error: ReplayableError>>(error: &Error) -> Option<R::Error> {
+    error.typed()
+}
+
+/// Records how the body ended. See [`Claim::conclude`].
+pub fn conclude<R: ToolResult<Value: Replayable>>(
+    claim: &mut Claim,
+) -> impl Future<Output = (Receipt, Option<Result<R::Value, Error>>)> {
+    claim.conclude()
 }

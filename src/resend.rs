@@ -19,7 +19,7 @@ pub struct First(Vec<(String, Option<Json>)>);
 impl First {
     /// Those of a running call.
     pub fn of(call: &Current) -> Self {
-        Self(if call.is_resend() { call.ignored_arguments() } else { Vec::new() })
+        Self(if call.has_fixed_arguments() { call.ignored_arguments() } else { Vec::new() })
     }
 
     /// The first run's value of `name`, if it differs from `own` and can be rebuilt exactly.

@@ -63,7 +63,7 @@ pub(crate) fn as_first_sent_to(
     json: &RawValue,
     current: &Current,
 ) -> Option<Box<RawValue>> {
-    if !current.is_resend() {
+    if !current.has_fixed_arguments() {
         return None;
     }
     let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;

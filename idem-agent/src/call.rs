@@ -45,6 +45,14 @@ pub enum Status {
     ResultUnavailable,
     /// It failed for good, now or earlier. A read's error is this too.
     Failed,
+    /// The provider or an approver refused it, now or earlier in this turn, and it had no effect.
+    Rejected,
+    /// Some of it happened, and the notice says what is left.
+    Partly,
+    /// It did not run, because it could be a late retry of a call that has been undone.
+    Undone,
+    /// It has not run, and waits for a person's approval.
+    AwaitingApproval,
     /// It was tried and had no effect.
     NotApplied,
     /// It may have happened.
@@ -69,6 +77,7 @@ impl Status {
             (Outcome::Replayed, _) => Self::Replayed,
             _ => match receipt.record.as_ref().map(|record| record.state()) {
                 Some(State::Failed) => Self::Failed,
+                Some(State::Rejected) => Self::Rejected,
                 Some(State::NotApplied) => Self::NotApplied,
                 _ => Self::Unknown,
             },
@@ -82,6 +91,10 @@ impl Status {
             Error::Conflict(_) => Self::Conflict,
             Error::Held(_) => Self::Held,
             Error::Failed(_) => Self::Failed,
+            Error::Rejected(_) => Self::Rejected,
+            Error::Partly(_) => Self::Partly,
+            Error::Undone(_) => Self::Undone,
+            Error::AwaitingApproval(_) => Self::AwaitingApproval,
             Error::ResultUnavailable(_) => Self::ResultUnavailable,
             Error::Store(_) => Self::LedgerUnavailable,
             _ => Self::Invalid,
@@ -123,7 +136,9 @@ impl ToolResult {
     pub(crate) fn refused(error: &Error, receipt: Option<Receipt>) -> Self {
         let notice = receipt.as_ref().and_then(Notice::of).or_else(|| Notice::for_error(error));
         let text = match error {
-            Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
+            Error::Failed(record) | Error::Rejected(record) => {
+                record.failure().map(|failure| failure.message.clone())
+            }
             _ => notice.is_none().then(|| error.to_string()),
         };
         Self { error: text, notice, receipt, ..Self::new(Status::of_error(error)) }

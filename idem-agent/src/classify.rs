@@ -20,14 +20,14 @@ pub fn io(error: &std::io::Error) -> Class {
 /// |---|---|
 /// | 401, 407, 421, 425, 429 | not applied: turned away at the door, and may pass later |
 /// | 408, 409, 499 | unknown: a gateway may time out on a request that it passed on, and Stripe answers 409 while the first request runs |
-/// | any other 4xx | failed, with the status as its code |
+/// | any other 4xx | rejected, with the status as its code |
 /// | 1xx, 3xx, 5xx | unknown |
 pub fn http_status(status: u16) -> Option<Class> {
     Some(match status {
         200..=299 => return None,
         401 | 407 | 421 | 425 | 429 => Class::NotApplied,
         408 | 409 | 499 => Class::Unknown,
-        400..=498 => Class::FailedWithCode(status.to_string()),
+        400..=498 => Class::RejectedWithCode(status.to_string()),
         _ => Class::Unknown,
     })
 }

@@ -10,9 +10,10 @@ use serde_json::value::RawValue;
 
 use crate::arguments::strict;
 use crate::call::{Status, ToolResult};
+use crate::erased::Registered;
 use crate::execute::Execution;
 use crate::notice::UNREAD_KEY;
-use crate::tool::{Kind, Registered};
+use crate::tool::Kind;
 use crate::toolbox::Toolbox;
 
 /// The name under which the key is stored among the arguments. No field of a Rust type has it.
@@ -56,8 +57,12 @@ impl Response {
         match self.status {
             Status::Ran | Status::Replayed => 200,
             Status::Invalid => 400,
-            Status::Failed | Status::Conflict => 422,
-            Status::InFlight | Status::Held => 409,
+            Status::Failed | Status::Rejected | Status::Conflict => 422,
+            Status::InFlight
+            | Status::Held
+            | Status::Partly
+            | Status::Undone
+            | Status::AwaitingApproval => 409,
             Status::ResultUnavailable => 410,
             Status::Unknown => 502,
             Status::NotApplied | Status::LedgerUnavailable => 503,
@@ -131,7 +136,9 @@ impl Toolbox {
             Kind::Write => {
                 let key =
                     Key::from_args(&tool.contract.name, arguments.keyed_by(KEY_ARGUMENT, key))?;
-                return Ok(execution(Some(key)).finish().await);
+                let mut execution = execution(Some(key));
+                execution.is_keyed_by_request = true;
+                return Ok(execution.finish().await);
             }
             // Only the tool knows which of its arguments are secret.
             _ => (None, Arguments::new().add_secret("payload", Role::Plain, json).clone()),
@@ -148,7 +155,7 @@ async fn around_own_key(
 ) -> ToolResult {
     let key = Key::from_args(format!("{}/request", tool.contract.name), arguments);
     let mut policy = Policy::default();
-    policy.resumable = true;
+    (policy.resumable, policy.keyed_by_request) = (true, true);
     let mut claim = match adapter::begin(None, key, policy).await {
         Next::Run(claim) => claim,
         Next::Replay(result, receipt) => {
@@ -166,7 +173,8 @@ async fn around_own_key(
         (Status::Failed, _) if answer.receipt.is_some() => {
             drop(claim.failed(Class::Failed, &message(&answer)))
         }
-        (Status::Unknown | Status::InFlight, _) => {
+        (Status::Rejected, _) => drop(claim.failed(Class::Rejected, &message(&answer))),
+        (Status::Unknown | Status::InFlight | Status::Partly, _) => {
             drop(claim.failed(Class::Unknown, &message(&answer)))
         }
         _ => drop(claim.failed(Class::NotApplied, &message(&answer))),
@@ -214,9 +222,17 @@ fn message(answer: &ToolResult) -> String {
         (Status::LedgerUnavailable, _) => {
             "it did not run, because the ledger is unavailable; retry with the same key".to_owned()
         }
-        (_, Some(error @ (Error::Conflict(_) | Error::InFlight(_) | Error::Held(_)))) => {
-            error.to_string()
-        }
+        (
+            _,
+            Some(
+                error @ (Error::Conflict(_)
+                | Error::InFlight(_)
+                | Error::Held(_)
+                | Error::Partly(_)
+                | Error::Undone(_)
+                | Error::AwaitingApproval(_)),
+            ),
+        ) => error.to_string(),
         _ => stored.or(answer.error.as_ref()).map_or("it failed", String::as_str).to_owned(),
     }
 }

@@ -10,8 +10,9 @@ use serde_json::value::RawValue;
 
 use crate::arguments::as_first_sent_to;
 use crate::call::{Status, ToolResult};
+use crate::erased::{Fault, Ran, Registered};
 use crate::notice::Notice;
-use crate::tool::{Contract, Fault, Kind, Ran, Registered};
+use crate::tool::{Contract, Kind};
 
 /// A call whose arguments have been checked.
 pub(crate) struct Execution<'a> {
@@ -19,6 +20,8 @@ pub(crate) struct Execution<'a> {
     pub(crate) json: &'a RawValue,
     /// Only for a write that the toolbox guards.
     pub(crate) key: Option<Key>,
+    /// That key is a request's idempotency key.
+    pub(crate) is_keyed_by_request: bool,
     timer: Timer,
 }
 
@@ -60,7 +63,7 @@ impl<'a> Execution<'a> {
         json: &'a RawValue,
         key: Option<Key>,
     ) -> Self {
-        Self { tool, json, key, timer: Timer::start(ledger) }
+        Self { tool, json, key, is_keyed_by_request: false, timer: Timer::start(ledger) }
     }
 
     /// Runs in the ambient scope.
@@ -126,7 +129,7 @@ impl<'a> Execution<'a> {
             }
             Ok(result) => ToolResult { result, ..ToolResult::new(Status::Ran) }.into(),
             Err(fault) => Tried {
-                may_retry: !matches!(fault.class, Class::Failed | Class::FailedWithCode(_)),
+                may_retry: matches!(fault.class, Class::NotApplied | Class::Unknown),
                 retry_after: fault.retry_after,
                 answer: ToolResult::with_error(Status::Failed, fault.message),
             },
@@ -134,12 +137,14 @@ impl<'a> Execution<'a> {
     }
 
     async fn write(&self, key: &Key) -> Tried {
-        let mut next = adapter::begin::<Box<RawValue>>(
-            None,
-            Ok(key.clone()),
-            self.tool.contract.policy.clone(),
-        )
-        .await;
+        let mut policy = self.tool.contract.policy.clone();
+        policy.keyed_by_request = self.is_keyed_by_request;
+        let asked = self.contained(async { self.tool.code.needs_approval(self.json) }).await;
+        match asked.unwrap_or_else(|fault| Err(fault.message)) {
+            Ok(is_needed) => policy.needs_approval = is_needed,
+            Err(problem) => return ToolResult::with_error(Status::Invalid, problem).into(),
+        }
+        let mut next = adapter::begin::<Box<RawValue>>(None, Ok(key.clone()), policy).await;
         loop {
             match next {
                 Next::Run(claim) => return self.run_claimed(claim).await,
@@ -160,6 +165,15 @@ impl<'a> Execution<'a> {
 
     async fn run_claimed(&self, mut claim: Claim) -> Tried {
         let first_sent = as_first_sent_to(self.tool.fields, self.json, claim.current());
+        let json = first_sent.as_deref().unwrap_or(self.json);
+        let check = self.contained(async { self.tool.code.before(json).await });
+        if let Err(message) =
+            claim.before(async { check.await.map_err(|fault| fault.message)? }).await
+        {
+            // Trying again at once would only meet the same precondition.
+            let ran = Err(Fault::new(Class::NotApplied, claim.scrub(&message)));
+            return answer(ran, claim.settle().await).into();
+        }
         let ran = claim.scope(self.run(first_sent.as_deref())).await;
         let mut tried = settle(&mut claim, ran).await;
         let record = tried.answer.receipt.as_ref().and_then(|receipt| receipt.record.clone());
@@ -223,7 +237,11 @@ async fn settle(claim: &mut Claim, mut ran: Ran) -> Tried {
         Ok(None) => claim.succeeded_without_result(),
         Err(fault) => fault.message = claim.failed(fault.class.clone(), &fault.message),
     }
-    tried(ran, claim.settle().await)
+    match claim.conclude().await {
+        (receipt, None) => tried(ran, receipt),
+        (receipt, Some(Ok(result))) => answer(Ok(Some(result)), receipt).into(),
+        (receipt, Some(Err(error))) => refused(&error, Some(receipt)),
+    }
 }
 
 /// The answer of a tool that returned ahead of its own guard, and so did nothing.

@@ -15,12 +15,14 @@ mod call;
 pub mod classify;
 mod definitions;
 mod envelope;
+mod erased;
 mod execute;
 mod notice;
 mod retry;
 pub mod stream;
 mod tool;
 mod toolbox;
+mod undoing;
 
 pub use call::{Status, ToolCall, ToolResult};
 pub use definitions::CheckError;

@@ -11,6 +11,9 @@ use serde::Serialize;
 pub(crate) const UNREAD_KEY: &str = " (For the developer: `provider_dedupes` did not send it again, \
      because the tool never read its provider key.)";
 
+/// A model has to copy a remainder, so it is quoted at far greater length than anything else.
+const REMAINDER_BYTES: usize = 64 << 10;
+
 /// Two or three plain sentences for the model: what did and did not happen, and what it may do
 /// next. Put it beside the tool's result, never inside it.
 ///
@@ -38,6 +41,13 @@ impl Notice {
     /// good just now, needs none.
     pub fn of(receipt: &Receipt) -> Option<Self> {
         let text = match (receipt.outcome, receipt.record.as_ref().map(|record| record.state())) {
+            (Outcome::Replayed, _) if receipt.record.as_ref().is_some_and(|it| it.is_undone()) => {
+                return Some(Self(format!(
+                    "This call was already made{}, so it did not run again, and it has since been undone. \
+         The result is that of the earlier run, and no longer holds.",
+                    ago(receipt)
+                )));
+            }
             (Outcome::Replayed, _) => {
                 return Some(Self(format!(
                     "This call was already made{}, so it did not run again and nothing new happened. \
@@ -45,11 +55,16 @@ impl Notice {
                     ago(receipt)
                 )));
             }
-            (Outcome::Failed | Outcome::ResultUnavailable, _) if receipt.age.is_some() => {
+            (Outcome::Failed | Outcome::Rejected | Outcome::ResultUnavailable, _)
+                if receipt.age.is_some() =>
+            {
                 let notice = Self::for_error(receipt.error.as_ref()?)?;
                 return Some(Self(format!("{notice} That run ended{}.", ago(receipt))));
             }
             (Outcome::Errored, Some(State::Failed)) => return None,
+            (Outcome::Errored, Some(State::Rejected)) => {
+                "This call was refused, and had no effect. Correct it, or repeat it only if the user has removed the cause."
+            }
             (Outcome::Errored, Some(State::NotApplied)) => {
                 "This call did not take effect. It is safe to make it again, corrected if need be."
             }
@@ -100,6 +115,22 @@ impl Notice {
             ),
             Error::Failed(_) => "This call already failed for good, so it did not run again. \
                  The error is that of the earlier run, and repeating the call will not help."
+                .to_owned(),
+            Error::Rejected(_) => "This call was already refused, had no effect, and was not sent again. \
+                                   Correct it, or repeat it only if the user has removed the cause."
+                .to_owned(),
+            Error::Partly(record) => format!(
+                "The call {record}. It was not sent again. To finish it, make it once with the arguments \
+                 under `remainder` in place of the first ones: {}",
+                record.partial().map_or("they have expired".into(), |it| it.remainder.excerpt(REMAINDER_BYTES)),
+            ),
+            Error::Undone(record) => format!(
+                "The call {record}. This one did not run, since it could be a late retry of that one. \
+                 Tell the user that a person has to allow it anew."
+            ),
+            Error::AwaitingApproval(_) => "This call has not run, because it needs a person's approval, which has been \
+                                           asked for. Tell the user, and do not work around it. Once it is approved, \
+                                           repeat it unchanged and it will run."
                 .to_owned(),
             Error::ResultUnavailable(_) => return Some(Self::without_result()),
             // The cause would tell the model about the host's files and servers.

@@ -1,20 +1,15 @@
 //! Declaring a tool: what it runs, and its contract.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use idem_core::adapter::{Policy, Probation, Roles};
 use idem_core::{Args, Arguments, Class, OnUnknown, Once, Replan, Run, Verdict};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
-use crate::arguments::{field_names, typed};
 use crate::retry::Retry;
 
 type Handler<A, R> = Box<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
@@ -56,8 +51,8 @@ pub enum Idempotent {}
 /// ```
 #[must_use = "a tool does nothing until it is registered"]
 pub struct Tool<K, A, T, E> {
-    contract: Contract,
-    code: Code<A, T, E>,
+    pub(crate) contract: Contract,
+    pub(crate) code: Code<A, T, E>,
     kind: PhantomData<K>,
 }
 
@@ -65,6 +60,8 @@ pub(crate) struct Contract {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) roles: Roles,
+    /// Those that the type of its arguments declares, if that is known.
+    pub(crate) typed_keys: Option<Vec<&'static str>>,
     pub(crate) once: Option<Once>,
     pub(crate) policy: Policy,
     pub(crate) retry: Retry,
@@ -79,13 +76,15 @@ pub(crate) enum Kind {
     Idempotent,
 }
 
-struct Code<A, T, E> {
-    run: Handler<A, Result<T, E>>,
-    arguments: fn(&Roles, &A) -> Arguments,
-    verify: Option<Handler<Run, Result<Verdict<T>, E>>>,
-    classify: Sorter<E, Class>,
-    classify_ok: Sorter<T, Option<Class>>,
-    retry_after: Sorter<E, Option<Duration>>,
+pub(crate) struct Code<A, T, E> {
+    pub(crate) run: Handler<A, Result<T, E>>,
+    pub(crate) arguments: fn(&Roles, &A) -> Arguments,
+    pub(crate) verify: Option<Handler<Run, Result<Verdict<T>, E>>>,
+    pub(crate) before: Option<Handler<A, Result<(), E>>>,
+    pub(crate) needs_approval: Option<Sorter<A, bool>>,
+    pub(crate) classify: Sorter<E, Class>,
+    pub(crate) classify_ok: Sorter<T, Option<Class>>,
+    pub(crate) retry_after: Sorter<E, Option<Duration>>,
 }
 
 impl<K, A, T, E> Tool<K, A, T, E> {
@@ -98,12 +97,23 @@ impl<K, A, T, E> Tool<K, A, T, E> {
             run: Box::new(move |arguments| run(arguments).boxed()),
             arguments: |_, _| Arguments::new(),
             verify: None,
+            before: None,
+            needs_approval: None,
             classify: Box::new(|_| Class::Unknown),
             classify_ok: Box::new(|_| None),
             retry_after: Box::new(|_| None),
         };
         Self {
-            contract: Contract { name, kind, roles, once: None, policy, retry, probation },
+            contract: Contract {
+                name,
+                kind,
+                roles,
+                typed_keys: None,
+                once: None,
+                policy,
+                retry,
+                probation,
+            },
             code,
             kind: PhantomData,
         }
@@ -182,6 +192,7 @@ impl<A, T, E> Tool<Write, A, T, E> {
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let mut tool = Self::new(name.into(), Kind::Write, run);
+        tool.contract.typed_keys = A::key_names();
         tool.code.arguments = |roles, arguments| roles.apply(arguments);
         tool
     }
@@ -210,6 +221,29 @@ impl<A, T, E> Tool<Write, A, T, E> {
     {
         self.code.verify = Some(Box::new(move |first| verify(first).boxed()));
         self.with(|contract| contract.policy.verify = true)
+    }
+
+    /// Checks a precondition ahead of every run, and never ahead of a replay.
+    /// See [`Call::before`](idem_core::Call::before).
+    pub fn before<F>(mut self, check: impl Fn(A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+    {
+        self.code.before = Some(Box::new(move |arguments| check(arguments).boxed()));
+        self
+    }
+
+    /// Makes the calls for which `is_needed` wait for a person's approval.
+    /// See [`Call::approval`](idem_core::Call::approval).
+    pub fn approval(mut self, is_needed: impl Fn(&A) -> bool + Send + Sync + 'static) -> Self {
+        self.code.needs_approval = Some(Box::new(is_needed));
+        self
+    }
+
+    /// Says that it takes back a call of `tool`, which must be in the same toolbox and have the same
+    /// key arguments. See [`Call::undoes`](idem_core::Call::undoes).
+    pub fn undoes(self, tool: impl Into<String>) -> Self {
+        self.with(|contract| contract.policy.undoes = Some(tool.into()))
     }
 
     /// Re-sends a call in doubt under its provider key, with the first run's `ignore` arguments.
@@ -303,95 +337,5 @@ pub fn is_resumable<A, T, E>(tool: &Tool<Write, A, T, E>) -> bool {
 impl<K, A, T, E> fmt::Debug for Tool<K, A, T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tool").field(&self.contract.name).field(&self.contract.kind).finish()
-    }
-}
-
-/// A tool with its types erased.
-#[derive(Clone)]
-pub(crate) struct Registered {
-    pub(crate) contract: Arc<Contract>,
-    pub(crate) code: Arc<dyn Erased>,
-    pub(crate) fields: &'static [&'static str],
-}
-
-impl<K, A, T, E> From<Tool<K, A, T, E>> for Registered
-where
-    A: DeserializeOwned + 'static,
-    T: Serialize + 'static,
-    E: Display + 'static,
-{
-    fn from(tool: Tool<K, A, T, E>) -> Self {
-        Self {
-            contract: Arc::new(tool.contract),
-            code: Arc::new(tool.code),
-            fields: field_names::<A>(),
-        }
-    }
-}
-
-/// What one run gave. A value that does not serialise is `Ok(None)`.
-pub(crate) type Ran = Result<Option<Box<RawValue>>, Fault>;
-
-pub(crate) struct Fault {
-    pub(crate) class: Class,
-    pub(crate) message: String,
-    pub(crate) retry_after: Option<Duration>,
-    /// The value, if the failure arrived inside `Ok`.
-    pub(crate) value: Option<Box<RawValue>>,
-}
-
-impl Fault {
-    pub(crate) fn new(class: Class, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), retry_after: None, value: None }
-    }
-}
-
-pub(crate) trait Erased: Send + Sync {
-    /// The arguments as the tool's type resolves them, with their roles.
-    fn arguments(&self, roles: &Roles, json: &RawValue) -> Result<Arguments, String>;
-
-    fn run(&self, json: &RawValue) -> Result<BoxFuture<'_, Ran>, String>;
-
-    fn verify(&self, first: Run) -> BoxFuture<'_, Result<Verdict<Box<RawValue>>, String>>;
-}
-
-impl<A: DeserializeOwned, T: Serialize, E: Display> Erased for Code<A, T, E> {
-    fn arguments(&self, roles: &Roles, json: &RawValue) -> Result<Arguments, String> {
-        Ok((self.arguments)(roles, &typed(json)?))
-    }
-
-    fn run(&self, json: &RawValue) -> Result<BoxFuture<'_, Ran>, String> {
-        let erase = |result: Result<T, E>| match result {
-            Ok(value) => match ((self.classify_ok)(&value), to_raw_value(&value).ok()) {
-                (None, json) => Ok(json),
-                (Some(class), json) => {
-                    let message = json
-                        .as_ref()
-                        .map_or("the result reports a failure", |json| json.get())
-                        .to_owned();
-                    Err(Fault { value: json, ..Fault::new(class, message) })
-                }
-            },
-            Err(error) => Err(Fault {
-                retry_after: (self.retry_after)(&error),
-                ..Fault::new((self.classify)(&error), format!("{error:#}"))
-            }),
-        };
-        Ok((self.run)(typed(json)?).map(erase).boxed())
-    }
-
-    fn verify(&self, first: Run) -> BoxFuture<'_, Result<Verdict<Box<RawValue>>, String>> {
-        let Some(verify) = &self.verify else {
-            return std::future::ready(Ok(Verdict::CannotTell)).boxed();
-        };
-        let erase =
-            |verdict: Result<Verdict<T>, E>| match verdict.map_err(|error| format!("{error:#}"))? {
-                Verdict::Happened(value) => {
-                    to_raw_value(&value).map(Verdict::Happened).map_err(|error| error.to_string())
-                }
-                Verdict::DidNot => Ok(Verdict::DidNot),
-                _ => Ok(Verdict::CannotTell),
-            };
-        verify(first).map(erase).boxed()
     }
 }

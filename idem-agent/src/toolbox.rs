@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use idem_core::adapter::count_refusal;
@@ -13,8 +14,10 @@ use serde::de::DeserializeOwned;
 
 use crate::arguments::strict;
 use crate::call::{Status, ToolCall, ToolResult};
+use crate::erased::Registered;
 use crate::execute::Execution;
-use crate::tool::{Kind, Registered, Tool};
+use crate::tool::{Kind, Tool};
+use crate::undoing;
 
 /// An agent's tools, each declared a read or a write.
 ///
@@ -85,8 +88,27 @@ impl Toolbox {
             }
             tool.check_against(&self.ledger)
         };
-        check().map_err(|error: Error| Invalid::caused_by(about, error))?;
+        check().map_err(|error: Error| Invalid::caused_by(&about, error))?;
         self.tools.insert(contract.name.clone(), tool);
+        // The tool that one undoes may come later.
+        let check = |tool: &Registered| undoing::check(&tool.contract, &self.tools, false);
+        self.tools
+            .values()
+            .try_for_each(check)
+            .map_err(|fix| Invalid::new(format!("{about}: {fix}")))?;
+        Ok(self)
+    }
+
+    /// Gives each tool's `verify` to [`Ledger::verifier`], so that doubt clears although no caller comes
+    /// back. They must be able to look up any call of their tools in the ledger's namespace.
+    pub fn reconciling(self) -> Result<Self, Error> {
+        for tool in self.tools.values().filter(|tool| tool.contract.policy.verify) {
+            let code = Arc::clone(&tool.code);
+            self.ledger.verifier(&tool.contract.name, move |first| {
+                let code = Arc::clone(&code);
+                async move { code.verify(first).await }
+            })?;
+        }
         Ok(self)
     }
 
@@ -133,14 +155,15 @@ impl Toolbox {
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&Registered, String> {
-        self.tools.get(name).ok_or_else(|| {
+        let tool = self.tools.get(name).ok_or_else(|| {
             let known = self.tools.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             format!(
                 "there is no tool `{}`; use one of: {}",
                 excerpt(name, 80),
                 excerpt(&known, 2000)
             )
-        })
+        })?;
+        undoing::check(&tool.contract, &self.tools, true).map(|()| tool)
     }
 }
 

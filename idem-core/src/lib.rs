@@ -43,11 +43,11 @@ pub use base::{Args, Arguments, Invalid, Json, KeyId, Role, Timestamp, limits};
 pub use machine::Removed;
 pub use model::{
     Class, Conflict, Damage, Doubt, Entry, Error, Event, Failure, Hold, Key, Observer, Obstacle,
-    OnUnknown, Once, Origin, Outcome, Receipt, Record, Replan, State, Unavailable, Unresolvable,
-    Verdict, Warning,
+    OnUnknown, Once, Origin, Outcome, Partial, Receipt, Record, Replan, State, Unavailable,
+    Unresolvable, Verdict, Warning,
 };
 pub use protocol::Checkpoint;
-pub use runtime::Options;
+pub use runtime::{Options, Reconciled};
 #[cfg(feature = "testing")]
 pub use store::testing;
 pub use store::{HistoryQuery, Page, Query};

@@ -23,6 +23,12 @@ pub(crate) fn tool(tool: &Tool) -> Result<()> {
             refuse(Some(word), format!("{fix}; remove `{word}` or the `key` role"))?;
         }
     }
+    let may_have_key =
+        tool.parameters.iter().any(|it| matches!(it.roles.role(), Role::Key | Role::Flatten));
+    refuse(
+        tool.options.undoes.as_ref().filter(|_| !may_have_key).map(|undoes| &undoes.word),
+        "`undoes` finds the other tool's call by its business key; mark the same argument `#[idem(key)]` here",
+    )?;
     distinct(certain().filter(|parameter| parameter.roles.is_named()).flat_map(|parameter| {
         parameter.bindings.iter().filter_map(|binding| parameter.roles.name(Some(binding)))
     }))
@@ -100,7 +106,8 @@ fn roles(roles: &Roles) -> Result<()> {
         _ => "remove it, since nothing is recorded",
     };
     let secret = roles.secret.as_ref().map(|secret| &secret.word);
-    match secret.or(roles.rename.as_ref().map(|rename| &rename.word)) {
+    let default = roles.default.as_ref().map(|default| &default.word);
+    match secret.or(default).or(roles.rename.as_ref().map(|rename| &rename.word)) {
         Some(word) => {
             refuse(Some(word), format!("`{word}` does not go with `{}`; {fix}", role.word))
         }

@@ -104,7 +104,7 @@ impl Story {
             window: WINDOW,
             sight: None,
             answer: None,
-            verifies_rivals: true,
+            verifies_rivals: true, compensates: None, awaited: None,
         }
     }
 }

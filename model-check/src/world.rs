@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::base::{Json, KeyId};
 use crate::ledger::Ledger;
-use crate::machine::{Ending, Finding, Op, as_of};
+use crate::machine::{Ending, Finding, Op, Ruling, as_of};
 use crate::model::{Failure, Record, State, StoreErrorKind};
 use crate::protocol::{Action, Conclusion, Event, Report, Until};
 use crate::provider::{Provider, Request};
@@ -372,7 +372,7 @@ impl World {
         self.broken.ran_unrecorded |=
             !self.ledger.records().any(|it| it.key == record.key && it.was_run_by(token));
         let request = Request::of(record, self.worker(worker).turn, self.story.tool == Tool::Keyed);
-        let failure = Failure { message: String::new(), code: None };
+        let failure = Failure::new("");
         match mishap {
             Some(Mishap::RequestLost | Mishap::RateLimited | Mishap::Declined) => {}
             Some(Mishap::LandsLate) => self.provider.late = Some(request),
@@ -421,10 +421,10 @@ impl World {
         let record = self.doubts().find(|record| record.key == key).unwrap();
         let ending = match self.provider.has_effect_of(&record) {
             true => Ending::Done(Json::null()),
-            false => Ending::NotApplied(Failure { message: String::new(), code: None }),
+            false => Ending::NotApplied(Failure::new("")),
         };
         let (runs, token, [by, reason]) =
             (record.runs(), token(usize::MAX, record.runs() as u8), Default::default());
-        self.ledger.apply(&origin(0), Op::Resolve { key, token, ending, runs, by, reason });
+        self.ledger.apply(&origin(0), Op::Rule { key, token, ruling: Ruling::Resolve { ending, runs }, by, reason });
     }
 }

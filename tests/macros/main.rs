@@ -3,6 +3,7 @@
 //! The strict lints are part of the test: an expansion must not warn in its user's code.
 #![deny(warnings, unused_qualifications, unused_results, clippy::pedantic)]
 
+mod afterwards;
 mod boxed;
 mod derive;
 mod functions;

@@ -83,7 +83,7 @@ async fn scoped_calls_can_be_spawned(world: World) -> Result<()> {
     let borrowing = worker.start(async |api| {
         let text = String::from("bye");
         let (api, text) = (&api, text.as_str());
-        idem::run(Key::business("send", text)?, async || api.perform(text).await).await
+        idem::run(Key::business("send_text", text)?, async || api.perform(text).await).await
     });
     assert_eq!((borrowing.await??, world.api.count()), (4, 4));
     Ok(())

@@ -16,6 +16,7 @@ use crate::base::{
     clip,
 };
 use crate::machine::{Begin, Ending, Finding, Heard, Op};
+pub use crate::model::Progress;
 use crate::model::{
     Class, Error, Form, Key, Once, Origin, Outcome, Policy, Receipt, Record, State, Verdict,
     Warning,
@@ -42,6 +43,8 @@ pub struct Recalled {
     pub doubts: BTreeMap<KeyId, u32>,
     /// Records that the host has released.
     pub released: BTreeSet<KeyId>,
+    /// By business or `once` key, how far its rounds have been followed.
+    pub rounds: BTreeMap<KeyId, Progress>,
     /// Records that are due a receipt, each with the outcome that was shown.
     pub outcomes: Vec<(KeyId, State)>,
 }
@@ -129,8 +132,9 @@ pub async fn begin(
     request: Request<'_>,
     may_wait: impl Fn() -> bool + Send + Sync + 'static,
 ) -> Result<Answer, Error> {
+    let partly = request.partly(ledger).await?;
     let (mut caller, arguments) =
-        request.into_caller(ledger).inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
+        request.into_caller(ledger, partly).inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
     caller.driver.may_wait = Some(Box::new(may_wait));
     let length = ledger.engine().options.lease;
     let lease = |key, record: Arc<Record>| Lease {
@@ -141,7 +145,9 @@ pub async fn begin(
         record,
     };
     let answer = match caller.driver.start().await {
+        Stop::Run(record) if record.round() > 0 => Answer::Run(lease(record.key, record)),
         Stop::Run(record) => Answer::Run(lease(caller.driver.call.key(), record)),
+        Stop::Compensate => return Err(unexpected_reply().into()),
         Stop::Verify(record) => Answer::Verify(lease(record.key, record)),
         Stop::Over(Conclusion::Spent) => Answer::Spent,
         Stop::Over(conclusion) => {
@@ -242,8 +248,21 @@ fn check_origin(origin: &Origin) -> Result<(), Invalid> {
 }
 
 impl Request<'_> {
+    /// The stored form of its verdict, if that is "partly".
+    async fn partly(&self, ledger: &Ledger) -> Result<Option<Json>, Error> {
+        let Some((_, Verdict::Partly(partial))) = &self.verdict else { return Ok(None) };
+        let fix = "a verdict of `partly` names its call; add the `key` that came with `verify`";
+        let key = self.verdict_on.ok_or_else(|| Invalid::new(fix))?;
+        let whole = ledger.record(key).await?.ok_or_else(|| Invalid::new(fix))?;
+        Ok(Some(partial.report_on(&whole)?))
+    }
+
     /// The call, and the hash of its arguments.
-    fn into_caller(mut self, ledger: &Ledger) -> Result<(Box<Caller>, Digest), Error> {
+    fn into_caller(
+        mut self,
+        ledger: &Ledger,
+        partly: Option<Json>,
+    ) -> Result<(Box<Caller>, Digest), Error> {
         self.check()?;
         let key = self.key_of(self.arguments)?;
         let (step, arguments) = (self.step_of(ledger, &key)?, key.payload.fingerprint);
@@ -263,7 +282,10 @@ impl Request<'_> {
                             .map_or(Finding::HappenedWithoutResult, Finding::Happened)
                     }
                     Verdict::DidNot => Finding::DidNot,
-                    Verdict::CannotTell => Finding::CannotTell(None),
+                    Verdict::Rejected => Finding::Rejected,
+                    Verdict::Partly(_) | Verdict::CannotTell => {
+                        partly.map_or(Finding::CannotTell(None), Finding::Partly)
+                    }
                 };
                 Heard { token: asker, about: self.verdict_on, finding }
             });
@@ -277,8 +299,8 @@ impl Request<'_> {
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        let Recalled { results, holds, doubts, released, .. } = &self.seen;
-        let recalled = results.len() + holds.len() + doubts.len() + released.len();
+        let Recalled { results, holds, doubts, released, rounds, .. } = &self.seen;
+        let recalled = results.len() + holds.len() + doubts.len() + released.len() + rounds.len();
         let asker = self.verdict.as_ref().map(|(asker, _)| *asker);
         let fault = if self.step.len() > MAX_STEP_CALLS {
             format!("a step lists {MAX_STEP_CALLS} calls of a tool at most; split it")
@@ -342,6 +364,7 @@ impl Recalled {
             match *shown {
                 Shown::Result { key, .. } => drop(seen.results.insert(key)),
                 Shown::Choice { key, runs } => drop(seen.doubts.insert(key, runs)),
+                Shown::Rounds { root, progress } => drop(seen.rounds.insert(root, progress)),
                 _ => seen.holds.extend(shown.marks()),
             }
             seen.outcomes.extend(shown.delivered().map(|(record, outcome)| (record.key, outcome)));
@@ -373,6 +396,9 @@ impl Recalled {
         let mut attempt = Attempt::default();
         attempt.recall(tool, &self.results | &self.holds, self.doubts, occurrences);
         self.released.into_iter().for_each(|key| attempt.release(key));
+        for (root, progress) in self.rounds {
+            attempt.set("", tool, &Shown::Rounds { root, progress }, true);
+        }
         attempt
     }
 }

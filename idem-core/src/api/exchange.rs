@@ -88,7 +88,7 @@ impl Exchanges {
                 {
                     attempt.set(&id, tool, shown, true);
                 }
-                Turn::new(self.ledger.clone(), [conversation, &id], attempt)?
+                Turn::made_up(self.ledger.clone(), [conversation, &id], attempt)?
             }
         };
         let is_outstanding = |other: &Arc<Request>| matches!(*other.fate.lock(), Fate::Outstanding);
@@ -131,7 +131,7 @@ impl Exchange {
                 // The position is one in this request's turn.
                 Shown::Mention { placed, .. } => placed.position = None,
                 Shown::Choice { .. } => {}
-                Shown::Result { .. } | Shown::Outcome { .. } => return None,
+                Shown::Result { .. } | Shown::Outcome { .. } | Shown::Rounds { .. } => return None,
             }
             Some(Notice { turn: step.turn().id().to_owned(), tool: tool.clone(), shown })
         });

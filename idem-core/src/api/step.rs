@@ -93,7 +93,7 @@ impl Step {
     /// Says that what this step's calls have returned is in the model's transcript. From the next
     /// step on, an identical call is a new one and runs.
     ///
-    /// Values, final failures, holds, `Unknown` and `ResultUnavailable` count; other errors
+    /// Values, rejections, final failures, holds, `Unknown` and `ResultUnavailable` count; other errors
     /// do not. Acknowledge a turn's last step too: until then, an identical call in the next turn
     /// may be a retry, and is held. Only the first call of this method does anything.
     pub fn acknowledge(&self) {

@@ -40,6 +40,8 @@ pub struct Turn(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     ledger: Ledger,
     subject: Arc<Subject>,
+    /// Its host has no turn ids, so no redelivery will bring this one.
+    pub(super) is_made_up: bool,
     /// Its name in the history.
     name: String,
     pub(super) attempt: Arc<Mutex<Attempt>>,
@@ -57,15 +59,25 @@ pub(super) struct Habits {
 
 impl Turn {
     pub(super) fn new(ledger: Ledger, ids: [&str; 2], attempt: Attempt) -> Result<Self, Error> {
-        let conversation = check_name("conversation id", ids[0])?.to_owned();
-        let turn = check_name("turn id", ids[1])?.to_owned();
-        Ok(Self::at(ledger, Subject::Turn { conversation, turn }, attempt))
+        Ok(Self::at(ledger, turn_of(ids)?, attempt, false))
     }
 
-    fn at(ledger: Ledger, subject: Subject, attempt: Attempt) -> Self {
+    /// A turn for one request of a host that has no turn ids.
+    pub(super) fn made_up(ledger: Ledger, ids: [&str; 2], attempt: Attempt) -> Result<Self, Error> {
+        Ok(Self::at(ledger, turn_of(ids)?, attempt, true))
+    }
+
+    fn at(ledger: Ledger, subject: Subject, attempt: Attempt, is_made_up: bool) -> Self {
         let (subject, attempt) = (Arc::new(subject), Arc::new(Mutex::new(attempt)));
         let name = Token::random().short();
-        Self(Arc::new(Inner { ledger, subject, name, attempt, habits: Mutex::default() }))
+        Self(Arc::new(Inner {
+            ledger,
+            subject,
+            is_made_up,
+            name,
+            attempt,
+            habits: Mutex::default(),
+        }))
     }
 
     pub(super) fn resume(ledger: Ledger, checkpoint: Checkpoint) -> Result<Self, Error> {
@@ -83,7 +95,7 @@ impl Turn {
     /// The one step in which all the calls inside a run of `parent` are made.
     pub(super) fn body_of(ledger: Ledger, parent: KeyId, within: Option<&Self>) -> Step {
         let attempt = within.map(|turn| turn.0.attempt.lock().afresh()).unwrap_or_default();
-        Self::at(ledger, Subject::Body { parent }, attempt).step()
+        Self::at(ledger, Subject::Body { parent }, attempt, false).step()
     }
 
     /// The conversation's id.
@@ -130,6 +142,11 @@ impl Turn {
     pub(super) fn name(&self) -> &str {
         &self.0.name
     }
+}
+
+fn turn_of([conversation, turn]: [&str; 2]) -> Result<Subject, Error> {
+    let conversation = check_name("conversation id", conversation)?.to_owned();
+    Ok(Subject::Turn { conversation, turn: check_name("turn id", turn)?.to_owned() })
 }
 
 impl fmt::Debug for Turn {

@@ -20,6 +20,15 @@ pub(crate) const REDACTED: &str = "[secret]";
 pub trait Args {
     /// Adds each argument to `arguments`.
     fn add_to(&self, arguments: &mut Arguments);
+
+    /// The names of its key arguments, if its type alone says which they are.
+    #[doc(hidden)]
+    fn key_names() -> Option<Vec<&'static str>>
+    where
+        Self: Sized,
+    {
+        None
+    }
 }
 
 macro_rules! args_behind {
@@ -70,6 +79,8 @@ pub(super) struct Field {
     pub(super) name: String,
     pub(super) role: Role,
     pub(super) secret: bool,
+    /// It has its default, so it is stored and takes no part in a hash.
+    pub(super) is_default: bool,
     canonical: String,
 }
 
@@ -100,6 +111,16 @@ impl Arguments {
         self.push(name, role, true, canonical)
     }
 
+    /// Leaves the argument `name`, which has been added, out of the key if it equals `default`. An
+    /// argument that a deploy adds in this way does not change the keys of earlier calls.
+    pub fn default_to(&mut self, name: &str, default: &(impl Serialize + ?Sized)) -> &mut Self {
+        let default = canonical::encode(default, 1).ok();
+        for field in self.fields.iter_mut().filter(|field| field.name == name) {
+            field.is_default = default.as_ref() == Some(&field.canonical);
+        }
+        self
+    }
+
     fn push(
         &mut self,
         name: &str,
@@ -108,9 +129,13 @@ impl Arguments {
         canonical: Result<String, Fault>,
     ) -> &mut Self {
         match canonical {
-            Ok(canonical) => {
-                self.fields.push(Field { name: name.to_owned(), role, secret, canonical })
-            }
+            Ok(canonical) => self.fields.push(Field {
+                name: name.to_owned(),
+                role,
+                secret,
+                is_default: false,
+                canonical,
+            }),
             Err(fault) => {
                 let what = format!("the argument `{}` is refused", excerpt(name, 80));
                 self.refuse(Invalid::caused_by(what, fault));
@@ -130,7 +155,8 @@ impl Arguments {
         }
         let mut fields = self.fields;
         fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let with_role = |role| fields.iter().filter(move |field| field.role == role);
+        let with_role =
+            |role| fields.iter().filter(move |field| field.role == role && !field.is_default);
         let names = |test: fn(&Field) -> bool| {
             fields.iter().filter(|field| test(field)).map(|field| field.name.clone()).collect()
         };
@@ -140,6 +166,11 @@ impl Arguments {
             check_business_value(what, &field.canonical)?;
         }
         let business = match with_role(Role::Key).collect::<Vec<_>>().as_slice() {
+            [] if fields.iter().any(|field| field.role == Role::Key) => {
+                return Err(Invalid::new(
+                    "every key argument has its default, so unrelated calls would share one record; take `default` off one of them",
+                ));
+            }
             [] => None,
             [lone] => Some(Digest::of(&lone.canonical)),
             _ => Some(Digest::of(&object(with_role(Role::Key), false)?)),
@@ -147,7 +178,7 @@ impl Arguments {
         let payload = Payload {
             shown: object(fields.iter(), true)?,
             fingerprint: Digest::of(&object(with_role(Role::Plain), false)?),
-            keys: names(|field| field.role == Role::Key),
+            keys: names(|field| field.role == Role::Key && !field.is_default),
             ignored: names(|field| field.role == Role::Ignore),
             secret: names(|field| field.secret),
             secrets: Secrets(
@@ -254,6 +285,11 @@ pub(crate) struct Secrets(BTreeSet<String>);
 impl Secrets {
     pub(crate) fn extend(&mut self, more: &Self) {
         self.0.extend(more.0.iter().cloned());
+    }
+
+    /// Whether `text` has one of them in it.
+    pub(crate) fn are_in(&self, text: &str) -> bool {
+        self.scrub(text) != text
     }
 
     /// An error's text, fit to be stored.

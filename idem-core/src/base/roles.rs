@@ -16,6 +16,10 @@ impl Args for Value {
             _ => arguments.refuse(not_an_object()),
         }
     }
+
+    fn key_names() -> Option<Vec<&'static str>> {
+        Some(Vec::new())
+    }
 }
 
 /// Each member is a plain argument.

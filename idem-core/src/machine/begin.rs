@@ -6,13 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::links::{remind, reminder_key};
+use super::rounds::{pin_former_turn, standing};
 use super::survey::{Cleared, Rival, Sight};
 use super::transition::{Change, Finding};
 use super::txn::{Found, Txn};
-use crate::base::{KeyId, Kind, Recipe, Timestamp, Token};
+use crate::base::{Digest, KeyId, Kind, Recipe, Timestamp, Token, is_default};
 use crate::model::{
     Delivery, Life, OnUnknown, Origin, Permit, Policy, Record, Replan, State, StoreError,
-    StoreErrorKind, Stored,
+    StoreErrorKind, Stored, Undone,
 };
 
 /// A call, with all that its attempt knows.
@@ -29,8 +30,14 @@ pub(crate) struct Begin {
     pub(crate) settle: Duration,
     pub(crate) retention: Duration,
     pub(crate) window: Duration,
-    /// Present for a call that can be held.
+    /// Present for a call in a turn or in a tool's body, unless it is a part.
     pub(crate) sight: Option<Sight>,
+    /// For a compensation, the part that it takes back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) compensates: Option<KeyId>,
+    /// The record whose run it has waited for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) awaited: Option<KeyId>,
     /// What this call's `verify` last said.
     pub(crate) answer: Option<Heard>,
     /// Whether it will still verify a record that holds it.
@@ -70,8 +77,10 @@ pub(crate) enum Begun {
         placed: Placed,
         is_own: bool,
     },
-    /// It is done or failed.
+    /// It is done, partly done, failed or rejected.
     Settled(Placed),
+    /// This record awaits approval, has been undone, or is a parent that is being compensated.
+    Barred(Arc<Record>),
     Wait(Placed),
     /// If `verify` said "did not", that would be believed after `settles_in`.
     Unknown {
@@ -107,11 +116,28 @@ impl Begin {
     }
 
     pub(super) fn has_shelf(&self) -> bool {
-        self.sight.is_some() && self.policy.replan != Replan::Run
+        self.meets_earlier_calls() && self.policy.replan != Replan::Run
+    }
+
+    pub(crate) fn meets_earlier_calls(&self) -> bool {
+        self.sight.is_some() && self.recipe.kind() != Kind::Business
     }
 
     pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
-        let mut call = Call { begin: self, caller: self.blank(txn)?, link: None };
+        let mut caller = self.blank(txn)?;
+
+        let mut choice = self.choose_round(txn, &caller)?;
+        if let Some(refusal) = choice.refusal.take() {
+            return Ok(refusal);
+        }
+        choice.enter(&mut caller);
+        let mut call = Call { begin: self, caller, link: None };
+        let begun = self.decide_round(txn, &mut call)?;
+        choice.keep(txn, &call.caller)?;
+        Ok(begun)
+    }
+
+    fn decide_round(&self, txn: &mut Txn<'_>, call: &mut Call<'_>) -> Result<Begun, StoreError> {
         let key = call.caller.key;
         let record = txn.behind(key)?.map(|record| self.hear(txn, record)).transpose()?;
         let Some(record) = record.map(|record| call.forget_stale_failure(record)) else {
@@ -137,7 +163,7 @@ impl Begin {
         else {
             return Ok(record);
         };
-        let believable_at = Some(self.believable_at(&record));
+        let believable_at = Some(record.believable_at(self.settle, self.lease));
         txn.apply(record, Change::Answer { token, finding, believable_at })
     }
 
@@ -148,14 +174,6 @@ impl Begin {
             doubt.inquirers.contains(&heard.token)
                 && heard.about.is_none_or(|key| key == record.key)
         })
-    }
-
-    /// From when "did not happen" can be believed.
-    fn believable_at(&self, record: &Record) -> Timestamp {
-        let landed = record.runs.ended_at.plus(self.settle);
-        // If the clock jumped, the owner is alive and renews within half a lease.
-        let noticed = record.life.doubt().and_then(|doubt| doubt.lapsed_at);
-        noticed.map_or(landed, |noticed| landed.max(noticed.plus(self.settle.min(self.lease / 2))))
     }
 
     fn provider_remembers(&self, record: &Record, now: Timestamp) -> bool {
@@ -173,7 +191,11 @@ impl Begin {
         let seconds =
             |span: Duration| span.as_secs().saturating_add(u64::from(span.subsec_nanos() > 0));
         blank.retention_secs = seconds(self.retention);
-        blank.window_secs = if self.sight.is_some() { seconds(self.window) } else { 0 };
+        if kind == Kind::Business && self.sight.is_some() {
+            let names = Vec::from_iter(self.arguments.keys.iter().map(String::as_bytes));
+            blank.shape = Some(u16::from_be_bytes(Digest::of_fields("shape", &names).prefix()));
+        }
+        blank.window_secs = if self.meets_earlier_calls() { seconds(self.window) } else { 0 };
         blank.parent = self.parent.map(|parent| parent.key).filter(|parent| *parent != key);
         let parent = self.recipe.parent().or(self.parent.map(|parent| parent.key));
         if let Some(parent) = parent.filter(|_| kind != Kind::Business) {
@@ -207,14 +229,23 @@ impl Call<'_> {
     ) -> Result<Begun, StoreError> {
         let &Begin { token, lease, .. } = self.begin;
         let is_own = self.is_own(&record);
-        if is_own && record.state() != State::NotApplied && !record.has_arguments_of(&self.caller) {
+        let is_identical = record.has_arguments_of(&self.caller);
+        let binds_arguments =
+            !matches!(record.state(), State::NotApplied | State::AwaitingApproval | State::Partly);
+        if is_own && binds_arguments && !is_identical {
             return Ok(Begun::Conflict(txn.whole(record)?));
         }
         Ok(match record.state() {
+            _ if record.round.undone == Some(Undone::ByCompensation) => {
+                Begun::Barred(record.outline())
+            }
+            State::AwaitingApproval if is_identical => Begun::Barred(txn.whole(record)?),
             State::Done | State::Failed if record.life.delivery() == Some(Delivery::Lost) => {
                 Begun::Settled(self.offer(txn, record)?)
             }
-            State::Done | State::Failed => Begun::Settled(self.placed(txn, record)?),
+            State::Done | State::Failed | State::Rejected | State::Partly => {
+                Begun::Settled(self.placed(txn, record)?)
+            }
             // In these three, the reply to this command was lost, and it has been sent again.
             State::Unknown if record.is_leased_to(token) => {
                 Begun::Verify { placed: self.placed(txn, record)?, is_own }
@@ -236,7 +267,9 @@ impl Call<'_> {
             _ if record.was_run_by(token) => Begun::Spent,
             State::Unknown if record.life.lease().is_none() => self.recover(txn, record)?,
             State::Pending | State::Unknown => Begun::Wait(self.placed(txn, record)?),
-            State::NotApplied | State::Attached => self.start(txn, record)?,
+            State::NotApplied | State::AwaitingApproval | State::Attached => {
+                self.start(txn, record)?
+            }
         })
     }
 
@@ -274,6 +307,10 @@ impl Call<'_> {
 
     fn recover(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, ref answer, ref sight, .. } = self.begin;
+        if record.unwinding.is_some() {
+            return self.claim(txn, record, Some(Permit::Resumable));
+        }
+        let is_partial = record.life.doubt().is_some_and(|it| it.is_partial);
         let is_disproved = record.life.doubt().is_some_and(|it| it.is_disproved);
         let is_key_useless = record.life.doubt().is_some_and(|it| it.is_unkeyed || it.is_declined);
         let has_asked = self.begin.has_asked_about(&record);
@@ -294,13 +331,17 @@ impl Call<'_> {
             (Permit::AskModel, policy.on_unknown == OnUnknown::AskModel && is_informed),
         ];
         let permit = permits.into_iter().find_map(|(permit, applies)| applies.then_some(permit));
-        if permit.is_some() && record.has_arguments_of(&self.caller) {
+        if permit.is_some()
+            && record.has_arguments_of(&self.caller)
+            && (is_disproved || !is_partial)
+        {
             return self.claim(txn, record, permit);
         }
         let found_nothing = has_asked
             && !is_disproved
-            && matches!(answer, Some(Heard { finding: Finding::DidNot, .. }));
-        let settles_in = self.begin.believable_at(&record).since(txn.now).unwrap_or_default();
+            && matches!(answer, Some(Heard { finding: Finding::DidNot | Finding::Partly(_), .. }));
+        let settles_in =
+            record.believable_at(self.begin.settle, lease).since(txn.now).unwrap_or_default();
         Ok(Begun::Unknown {
             placed: self.placed(txn, record)?,
             settles_in: found_nothing.then_some(settles_in),
@@ -321,7 +362,9 @@ impl Call<'_> {
         let first = self.begin.recipe.id(txn.namespace, &self.begin.tool);
         let latest = txn.get(first)?.and_then(|first| first.repeated_as);
         for key in [Some(first), latest].into_iter().flatten() {
-            let Some(record) = txn.behind(key)?.filter(|it| it.key != own) else { continue };
+            let Some((_, record)) = standing(txn, key)?.filter(|(_, it)| it.key != own) else {
+                continue;
+            };
             let record = self.begin.hear(txn, record)?;
             let can_stand_in = record.is_verified_absent() && record.has_arguments_of(&self.caller);
             if record.state().is_unresolved() || can_stand_in {
@@ -352,9 +395,10 @@ impl Call<'_> {
     fn forget_stale_failure(&self, mut own: Arc<Record>) -> Arc<Record> {
         if matches!(own.kind, Kind::Part | Kind::Nested)
             && own.parent_generation != self.caller.parent_generation
-            && !own.may_have_effect()
+            && !own.is_live_part()
         {
-            Arc::make_mut(&mut own).life = Life::UNTOUCHED;
+            let own = Arc::make_mut(&mut own);
+            (own.life, own.round.undone, own.round.undoing) = (Life::UNTOUCHED, None, None);
         }
         own
     }
@@ -362,15 +406,29 @@ impl Call<'_> {
     /// A `not_applied` record binds nothing: it keeps its counters, and takes this call's details.
     fn corrected(&self, txn: &mut Txn<'_>, old: Arc<Record>) -> Result<Record, StoreError> {
         let caller = &self.caller;
-        let silent = old.runs.latest.filter(|run| !run.reported && !old.has_arguments_of(caller));
+        let is_changed = !old.has_arguments_of(caller);
+        let is_taken_over = self.link.is_none() && old.key == caller.key;
+        if is_taken_over && !old.shares_turn_with(caller) {
+            pin_former_turn(txn, &old)?;
+        }
+        let silent = old.runs.latest.filter(|run| !run.reported && is_changed);
         let mut record = Arc::unwrap_or_clone(if silent.is_some() { txn.whole(old)? } else { old });
-        let earlier = std::mem::replace(&mut record.arguments, caller.arguments.clone());
-        if let Some(run) = silent {
-            record.runs.given_up = Some(Box::new((run.token, earlier)));
+        // What a person has approved runs as it was shown, `ignore` arguments included.
+        if is_changed || !record.is_approved() {
+            let earlier = std::mem::replace(&mut record.arguments, caller.arguments.clone());
+            if let Some(run) = silent {
+                record.runs.given_up = Some(Box::new((run.token, earlier)));
+            }
+        }
+        if is_changed {
+            (record.life, record.approval.is_granted) = (Life::UNTOUCHED, false);
+            record.runs.corrected_at =
+                record.runs.generation.saturating_add(u32::from(record.runs.count > 0));
         }
         record.retention_secs = caller.retention_secs;
         // One that the call only has a link to stays in its turn, for that turn's redelivery to find.
-        if self.link.is_none() && record.key == caller.key {
+        if is_taken_over {
+            record.shape = caller.shape;
             (record.origin, record.parent, record.position) =
                 (caller.origin.clone(), caller.parent, None);
         }

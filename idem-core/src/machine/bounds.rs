@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Begin, Command, Ending, Finding, Op};
+use super::{Begin, Command, Ending, Finding, Op, Ruling};
 use crate::base::{Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Recipe};
-use crate::model::{Origin, StoreError, StoreErrorKind};
+use crate::model::{Failure, Origin, StoreError, StoreErrorKind};
 
 /// Not even an operator can resolve a call while its lease lasts.
 const MAX_LEASE: Duration = Duration::from_hours(24);
@@ -19,8 +19,10 @@ impl Command {
         origin(&self.origin)?;
         match &self.op {
             Op::Begin(call) => begin(call),
-            Op::Renew { lease: span, .. } => lease(*span),
+            Op::Renew { lease: span, .. } | Op::Check { lease: span, .. } => lease(*span),
             Op::End { end, .. } => ending(&end.ending),
+            Op::Confirm { ending: end, .. } => ending(end),
+            Op::Unwind { unwinding, .. } => failure(&unwinding.failure),
             Op::Answer { finding: found, .. } => finding(found),
             Op::Note { notes, .. } => {
                 notes.iter().flat_map(|(_, notes)| notes).try_for_each(|note| {
@@ -28,8 +30,11 @@ impl Command {
                     note.detail.as_deref().map_or(Ok(()), message)
                 })
             }
-            Op::Resolve { ending: end, by, reason, .. } => {
-                ending(end).and(name("operator's name", by)).and(message(reason))
+            Op::Rule { ruling, by, reason, .. } => {
+                if let Ruling::Resolve { ending: end, .. } = ruling {
+                    ending(end)?;
+                }
+                name("operator's name", by).and(message(reason))
             }
             Op::Erase { conversation, .. } => name("conversation id", conversation),
             Op::Read { .. }
@@ -54,6 +59,7 @@ fn begin(call: &Begin) -> Checked {
     json(&call.arguments.shown)?;
     call.arguments.business_value.iter().try_for_each(json)?;
     call.again.iter().try_for_each(|label| name("label of `again`", label))?;
+    call.policy.undoes.iter().try_for_each(|tool| name("tool name", tool))?;
     call.answer.iter().try_for_each(|heard| finding(&heard.finding))?;
     match &call.recipe {
         Recipe::Step { conversation, turn, .. } | Recipe::OnceInTurn { conversation, turn, .. } => {
@@ -74,20 +80,25 @@ fn origin(origin: &Origin) -> Checked {
 
 fn ending(ending: &Ending) -> Checked {
     match ending {
-        Ending::Done(result) => json(result),
-        Ending::Failed(failure) | Ending::NotApplied(failure) | Ending::Unknown(failure) => {
-            message(&failure.message)?;
-            failure.code.iter().try_for_each(|code| name("error code", code))
-        }
-        Ending::DoneWithoutResult | Ending::NotStarted | Ending::Superseded => Ok(()),
+        Ending::Done(result) | Ending::Partly(result) => json(result),
+        _ => ending.failure().map_or(Ok(()), failure),
     }
+}
+
+fn failure(Failure { message: text, code, value }: &Failure) -> Checked {
+    message(text)?;
+    value.iter().try_for_each(|value| message(value.as_str()))?;
+    code.iter().try_for_each(|code| name("error code", code))
 }
 
 fn finding(finding: &Finding) -> Checked {
     match finding {
-        Finding::Happened(result) => json(result),
+        Finding::Happened(result) | Finding::Partly(result) => json(result),
         Finding::CannotTell(Some(why)) => message(why),
-        Finding::HappenedWithoutResult | Finding::DidNot | Finding::CannotTell(None) => Ok(()),
+        Finding::HappenedWithoutResult
+        | Finding::DidNot
+        | Finding::Rejected
+        | Finding::CannotTell(None) => Ok(()),
     }
 }
 

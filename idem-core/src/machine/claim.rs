@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::begin::{Begin, Begun, Call, Placed};
+use super::begin::{Begin, Begun, Call, Parent, Placed};
 use super::links::{attach, remind};
 use super::meet::Meeting;
+use super::rounds::{blocked_by, open_undo};
 use super::survey::{Cleared, Rival, Survey};
 use super::transition::Change;
 use super::txn::Txn;
-use crate::base::KeyId;
+use crate::base::{KeyId, Kind};
 use crate::model::{Event, Life, Permit, Record, State, StoreError};
 
 /// How far past a call's own number its twin's is looked for: as many calls as one response makes.
@@ -21,12 +22,12 @@ impl Call<'_> {
         mut record: Arc<Record>,
         permit: Option<Permit>,
     ) -> Result<Begun, StoreError> {
-        let &Begin { token, lease, parent, ref sight, .. } = self.begin;
-        if let Some(parent) = parent
-            && txn.get(parent.key)?.and_then(|it| it.open_run(parent.token)).is_none()
-        {
-            return Ok(Begun::Fenced);
+        let &Begin { token, lease, ref policy, ref sight, .. } = self.begin;
+        if let Some(refusal) = self.refusal(txn, &record)? {
+            return Ok(refusal);
         }
+        let lacks_approval =
+            policy.needs_approval && !record.is_approved() && record.state() == State::NotApplied;
         let (mut cleared, mut last_position) = (Cleared::default(), None);
         if let Some(sight) = sight {
             let own = (&*record, permit.is_some());
@@ -46,15 +47,27 @@ impl Call<'_> {
             if !survey.rivals.is_empty() {
                 return self.hold(txn, survey, &record, last_position);
             }
-            survey.pass(txn)?;
+            if !lacks_approval {
+                survey.pass(txn)?;
+            }
             cleared = survey.cleared;
+        }
+        if lacks_approval {
+            // A shelf must never use a position twice, so one that it had stays taken.
+            let stored = txn.get(record.key)?.filter(|it| it.shares_turn_with(&record));
+            Arc::make_mut(&mut record).position = stored.and_then(|it| it.position);
+            let record = txn.apply(record, Change::RequestApproval)?;
+            return Ok(Begun::Barred(txn.whole(record)?));
         }
 
         // A run is news to every attempt, so it takes a new position.
         let is_ours = self.link.is_none() && record.key == self.caller.key;
         let position = last_position.map(|it| txn.position_after(&self.caller, it));
         let is_on_our_shelf = is_ours && record.shares_turn_with(&self.caller);
+        let undoes = self.begin.to_undo(txn)?.map(|(id, _)| id);
         let unclaimed = Arc::make_mut(&mut record);
+        unclaimed.round.undoes = undoes.or(unclaimed.round.undoes.filter(|_| permit.is_some()));
+        unclaimed.runs.settle = policy.settle;
         (unclaimed.parent_generation, unclaimed.window_secs) =
             (self.caller.parent_generation, self.caller.window_secs);
         if is_on_our_shelf && (position.is_some() || unclaimed.state() == State::NotApplied) {
@@ -90,6 +103,22 @@ impl Call<'_> {
         Ok(Begun::Run(Placed { record: txn.whole(record)?, position }, cleared))
     }
 
+    /// What the call's parent, or the call that it would undo, has against its running `record`.
+    fn refusal(&self, txn: &mut Txn<'_>, record: &Record) -> Result<Option<Begun>, StoreError> {
+        if let Some(Parent { key, token }) = self.begin.parent {
+            let Some(parent) = txn.get(key)?.filter(|it| it.admits_parts_of(token)) else {
+                return Ok(Some(Begun::Fenced));
+            };
+            if parent.unwinding.is_some() && self.begin.compensates.is_none() {
+                return Ok(Some(Begun::Barred(parent.outline())));
+            }
+        }
+        let Some((_, target)) = self.begin.to_undo(txn)? else { return Ok(None) };
+        let rival = open_undo(txn, &target)?.filter(|undo| undo.key != record.key);
+        let open = target.state().is_unresolved().then_some(target).or(rival);
+        Ok(open.as_ref().map(blocked_by))
+    }
+
     /// The number of the identical call whose key is `twin`.
     fn number_of(&self, txn: &Txn<'_>, twin: KeyId) -> Option<u64> {
         let Begin { recipe, tool, .. } = self.begin;
@@ -109,6 +138,7 @@ impl Call<'_> {
             // A run that was given up on may yet report, and other turns may have links to this key.
             (own.runs, own.created_at) = (old.runs.clone(), old.created_at);
             own.answered_turns.clone_from(&old.answered_turns);
+            own.round.clone_from(&old.round);
         }
         let position = last_position.map(|last| txn.position_after(&own, last));
         attach(txn, own, target, position)
@@ -144,7 +174,9 @@ impl Call<'_> {
 
         let mut rivals = Vec::new();
         for (Rival { via, placed: Placed { mut record, mut position } }, meeting) in survey.rivals {
-            let is_unlinked = position.is_none() && !record.shares_turn_with(&self.caller);
+            let is_unlinked = position.is_none()
+                && record.kind != Kind::Business
+                && !record.shares_turn_with(&self.caller);
             if let Some(last) = last_position.filter(|_| is_unlinked && meeting == Meeting::Holds) {
                 let free = *position.insert(txn.position_after(&self.caller, last));
                 [_, record] = remind(txn, &self.caller, record, free)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::txn::Txn;
 use crate::base::KeyId;
-use crate::model::{Event, Life, Record, StoreError, Stored};
+use crate::model::{Event, Life, Record, RoundId, StoreError, Stored};
 
 /// How many of the turns that a record has answered it names. An older one still has its link.
 const TURNS_REMEMBERED: usize = 32;
@@ -32,7 +32,27 @@ pub(super) fn remind(
     let arguments = Stored { is_cut: false, ..outline.arguments.clone() };
     let mut own = caller.clone();
     (own.key, own.arguments) = (reminder_key(target.key, caller), arguments);
+    (own.round, own.shape) = Default::default();
     link(txn, own, Some(position), Arc::unwrap_or_clone(target), None)
+}
+
+/// Makes `key` lead `caller`'s turn to `round`. Unlike other links, it does not keep the round's
+/// payloads any longer, since a tombstone serves it as well.
+pub(super) fn pin(
+    txn: &mut Txn<'_>,
+    key: KeyId,
+    caller: &Record,
+    round: RoundId,
+) -> Result<(), StoreError> {
+    let arguments =
+        Stored { is_cut: false, ..Arc::new(caller.clone()).outline().arguments.clone() };
+    let mut pin =
+        Record::blank(key, caller.kind, [&caller.namespace, &caller.tool], arguments, txn.now);
+    (pin.origin, pin.parent) = (caller.origin.clone(), caller.parent);
+    (pin.life, pin.round.id) = (Life::Attached { to: round.key() }, Some(round));
+    (pin.retention_secs, pin.expires_at) =
+        (caller.retention_secs, Some(txn.now.plus(caller.retention())));
+    txn.put(pin).map(drop)
 }
 
 /// Makes the call's `own` key lead to `target`, which answers it from now on.

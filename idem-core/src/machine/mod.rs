@@ -3,12 +3,16 @@
 mod begin;
 mod bounds;
 mod claim;
+mod deploy;
 mod links;
 mod meet;
 mod notes;
+mod operator;
 #[cfg(test)]
 mod properties;
 mod retention;
+mod ripple;
+mod rounds;
 mod survey;
 mod transition;
 mod txn;
@@ -20,12 +24,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{KeyId, Timestamp, Token, is_default};
-use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError};
+use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Unwinding};
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use notes::{Note, Noted};
+pub(crate) use operator::Ruling;
 pub use retention::Removed;
 pub(crate) use survey::{Cleared, Rival, Sight};
-use transition::{Change, obstacle, transition};
+use transition::{Change, transition};
 pub(crate) use transition::{End, Ending, Finding};
 use txn::Txn;
 pub use view::{View, Write};
@@ -62,11 +67,31 @@ pub(crate) enum Op {
         token: Token,
         end: End,
     },
+    /// `reconcile` asks for the right to verify.
+    Check {
+        key: KeyId,
+        token: Token,
+        lease: Duration,
+    },
     /// What `verify` said, when no call is left to act on it.
     Answer {
         key: KeyId,
         token: Token,
         finding: Finding,
+        /// From when "did not happen" is believed, if it can be.
+        #[serde(default, skip_serializing_if = "is_default")]
+        believable_at: Option<Timestamp>,
+    },
+    Unwind {
+        key: KeyId,
+        token: Token,
+        unwinding: Unwinding,
+    },
+    Confirm {
+        key: KeyId,
+        token: Token,
+        generation: u32,
+        ending: Ending,
     },
     Withdraw {
         key: KeyId,
@@ -82,11 +107,10 @@ pub(crate) enum Op {
         /// Records whose outcome a model has seen, each with that outcome.
         receipts: Vec<(KeyId, State)>,
     },
-    Resolve {
+    Rule {
         key: KeyId,
         token: Token,
-        ending: Ending,
-        runs: u32,
+        ruling: Ruling,
         by: String,
         reason: String,
     },
@@ -134,6 +158,7 @@ pub(crate) enum Answer {
     /// The record that the command was about, afterwards. Only a read promises it whole.
     Record(Option<Arc<Record>>),
     Unresolvable(Arc<Record>, Obstacle),
+
     /// One batch, and where the next one starts if there may be more.
     Removed {
         removed: Removed,
@@ -158,13 +183,41 @@ impl Command {
                 change(&mut txn, key, token, Change::Renew { token, lease })?
             }
             &Op::End { key, token, ref end } => {
-                change(&mut txn, key, token, Change::End { token, end: end.clone() })?
+                match change(&mut txn, key, token, Change::End { token, end: end.clone() })? {
+                    // The provider's word has outranked the run's error, and its caller wants the result.
+                    Answer::Record(Some(record))
+                        if record.is_confirmed() && !end.ending.is_success() =>
+                    {
+                        Answer::Record(Some(txn.whole(record)?))
+                    }
+                    answer => answer,
+                }
             }
-            &Op::Answer { key, token, ref finding } => {
-                let answer =
-                    Change::Answer { token, finding: finding.clone(), believable_at: None };
+            &Op::Check { key, token, lease } => {
+                let record = txn
+                    .current(key)?
+                    .map(|it| txn.apply(it, Change::Check { token, lease }))
+                    .transpose()?;
+                Answer::Record(
+                    record
+                        .filter(|it| it.is_leased_to(token))
+                        .map(|it| txn.whole(it))
+                        .transpose()?,
+                )
+            }
+            &Op::Answer { key, token, ref finding, believable_at } => {
+                let answer = Change::Answer { token, finding: finding.clone(), believable_at };
                 let record = txn.get(key)?;
                 Answer::Record(record.map(|record| txn.announce(record, answer)).transpose()?)
+            }
+            &Op::Unwind { key, token, ref unwinding } => change(
+                &mut txn,
+                key,
+                token,
+                Change::Unwind { token, unwinding: unwinding.clone() },
+            )?,
+            &Op::Confirm { key, token, generation, ref ending } => {
+                operator::confirm(&mut txn, (key, token), generation, ending)?
             }
             &Op::Withdraw { key, token } => {
                 change(&mut txn, key, token, Change::Withdraw { token })?
@@ -177,10 +230,11 @@ impl Command {
                 notes::record(&mut txn, *token, notes, receipts)?;
                 Answer::Record(None)
             }
-            Op::Resolve { key, token, ending, runs, by, reason } => {
-                let record = txn.current(*key)?;
+            Op::Rule { key, token, ruling, by, reason } => {
+                // Noticing a lapsed lease is not the operator's doing.
+                txn.current(*key)?;
                 txn.operator = Some(by);
-                resolve(&mut txn, record, *token, ending, *runs, reason)?
+                operator::rule(&mut txn, (*key, *token), ruling, reason)?
             }
             Op::Erase { conversation, after } => {
                 retention::erase(&mut txn, conversation, after.as_deref())?
@@ -213,41 +267,28 @@ impl Command {
         match self.op {
             // Nobody can tell whose a damaged record is.
             Op::Sweep | Op::EraseDamaged { .. } => Authority::Owner,
-            Op::Resolve { .. } | Op::Erase { .. } => Authority::Operator,
+            Op::Rule { .. } | Op::Erase { .. } => Authority::Operator,
             _ => Authority::Agent,
         }
     }
 }
 
-/// Applies a claim's `change` to its record, to which the call's `key` may be only a link.
+/// Applies a claim's `change` to its record, to which the call's `key` may be only a link, or the
+/// first of several rounds.
 fn change(
     txn: &mut Txn<'_>,
     key: KeyId,
     token: Token,
     change: Change,
 ) -> Result<Answer, StoreError> {
-    let record = txn.follow(key, |record| record.was_run_by(token))?;
-    Ok(Answer::Record(record.map(|record| txn.apply(record, change)).transpose()?))
-}
-
-fn resolve(
-    txn: &mut Txn<'_>,
-    record: Option<Arc<Record>>,
-    token: Token,
-    ending: &Ending,
-    runs: u32,
-    reason: &str,
-) -> Result<Answer, StoreError> {
-    let Some(record) = record.clone().filter(|record| record.resolved_by != Some(token)) else {
-        return Ok(Answer::Record(record));
-    };
-    if let Some(obstacle) = obstacle(&record, ending, runs) {
-        return Ok(Answer::Unresolvable(record, obstacle));
+    let is_claims = |record: &Record| record.was_run_by(token) || record.is_leased_to(token);
+    let mut record = txn.follow(key, is_claims)?;
+    if let Some(first) = txn.get(key)?.filter(|it| it.round.standing > 0)
+        && record.as_deref().is_none_or(|it| !is_claims(it))
+    {
+        record = txn.follow(first.round_id().numbered(first.round.standing).key(), is_claims)?;
     }
-    let change = Change::Resolve { ending: ending.clone(), runs, reason: reason.to_owned() };
-    let record = Arc::new(Record { resolved_by: Some(token), ..Arc::unwrap_or_clone(record) });
-    let record = txn.announce(record, change)?;
-    Ok(Answer::Record(Some(txn.whole(record)?)))
+    Ok(Answer::Record(record.map(|record| txn.apply(record, change)).transpose()?))
 }
 
 /// The record as the next call would find it: unknown, if its lease has lapsed.

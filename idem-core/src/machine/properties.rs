@@ -37,5 +37,5 @@ fn result(caller: u8) -> Json {
 }
 
 fn failure() -> Failure {
-    Failure { message: "declined".to_owned(), code: None }
+    Failure::new("declined")
 }

@@ -58,7 +58,7 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
         match needed_until(txn, &record)?.filter(|until| *until > txn.now) {
             Some(until) => {
                 txn.put(Record { expires_at: Some(until), ..Arc::unwrap_or_clone(record) })?;
-                removed.kept += 1;
+                removed.kept += u64::from(!record.is_pin());
             }
             None => remove(txn, record, &mut removed)?,
         }
@@ -97,7 +97,7 @@ pub(super) fn erase(
     for record in batch.into_iter().filter(|record| after.is_none() || record.place() != after) {
         let unresolved = |record: &Arc<Record>| record.state().is_unresolved();
         if unresolved(&record) || dependants(txn, &record)?.iter().any(unresolved) {
-            removed.kept += 1;
+            removed.kept += u64::from(!record.is_pin());
         } else {
             remove(txn, record, &mut removed)?;
         }
@@ -135,9 +135,12 @@ fn needed_until(txn: &mut Txn<'_>, record: &Record) -> Result<Option<Timestamp>,
 
 fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Result<(), StoreError> {
     txn.write(Write::ClearHistory(record.key));
-    if !record.kind.is_business() || matches!(record.state(), State::NotApplied | State::Attached) {
+    let is_spent = record.may_have_effect() || record.state() == State::Failed;
+    // The first round leads to the others, and a remainder keeps its whole call from running again.
+    let is_signpost = record.round.opened > 0 || record.round.completes.is_some();
+    if !record.kind.is_business() || !(is_spent || is_signpost) {
         txn.write(Write::Delete(record.key));
-        removed.deleted += 1;
+        removed.deleted += u64::from(!record.is_pin());
         return Ok(());
     }
     let mut record = Arc::unwrap_or_clone(record);
@@ -146,10 +149,14 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
         Life::Done { .. } => {
             Life::Done { result: None, is_cut: false, by: None, duplicated_by: None, delivery }
         }
-        _ => Life::Failed { failure: None, delivery },
+        Life::Failed { .. } => Life::Failed { failure: None, delivery },
+        Life::Partly { .. } => Life::Partly { report: Json::null(), is_cut: false },
+        _ => Life::Rejected { failure: None },
     };
     record.arguments = Stored::plain(Json::null(), record.arguments.fingerprint);
-    record.runs = Runs { latest: None, earlier: Vec::new(), given_up: None, ..record.runs };
+    record.runs =
+        Runs { latest: None, earlier: Vec::new(), given_up: None, foretold: None, ..record.runs };
+    (record.shape, record.unwinding) = (None, None);
     (record.tombstone, record.origin, record.answered_turns) =
         (true, Origin::default(), Vec::new());
     (record.expires_at, record.position, record.parent) = (None, None, None);

@@ -10,12 +10,15 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::begin::{Begin, Placed};
+use super::deploy;
 use super::links::reminder_key;
 use super::meet::{Earlier, Meeting, Seen, Standing, Terms, Tie};
 use super::transition::Change;
 use super::txn::{Scan, Txn};
 use crate::base::{Digest, KeyId, Kind, Numbers, is_default};
-use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
+use crate::model::{
+    Delivery, Life, OnUnknown, Progress, Record, State, StoreError, conversation_places,
+};
 
 /// How many records a hold has room for. The others go on holding.
 const SHOWN: usize = 5;
@@ -52,11 +55,21 @@ pub(crate) struct Sight {
     /// Records whose receipts it has yet to take back.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) retracted: BTreeSet<KeyId>,
+    /// How far the attempt has followed the rounds of the call's key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) own: Progress,
+    /// The same for that key under the tool that the call undoes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) undone_tool: Progress,
 }
 
 impl Sight {
     pub(super) fn knows_doubt(&self, record: &Record) -> bool {
         self.doubts.get(&record.key) == Some(&record.runs.count)
+    }
+
+    pub(super) fn has_read_of(&self, via: KeyId, record: &Record) -> bool {
+        self.of(via, record) != Seen::No
     }
 
     fn of(&self, via: KeyId, record: &Record) -> Seen {
@@ -134,6 +147,10 @@ pub(super) struct Survey<'a> {
     /// By hash of arguments, how many of the step's other calls still want a record to answer them.
     wanted: BTreeMap<Digest, usize>,
     passing: Vec<Arc<Record>>,
+    /// The partly done record whose remainder the call is.
+    completing: Option<KeyId>,
+    /// The call has no request for approval of its own, so an identical one can serve it.
+    can_join_queue: bool,
     /// The last position on the shelf, as far as it was read.
     pub(super) last_position: u64,
     /// Another turn's record that answers the call, or else the first of this turn's that does.
@@ -168,6 +185,8 @@ impl<'a> Survey<'a> {
             met,
             wanted,
             passing,
+            completing: None,
+            can_join_queue: own.key == caller.key && !is_resend && !own.is_approved(),
             last_position: 0,
             answer,
             twin,
@@ -176,6 +195,9 @@ impl<'a> Survey<'a> {
         };
         if begin.has_shelf() {
             survey.read_shelf(txn)?;
+        } else if caller.kind == Kind::Business && !is_resend {
+            let rivals = deploy::rivals(txn, sight, caller, MOST_RIVALS)?;
+            survey.rivals.extend(rivals.into_iter().map(|rival| (rival, Meeting::Holds)));
         }
         if caller.meets_other_turns() {
             // A record that has its receipt is not watched, so the scans would miss these.
@@ -216,6 +238,11 @@ impl<'a> Survey<'a> {
                 txn.put(record)?;
             }
         }
+        if let Some(whole) = self.completing.map(|key| txn.get(key)).transpose()?.flatten() {
+            let mut whole = Arc::unwrap_or_clone(whole);
+            (whole.round.completed_by, whole.passed_by) = (Some(self.own), Some(self.own));
+            txn.put(whole)?;
+        }
         Ok(())
     }
 
@@ -230,7 +257,12 @@ impl<'a> Survey<'a> {
         for gap in known.gaps(1) {
             let mut scan = Scan::of(self.caller.shelf().places(gap));
             while let Some(entry) = scan.next(txn)? {
-                let Some(position) = entry.position else { continue };
+                let Some(position) = entry.position else {
+                    let rival = deploy::rival(txn, self.sight, &entry)?
+                        .filter(|_| !self.terms.is_resend && !self.is_decided());
+                    self.rivals.extend(rival.map(|rival| (rival, Meeting::Holds)));
+                    continue;
+                };
                 self.last_position = self.last_position.max(position);
                 // A link's target can run again without the link moving.
                 occupied.extend((entry.state() != State::NotApplied).then_some(position));
@@ -305,6 +337,19 @@ impl<'a> Survey<'a> {
         if self.caller.parent.is_some() && !record.may_have_effect() {
             return Ok(());
         }
+        if record.is_queued() {
+            let can_serve =
+                tie == Tie::None && self.can_join_queue && record.has_arguments_of(self.caller);
+            if can_serve && !self.is_wanted(txn, &record)? {
+                self.answer = Some(record);
+            }
+            return Ok(());
+        }
+        if record.state() == State::Partly
+            && txn.whole(Arc::clone(&record))?.has_remainder(self.caller)
+        {
+            return self.complete(txn, &record);
+        }
         let earlier = self.describe(txn, via, &record, tie);
         let policy = &self.begin.policy;
         let may_risk_doubt = (policy.safe_to_repeat && earlier.seen != Seen::No)
@@ -333,6 +378,22 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    /// The call is the remainder of `whole`, which takes one such call from all turns together.
+    fn complete(&mut self, txn: &mut Txn<'_>, whole: &Record) -> Result<(), StoreError> {
+        let earlier = whole.round.completed_by.map(|key| txn.behind(key)).transpose()?.flatten();
+        let Some(earlier) = earlier.filter(|it| it.may_have_effect() && it.key != self.own) else {
+            self.completing = Some(whole.key);
+            return Ok(());
+        };
+        let is_known = earlier.shares_turn_with(self.caller)
+            || self.has_answered(&earlier)
+            || self.sight.of(earlier.key, &earlier) == Seen::AsResult;
+        if !is_known && !self.terms.is_resend {
+            self.answer = Some(earlier);
+        }
+        Ok(())
+    }
+
     /// Whether the turn has an unseen record that is older than `other`. Then this is a late
     /// redelivery, and no retry of what a later turn has lost.
     fn is_held_from_before(&self, other: &Record) -> bool {
@@ -354,8 +415,18 @@ impl<'a> Survey<'a> {
     }
 
     fn describe(&self, txn: &Txn<'_>, via: KeyId, record: &Record, tie: Tie) -> Earlier {
+        // Until its remainder has been called for, a partly done call answers its twins at any age.
+        let is_unfinished = record.state() == State::Partly && record.round.completed_by.is_none();
+        let is_recent = is_unfinished || record.age(txn.now) < self.begin.window;
         let standing = match (&record.life, record.life.delivery()) {
-            (Life::NotApplied { .. } | Life::Attached { .. }, _) => Standing::NotApplied,
+            (
+                Life::NotApplied { .. }
+                | Life::Rejected { .. }
+                | Life::AwaitingApproval
+                | Life::Attached { .. },
+                _,
+            ) => Standing::NotApplied,
+            (Life::Partly { .. }, _) if !is_recent => Standing::Delivered,
             _ if self.sight.delivered.contains(&record.key) => Standing::Delivered,
             (Life::Pending { lease, .. }, _) => {
                 Standing::Running { is_overdue: lease.until < txn.now.plus(self.begin.lease / 2) }
@@ -366,8 +437,7 @@ impl<'a> Survey<'a> {
             (_, Some(Delivery::Awaited)) => Standing::NoEvidence,
             (_, Some(Delivery::Delivered)) => Standing::Delivered,
         };
-        let (seen, is_recent) =
-            (self.sight.of(via, record), record.age(txn.now) < self.begin.window);
+        let seen = self.sight.of(via, record);
         Earlier { standing, tie, seen, is_recent, is_passed: record.passed_by.is_some() }
     }
 

@@ -1,13 +1,17 @@
 //! The life of one record, as a pure function of the record, a change and the time.
 
+mod outside;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Json, Timestamp, Token, is_default};
 use crate::model::{
-    Delivery, Event, Failure, LatestRun, Lease, Life, Obstacle, OpenQuestion, Permit, Record, State,
+    Delivery, Event, Failure, LatestRun, Lease, Life, Obstacle, OpenQuestion, Permit, Record,
+    State, Unwinding,
 };
+pub(crate) use outside::confirms_a_second_effect;
 
 /// How many runs before the latest, and how many inquiries, a record remembers.
 pub(super) const EARLIER_RUNS: usize = 32;
@@ -19,6 +23,8 @@ pub(crate) enum Change {
     Claim { token: Token, lease: Duration, permit: Option<Permit> },
     /// A caller starts to verify.
     Inquire { token: Token, lease: Duration },
+    /// `reconcile` does, if the record is due.
+    Check { token: Token, lease: Duration },
     /// The holder of a lease is alive.
     Renew { token: Token, lease: Duration },
     /// Time passes.
@@ -29,6 +35,16 @@ pub(crate) enum Change {
     Answer { token: Token, finding: Finding, believable_at: Option<Timestamp> },
     /// An operator, who saw the record after `runs` runs, says how it ended.
     Resolve { ending: Ending, runs: u32, reason: String },
+    /// A provider says how the runs of one provider key ended.
+    Confirm { generation: u32, ending: Ending },
+    /// A call needs a person's word.
+    RequestApproval,
+    /// That word is yes.
+    Approve { reason: String },
+    /// It is no.
+    Deny { reason: String },
+    /// A run has failed for good, and is about to compensate its parts.
+    Unwind { token: Token, unwinding: Unwinding },
     /// A call was dropped, or lost the reply, before it could act on what it was granted.
     Withdraw { token: Token },
     /// A call is about to return its outcome.
@@ -60,6 +76,9 @@ pub(crate) enum Ending {
     Done(Json),
     DoneWithoutResult,
     Failed(Failure),
+    Rejected(Failure),
+    /// With a [`Partial`](crate::model::Partial).
+    Partly(Json),
     NotApplied(Failure),
     Unknown(Failure),
     NotStarted,
@@ -74,6 +93,9 @@ pub(crate) enum Finding {
     Happened(Json),
     HappenedWithoutResult,
     DidNot,
+    Rejected,
+    /// With a [`Partial`](crate::model::Partial).
+    Partly(Json),
     CannotTell(Option<String>),
 }
 
@@ -99,8 +121,14 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
         Change::Lapse => lapse(record, now),
         Change::End { token, end: report } => end(record, token, report, now),
         Change::Answer { token, finding, believable_at } => {
-            answer(record, token, finding, believable_at, now)
+            outside::answer(record, token, finding, believable_at, now)
         }
+        Change::Check { token, lease } => outside::check(record, new_lease(token, lease)),
+        Change::Confirm { generation, ending } => outside::confirm(record, generation, ending, now),
+        Change::RequestApproval => outside::request_approval(record, now),
+        Change::Approve { reason } => outside::approve(record, reason, now),
+        Change::Deny { reason } => outside::deny(record, reason, now),
+        Change::Unwind { token, unwinding } => unwind(record, token, unwinding),
         Change::Resolve { ending, runs, reason } => {
             obstacle(record, &ending, runs).is_none().then(|| {
                 logged(record, Event::Resolved, Some(reason), |next| {
@@ -126,9 +154,7 @@ pub(crate) fn obstacle(record: &Record, ending: &Ending, runs: u32) -> Option<Ob
         Some(Obstacle::Settled)
     } else if record.runs.count != runs {
         Some(Obstacle::Changed)
-    } else if record.live_parts > 0
-        && matches!(ending, Ending::NotApplied(_) | Ending::NotStarted | Ending::Superseded)
-    {
+    } else if record.live_parts > 0 && ending.denies_every_effect() {
         Some(Obstacle::LiveParts)
     } else {
         None
@@ -149,7 +175,9 @@ fn claim(record: &Record, lease: Lease, permit: Option<Permit>) -> Option<Transi
     Some(logged(record, event, permit.map(|permit| permit.as_str().to_owned()), |next| {
         next.enter(Life::Pending { lease, doubt }, lease.since);
         next.passed_by = None;
+        next.unwinding.take_if(|_| permit.is_none());
         let runs = &mut next.runs;
+        runs.foretold = None;
         if permit.is_none() {
             // Providers replay a failure to the key that met it.
             runs.generation = runs.generation.saturating_add(u32::from(runs.count > 0));
@@ -196,6 +224,7 @@ fn lapse(record: &Record, now: Timestamp) -> Option<Transition> {
     Some(logged(record, Event::LeaseLost, None, |next| {
         next.fall_into_doubt(None, lease.until, now);
         next.edit_doubt(|doubt| doubt.lapsed_at = Some(now));
+        next.believe_provider(now);
     }))
 }
 
@@ -203,7 +232,16 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     if !record.was_run_by(token) {
         return None;
     }
-    let End { ending, is_lost, is_unkeyed } = report;
+    let End { mut ending, is_lost, is_unkeyed } = report;
+    let unwinding = record.unwinding.as_deref().filter(|_| record.open_run(token).is_some());
+    if let Some(Unwinding { failure, parts }) = unwinding {
+        // Whatever the body came to this time, the call has failed, and ends when its compensations have.
+        ending = match (parts.is_empty(), ending) {
+            (true, _) => Ending::Rejected(failure.clone()),
+            (false, open @ Ending::Unknown(_)) => open,
+            (false, _) => Ending::Unknown(failure.clone()),
+        };
+    }
     let delivery = match (is_lost, &record.life) {
         (true, _) => Delivery::Lost,
         (false, Life::Pending { doubt: None, .. }) => Delivery::Awaited,
@@ -233,9 +271,15 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     };
     let failure = ending.failure().cloned();
     let detail = failure.as_ref().map_or("the tool never started", |it| &it.message).to_owned();
+    let is_refusal = matches!(ending, Ending::Failed(_) | Ending::Rejected(_));
+    // A resumable tool has no effect outside its parts, so they tell what its earlier runs did.
+    let is_told_by_parts = unwinding.is_some()
+        || (run.permit == Some(Permit::Resumable)
+            && matches!(ending, Ending::Rejected(_))
+            && record.live_parts == 0);
     let clears_doubt = !may_land
-        && !run.follows_doubt()
-        && (record.live_parts == 0 || matches!(ending, Ending::Failed(_)));
+        && (!run.follows_doubt() || is_told_by_parts)
+        && (record.live_parts == 0 || is_refusal);
     Some(logged(record, Event::Settled, Some(detail), |next| {
         next.runs.latest = Some(LatestRun { reported: true, ..run });
         let has_started = !matches!(ending, Ending::NotStarted | Ending::Superseded);
@@ -247,11 +291,12 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
         } else {
             next.fall_into_doubt(failure, if has_started { now } else { next.runs.ended_at }, now);
             let is_keyed = run.permit == Some(Permit::ProviderDedupes);
-            next.edit_doubt(|it| it.is_declined |= is_keyed && matches!(ending, Ending::Failed(_)));
+            next.edit_doubt(|it| it.is_declined |= is_keyed && is_refusal);
         }
         if has_started {
             note_the_send(next);
         }
+        next.believe_provider(now);
     }))
 }
 
@@ -278,6 +323,14 @@ fn succeed(
     };
     Some(logged(record, event, detail.map(str::to_owned), |next| {
         next.runs.ended_at = next.runs.ended_at.max(now);
+        let is_confirmed = next.is_confirmed();
+        if let Life::Done { by: None, delivery: was @ Delivery::Lost, .. } = &mut next.life
+            && is_confirmed
+            && delivery != Delivery::Lost
+        {
+            // The webhook only overtook the reply.
+            *was = Delivery::Awaited;
+        }
         match (&mut next.life, ending) {
             (Life::Done { by: Some(_), duplicated_by, .. }, _) => *duplicated_by = Some(token),
             (Life::Done { by, result: result @ None, .. }, Ending::Done(late)) => {
@@ -294,44 +347,11 @@ fn succeed(
     }))
 }
 
-fn answer(
-    record: &Record,
-    token: Token,
-    finding: Finding,
-    believable_at: Option<Timestamp>,
-    now: Timestamp,
-) -> Option<Transition> {
-    let Life::Unknown { doubt, inquiry, failure } = &record.life else { return None };
-    if !doubt.inquirers.contains(&token) {
-        return None;
-    }
-    let verified = |detail: &str, edit: &dyn Fn(&mut Record)| {
-        Some(logged(record, Event::Verified, Some(detail.to_owned()), |next| {
-            next.set_lease(None);
-            edit(next);
-        }))
-    };
-    let happened = |ending: Ending| {
-        verified("happened", &|next| next.conclude(ending.clone(), None, Delivery::Lost, now))
-    };
-    match (finding, inquiry.filter(|inquiry| inquiry.token == token)) {
-        // "Happened" is a fact, so it counts after the inquiry has lapsed too.
-        (Finding::Happened(result), _) => happened(Ending::Done(result)),
-        (Finding::HappenedWithoutResult, _) => happened(Ending::DoneWithoutResult),
-        (_, None) => None,
-        (Finding::DidNot, Some(inquiry)) => verified("did not happen", &|next| {
-            if believable_at.is_none_or(|believable_at| inquiry.since < believable_at) {
-                return;
-            }
-            if next.live_parts > 0 {
-                next.edit_doubt(|doubt| doubt.is_disproved = true);
-            } else {
-                next.enter(Life::NotApplied { failure: failure.clone(), is_verified: true }, now);
-            }
-        }),
-        (Finding::CannotTell(None), _) => verified("cannot tell", &|_| ()),
-        (Finding::CannotTell(Some(why)), _) => verified(&format!("cannot tell: {why}"), &|_| ()),
-    }
+fn unwind(record: &Record, token: Token, unwinding: Unwinding) -> Option<Transition> {
+    record.open_run(token).filter(|_| record.unwinding.is_none())?;
+    Some(logged(record, Event::Compensating, Some(unwinding.failure.message.clone()), |next| {
+        next.unwinding = Some(Box::new(unwinding));
+    }))
 }
 
 fn redeliver(
@@ -349,7 +369,7 @@ fn redeliver(
 
 fn count_part(record: &Record, live: bool, now: Timestamp) -> Transition {
     let live_parts = record.live_parts.saturating_add_signed(if live { 1 } else { -1 });
-    if live && record.state() == State::NotApplied {
+    if live && matches!(record.state(), State::NotApplied | State::Rejected) {
         let detail = Some("a part outlived the run".to_owned());
         return logged(record, Event::Settled, detail, |next| {
             next.live_parts = live_parts;
@@ -379,12 +399,35 @@ impl Ending {
         matches!(self, Self::Done(_) | Self::DoneWithoutResult)
     }
 
-    fn failure(&self) -> Option<&Failure> {
+    pub(super) fn denies_every_effect(&self) -> bool {
+        matches!(
+            self,
+            Self::NotApplied(_) | Self::Rejected(_) | Self::NotStarted | Self::Superseded
+        )
+    }
+
+    fn words(&self) -> &'static str {
         match self {
-            Self::Failed(failure) | Self::NotApplied(failure) | Self::Unknown(failure) => {
-                Some(failure)
-            }
-            Self::Done(_) | Self::DoneWithoutResult | Self::NotStarted | Self::Superseded => None,
+            Self::Done(_) | Self::DoneWithoutResult => "happened",
+            Self::Failed(_) => "failed",
+            Self::Rejected(_) => "rejected",
+            Self::Partly(_) => "partly happened",
+            Self::NotApplied(_) | Self::NotStarted | Self::Superseded => "did not happen",
+            Self::Unknown(_) => "cannot tell",
+        }
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure)
+            | Self::Rejected(failure)
+            | Self::NotApplied(failure)
+            | Self::Unknown(failure) => Some(failure),
+            Self::Done(_)
+            | Self::DoneWithoutResult
+            | Self::Partly(_)
+            | Self::NotStarted
+            | Self::Superseded => None,
         }
     }
 }
@@ -429,18 +472,39 @@ impl Record {
         self.runs.ended_at = self.runs.ended_at.max(quiet_since);
     }
 
-    fn conclude(&mut self, ending: Ending, by: Option<Token>, delivery: Delivery, now: Timestamp) {
+    /// A run that cannot tell how it ended leaves the word to a provider that has said so.
+    fn believe_provider(&mut self, now: Timestamp) {
+        let Some(life) = self.runs.foretold.take().filter(|_| self.state() == State::Unknown)
+        else {
+            return;
+        };
+        if self.live_parts == 0 || !matches!(life.state(), State::NotApplied | State::Rejected) {
+            self.enter(*life, now);
+        }
+    }
+
+    fn life_after(&self, ending: Ending, by: Option<Token>, delivery: Delivery) -> Option<Life> {
         let delivery = if self.meets_other_turns() { delivery } else { Delivery::Delivered };
         let done = |result| Life::Done { result, is_cut: false, by, duplicated_by: None, delivery };
         let failure = ending.failure().cloned();
-        let life = match ending {
+        Some(match ending {
             Ending::Done(result) => done(Some(result)),
             Ending::DoneWithoutResult => done(None),
-            Ending::Failed(_) => Life::Failed { failure, delivery },
-            Ending::Unknown(_) => return self.fall_into_doubt(failure, now, now),
+            Ending::Rejected(_) if self.live_parts == 0 => Life::Rejected { failure },
+            // After a rejection the next call would start afresh, and repeat a part that is done.
+            Ending::Failed(_) | Ending::Rejected(_) => Life::Failed { failure, delivery },
+            Ending::Partly(report) => Life::Partly { report, is_cut: false },
+            Ending::Unknown(_) => return None,
             Ending::NotApplied(_) | Ending::NotStarted | Ending::Superseded => {
                 Life::NotApplied { failure, is_verified: false }
             }
+        })
+    }
+
+    fn conclude(&mut self, ending: Ending, by: Option<Token>, delivery: Delivery, now: Timestamp) {
+        let failure = ending.failure().cloned();
+        let Some(life) = self.life_after(ending, by, delivery) else {
+            return self.fall_into_doubt(failure, now, now);
         };
         if life.delivery() == Some(Delivery::Awaited) {
             // Whoever went past it while it ran has not seen this outcome.

@@ -27,6 +27,8 @@ pub(super) struct Txn<'a> {
     /// Who the entries that follow are put down to.
     pub(super) origin: &'a Origin,
     pub(super) operator: Option<&'a str>,
+    /// A round has turned out to be done although a later one has run.
+    pub(super) has_found_duplicate: bool,
     /// Every record that was read or written, as it now stands. They may be outlines.
     known: BTreeMap<KeyId, Option<Arc<Record>>>,
     changed: Vec<KeyId>,
@@ -87,7 +89,17 @@ impl Scan {
 impl<'a> Txn<'a> {
     pub(super) fn new(view: &'a mut dyn View, namespace: &'a str, origin: &'a Origin) -> Self {
         let (known, changed, later) = Default::default();
-        Self { now: view.now(), view, namespace, origin, operator: None, known, changed, later }
+        Self {
+            now: view.now(),
+            view,
+            namespace,
+            origin,
+            operator: None,
+            has_found_duplicate: false,
+            known,
+            changed,
+            later,
+        }
     }
 
     pub(super) fn decision(mut self, reply: Reply) -> Decision {
@@ -190,7 +202,7 @@ impl<'a> Txn<'a> {
     ) -> Result<Arc<Record>, StoreError> {
         let was = record.state();
         let record = self.apply(record, change)?;
-        let is_news = record.state() != was && record.life.delivery().is_some();
+        let is_news = was == State::Unknown && record.life.delivery().is_some();
         if is_news { self.reshelve(record) } else { Ok(record) }
     }
 
@@ -216,7 +228,12 @@ impl<'a> Txn<'a> {
         let can_recur = match logged.0 {
             Event::Settled | Event::Verified if record.life.delivery().is_some() => false,
             Event::Claimed | Event::Settled => record.runs.count > 1,
-            Event::Resolved | Event::Duplicate => false,
+            Event::Resolved
+            | Event::Duplicate
+            | Event::Confirmed
+            | Event::Reopened
+            | Event::Approved
+            | Event::Denied => false,
             _ => record.state() != State::Attached,
         };
         let count = if can_recur { tally(&mut record, logged.0, 1) } else { Some(1) };
@@ -232,11 +249,13 @@ impl<'a> Txn<'a> {
                 let refusal = "that key belongs to another namespace";
                 return Err(StoreError::new(StoreErrorKind::Denied, refusal));
             }
-            let revived = old.state() == State::NotApplied && record.state() != State::NotApplied;
+            let revived = old.state() != record.state()
+                && (matches!(old.state(), State::NotApplied | State::Rejected)
+                    || record.state() == State::Partly);
             if let Some(position) =
                 old.position.filter(|_| revived && record.place() == old.place())
             {
-                // Attempts have passed over its old position, which held nothing then.
+                // Attempts have passed over its old position, which held something else then.
                 record.position = Some(self.free_position(old, position)?);
             }
         }
@@ -247,14 +266,8 @@ impl<'a> Txn<'a> {
             self.changed.push(record.key);
         }
 
-        let live = record.may_have_effect();
-        if live != old.is_some_and(|old| old.may_have_effect())
-            && let Some(parent) = record.parent
-            && let Some(parent) = self.get(parent)?
-        {
-            self.apply(parent, Change::Part { live })?;
-        }
-        Ok(record)
+        super::ripple::spread(self, old.as_deref(), &record)?;
+        Ok(self.known.get(&record.key).cloned().flatten().unwrap_or(record))
     }
 
     pub(super) fn log(

@@ -59,7 +59,7 @@ fn differing_fields(first: &Stored, retry: &Stored) -> Vec<String> {
 }
 
 /// The canonical text of each argument that has to match, if the arguments have names.
-fn bound_members(arguments: &Stored) -> Option<BTreeMap<String, &str>> {
+pub(super) fn bound_members(arguments: &Stored) -> Option<BTreeMap<String, &str>> {
     let members: BTreeMap<String, &RawValue> =
         serde_json::from_str(arguments.shown.as_str()).ok()?;
     let bound = members

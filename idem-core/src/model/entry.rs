@@ -38,6 +38,20 @@ pub enum Event {
     Duplicate,
     /// A later turn made the same call and shares this outcome.
     Attached,
+    /// The provider said what became of it, through `confirm`.
+    Confirmed,
+    /// A later call took its effect back.
+    Undone,
+    /// An operator let its key run again.
+    Reopened,
+    /// It failed for good, and its parts' compensations began.
+    Compensating,
+    /// A call asked for approval of its arguments.
+    ApprovalRequested,
+    /// A person approved it.
+    Approved,
+    /// A person denied it.
+    Denied,
     /// Something that a later release of idem recorded, and that this one has no name for.
     #[serde(other)]
     Other,
@@ -60,6 +74,13 @@ impl Event {
             Self::RunAgain => "run_again",
             Self::Duplicate => "duplicate",
             Self::Attached => "attached",
+            Self::Confirmed => "confirmed",
+            Self::Undone => "undone",
+            Self::Reopened => "reopened",
+            Self::Compensating => "compensating",
+            Self::ApprovalRequested => "approval_requested",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
             Self::Other => "other",
         }
     }

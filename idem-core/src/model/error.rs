@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Conflict, Hold, Record, StoreError};
+use serde::de::DeserializeOwned;
+
+use super::{Conflict, Hold, Record, State, StoreError, Undone};
 use crate::base::text::duration;
 use crate::base::{Invalid, excerpt, quote};
 
@@ -53,9 +55,38 @@ pub enum Error {
         "{} already failed for good and was not run again: {}; to try anew, acknowledge the step, \
          or under a business key or `once` use `idem::again`",
         .0.label(),
-        .0.failure().map_or("its message has expired".into(), |failure| quote(&failure.message, 1024))
+        cause(.0)
     )]
     Failed(Arc<Record>),
+
+    /// The provider or an approver refused this call, and nothing happened. [`Record::failure`] has
+    /// the message and code.
+    #[error(
+        "{} was refused, had no effect and was not sent again: {}; correct it, acknowledge the step \
+         and repeat it, or make it in another turn",
+        .0.label(),
+        cause(.0)
+    )]
+    Rejected(Arc<Record>),
+
+    /// Some of an earlier run happened. [`Record::partial`] says which, and what is left.
+    #[error(
+        "{} was only partly done, so it was not sent again; call it with {} for the rest",
+        .0.label(),
+        .0.partial().map_or("its remainder".into(), |partial| partial.remainder.excerpt(1024))
+    )]
+    Partly(Arc<Record>),
+
+    /// An earlier run was undone, and this call could be a late retry of that run.
+    #[error("{}", undone(.0))]
+    Undone(Arc<Record>),
+
+    /// The call has not run, and waits for [`Ledger::approve`](crate::Ledger::approve).
+    #[error(
+        "{} needs a person's approval and has not run; once it is approved, make the same call again",
+        .0.label()
+    )]
+    AwaitingApproval(Arc<Record>),
 
     /// An earlier run took effect, but its result cannot be given back.
     #[error(transparent)]
@@ -93,13 +124,30 @@ pub enum Error {
     #[error(transparent)]
     Invalid(#[from] Invalid),
 
-    /// The record cannot be resolved as asked.
-    #[error("{} cannot be resolved: {}", .0.record.label(), .0.reason)]
+    /// The record cannot be resolved, approved, denied or reopened as asked.
+    #[error("{} was left as it is: {}", .0.record.label(), .0.reason)]
     Unresolvable(Unresolvable),
 
     /// The ledger could not be read or written. The tool did not run.
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+fn cause(record: &Record) -> String {
+    record.failure().map_or("its message has expired".into(), |it| quote(&it.message, 1024))
+}
+
+fn undone(record: &Record) -> String {
+    let call = record.label();
+    match record.round.undone {
+        Some(Undone::ByTool) => format!(
+            "{call} was done and then undone, and this could be a late retry of it, so it did not run; \
+             to do it anew, call it in a turn, wrap it in `idem::again`, or reopen its key"
+        ),
+        _ => format!(
+            "{call} is being undone with the call that it belongs to; return this error from the tool"
+        ),
+    }
 }
 
 impl Error {
@@ -118,6 +166,10 @@ impl Error {
         match self {
             Self::InFlight(record)
             | Self::Failed(record)
+            | Self::Rejected(record)
+            | Self::Partly(record)
+            | Self::Undone(record)
+            | Self::AwaitingApproval(record)
             | Self::Unknown(Doubt { record, .. })
             | Self::Conflict(Conflict { record, .. })
             | Self::ResultUnavailable(Unavailable { record, .. })
@@ -125,6 +177,23 @@ impl Error {
             Self::Held(hold) => hold.records.first(),
             _ => None,
         }
+    }
+
+    /// What a call gets from a record that has settled as anything but done.
+    pub(crate) fn of_outcome(record: &Arc<Record>) -> Option<Self> {
+        let error = match record.state() {
+            State::Failed => Self::Failed,
+            State::Rejected => Self::Rejected,
+            State::Partly => Self::Partly,
+            _ => return None,
+        };
+        Some(error(Arc::clone(record)))
+    }
+
+    /// The tool's own error, if this stands for one that `replay_errors` has stored.
+    pub fn typed<E: DeserializeOwned>(&self) -> Option<E> {
+        let (Self::Failed(record) | Self::Rejected(record)) = self else { return None };
+        record.failure()?.value.as_ref()?.decode().ok()
     }
 }
 
@@ -205,7 +274,7 @@ pub struct Unresolvable {
     pub reason: Obstacle,
 }
 
-/// What keeps an operator from resolving a record.
+/// What keeps an operator from changing a record.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error, serde::Serialize, serde::Deserialize,
 )]
@@ -226,4 +295,22 @@ pub enum Obstacle {
         "a part of it is done or in doubt; resolve that part, or resolve this as done or failed"
     )]
     LiveParts,
+    /// It does not await approval.
+    #[error("it is not waiting for approval; read it again")]
+    NotAwaiting,
+    /// It awaits approval for other arguments than those that were read.
+    #[error("it now asks for approval of other arguments; read it again, and decide on those")]
+    OtherArguments,
+    /// Only a business key can be reopened.
+    #[error("only a business key can be reopened; another turn runs any other call anew")]
+    NoBusinessKey,
+    /// It cannot be reopened while its outcome is open.
+    #[error("its outcome is still open; resolve it first")]
+    Unresolved,
+    /// A later round of its key stands in its place.
+    #[error("its key has a later round; read the latest")]
+    Superseded,
+    /// There is nothing to reopen.
+    #[error("its key is open already, so the next call runs")]
+    NotClosed,
 }

@@ -114,6 +114,7 @@ impl Flat {
                 latest,
                 earlier: self.earlier_runs.unwrap_or_default(),
                 given_up: self.given_up,
+                ..Runs::none(self.changed_at)
             },
             created_at: self.created_at,
             changed_at: self.changed_at,
@@ -125,6 +126,10 @@ impl Flat {
             passed_by: None,
             answered_turns: self.attached_turns.unwrap_or_default(),
             repeated_as: None,
+            shape: None,
+            round: Default::default(),
+            approval: Default::default(),
+            unwinding: None,
             parent: self.parent,
             parent_generation: self.parent_generation.unwrap_or_default(),
             live_parts: self.live_parts.unwrap_or_default(),

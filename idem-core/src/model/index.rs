@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{Delivery, Record};
+use super::{Delivery, Record, State};
 use crate::base::{Digest, Kind, Timestamp};
 
 /// A record's place among its conversation's. Places compare as bytes.
@@ -34,7 +34,12 @@ impl Record {
     }
 
     pub(crate) fn place(&self) -> Option<Place> {
-        if let Some(position) = self.position {
+        let among_its_shape = |positions: RangeInclusive<u64>| {
+            positions.start() | (u64::from_be_bytes(self.key.0.prefix()) >> (u64::BITS - KEY_BITS))
+        };
+        if let Some(position) =
+            self.position.or_else(|| self.positions_of_shape().map(among_its_shape))
+        {
             return Some(self.shelf().place(position));
         }
         // Outside every shelf, with a part of the key to keep places apart.
@@ -42,6 +47,13 @@ impl Record {
         let mut place = *self.turn_places().start();
         place[POSITION_AT..].copy_from_slice(&self.key.0.prefix::<8>());
         Some(place)
+    }
+
+    /// Where on its shelf the business keys with the same key arguments stand: past every numbered
+    /// position, at their shape and then a part of their key.
+    pub(crate) fn positions_of_shape(&self) -> Option<RangeInclusive<u64>> {
+        let first = (1 << 63) | (u64::from(self.shape?) << KEY_BITS);
+        Some(first..=first | ((1 << KEY_BITS) - 1))
     }
 
     pub(crate) fn shelf(&self) -> Shelf {
@@ -61,9 +73,10 @@ impl Record {
         matches!(self.kind, Kind::Step | Kind::Once) && self.parent.is_none()
     }
 
-    /// Whether it is unresolved, or its outcome is known to have missed its caller.
+    /// Whether it is unresolved or partly done, or its outcome is known to have missed its caller.
     pub(crate) fn is_open(&self) -> bool {
         self.state().is_unresolved()
+            || self.state() == State::Partly
             || matches!(self.life.delivery(), Some(Delivery::Lost | Delivery::Offered))
     }
 
@@ -78,9 +91,14 @@ impl Record {
 
     fn watch(&self) -> Option<Tag> {
         if !self.meets_other_turns() {
-            return self.state().is_unresolved().then_some(Tag::default());
+            return self.state().is_watched().then_some(Tag::default());
         }
         match (self.is_open(), self.life.delivery(), self.passed_by) {
+            _ if self.is_queued() => Some(self.twin_tag()),
+            // The call for its remainder has other arguments, and must find it.
+            _ if self.state() == State::Partly && self.round.completed_by.is_none() => {
+                Some(self.tool_tag())
+            }
             (true, _, None) => Some(self.tool_tag()),
             (true, _, Some(_)) | (_, Some(Delivery::Awaited), None) => Some(self.twin_tag()),
             _ => None,
@@ -117,6 +135,8 @@ impl Record {
 const TURN_AT: usize = 16;
 const TOOL_AT: usize = 24;
 const POSITION_AT: usize = 32;
+/// How much of a position a business key takes from its name.
+const KEY_BITS: u32 = 46;
 
 /// One tool's records in one turn, or under one parent, in the order in which they were claimed.
 #[derive(Clone, Copy, PartialEq, Eq)]

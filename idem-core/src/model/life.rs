@@ -1,6 +1,7 @@
 //! Where a record stands, with what is known only there.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,13 @@ pub enum State {
     Unknown,
     /// It stands, in its own turn, for a call that another turn left open, and shares that outcome.
     Attached,
+    /// The provider or an approver said no, and nothing happened. Its own turn gets that answer
+    /// again, and any other call runs.
+    Rejected,
+    /// Some of it happened. See [`Record::partial`](super::Record::partial).
+    Partly,
+    /// It has not run, and waits for a person to approve or deny it.
+    AwaitingApproval,
 }
 
 impl State {
@@ -36,12 +44,20 @@ impl State {
             Self::NotApplied => "not_applied",
             Self::Unknown => "unknown",
             Self::Attached => "attached",
+            Self::Rejected => "rejected",
+            Self::Partly => "partly",
+            Self::AwaitingApproval => "awaiting_approval",
         }
     }
 
     /// Whether the outcome is still open. Such a record never expires.
     pub fn is_unresolved(self) -> bool {
         matches!(self, Self::Pending | Self::Unknown)
+    }
+
+    /// Whether every record in it has a [`watch`](super::Index::watch).
+    pub(crate) fn is_watched(self) -> bool {
+        self.is_unresolved() || self == Self::AwaitingApproval
     }
 }
 
@@ -78,7 +94,7 @@ pub(crate) enum Life {
         /// The run whose success this is; none if `verify` or an operator said so.
         #[serde(default, skip_serializing_if = "is_default")]
         by: Option<Token>,
-        /// The latest run that succeeded as well, so that its report counts once.
+        /// The latest run or confirmation that showed a second effect, so that it counts once.
         #[serde(default, skip_serializing_if = "is_default")]
         duplicated_by: Option<Token>,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -100,6 +116,17 @@ pub(crate) enum Life {
     Attached {
         to: KeyId,
     },
+    Rejected {
+        #[serde(default, skip_serializing_if = "is_default")]
+        failure: Option<Failure>,
+    },
+    Partly {
+        /// A [`Partial`](super::Partial).
+        report: Json,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_cut: bool,
+    },
+    AwaitingApproval,
 }
 
 impl Life {
@@ -113,6 +140,9 @@ impl Life {
             Self::Failed { .. } => State::Failed,
             Self::NotApplied { .. } => State::NotApplied,
             Self::Attached { .. } => State::Attached,
+            Self::Rejected { .. } => State::Rejected,
+            Self::Partly { .. } => State::Partly,
+            Self::AwaitingApproval => State::AwaitingApproval,
         }
     }
 
@@ -183,12 +213,31 @@ pub(crate) struct OpenQuestion {
     /// `verify` found nothing, and only a live part keeps the record open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_disproved: bool,
+    /// `verify` found some of it, too early to say that no more will land.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_partial: bool,
+    /// How often `reconcile` has asked about it, and from when it will again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) checks: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) check_at: Option<Timestamp>,
 }
 
 impl OpenQuestion {
     pub(crate) fn since(since: Timestamp) -> Self {
         let (lapsed_at, inquirers, is_unkeyed, is_declined, is_disproved) = Default::default();
-        Self { since, lapsed_at, inquirers, is_unkeyed, is_declined, is_disproved }
+        let (is_partial, checks, check_at) = Default::default();
+        Self {
+            since,
+            lapsed_at,
+            inquirers,
+            is_unkeyed,
+            is_declined,
+            is_disproved,
+            is_partial,
+            checks,
+            check_at,
+        }
     }
 }
 
@@ -212,12 +261,37 @@ pub(crate) struct Runs {
     /// succeeds after all, its result must not be replayed to the corrected call.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) given_up: Option<Box<(Token, Stored)>>,
+    /// The first generation that had the record's present arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) corrected_at: u32,
+    /// The generations whose effect a provider has confirmed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) confirmed: Vec<u32>,
+    /// How a provider says that the run under way ends. It counts if the run itself cannot tell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) foretold: Option<Box<Life>>,
+    /// The tool's own `settle`, for a reconciler that does not have its declarations.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) settle: Option<Duration>,
 }
 
 impl Runs {
     pub(crate) fn none(now: Timestamp) -> Self {
         let (latest, earlier, given_up) = Default::default();
-        Self { count: 0, generation: 0, first_at: now, ended_at: now, latest, earlier, given_up }
+        let (corrected_at, confirmed, foretold, settle) = Default::default();
+        Self {
+            count: 0,
+            generation: 0,
+            first_at: now,
+            ended_at: now,
+            latest,
+            earlier,
+            given_up,
+            corrected_at,
+            confirmed,
+            foretold,
+            settle,
+        }
     }
 }
 

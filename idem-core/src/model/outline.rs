@@ -122,7 +122,8 @@ impl Record {
     /// The arguments and then any result, each with whether it is cut.
     fn payloads(&self) -> impl Iterator<Item = (&Json, bool)> {
         let result = match &self.life {
-            Life::Done { result: Some(result), is_cut, .. } => Some((result, *is_cut)),
+            Life::Done { result: Some(result), is_cut, .. }
+            | Life::Partly { report: result, is_cut } => Some((result, *is_cut)),
             _ => None,
         };
         [(&self.arguments.shown, self.arguments.is_cut)].into_iter().chain(result)
@@ -130,7 +131,8 @@ impl Record {
 
     fn payloads_mut(&mut self) -> impl Iterator<Item = (&mut Json, &mut bool)> {
         let result = match &mut self.life {
-            Life::Done { result: Some(result), is_cut, .. } => Some((result, is_cut)),
+            Life::Done { result: Some(result), is_cut, .. }
+            | Life::Partly { report: result, is_cut } => Some((result, is_cut)),
             _ => None,
         };
         [(&mut self.arguments.shown, &mut self.arguments.is_cut)].into_iter().chain(result)

@@ -4,13 +4,22 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Partial;
+use crate::base::is_default;
+
 /// What an error says about the effect. Without a `classify`, every error is [`Class::Unknown`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Class {
     /// Certainly nothing happened. The next call runs, under a new provider key.
     NotApplied,
-    /// It failed for good. Retries get [`Error::Failed`](crate::Error::Failed).
+    /// The provider said no, and nothing happened: a declined card, or an address that it refuses.
+    /// A redelivery of the same turn gets [`Error::Rejected`](crate::Error::Rejected), and any other
+    /// call runs, under a new provider key.
+    Rejected,
+    /// As [`Class::Rejected`], with a code that retries can match on.
+    RejectedWithCode(String),
+    /// This intent must never run. Every call with its key gets [`Error::Failed`](crate::Error::Failed).
     Failed,
     /// As [`Class::Failed`], with a code that retries can match on.
     FailedWithCode(String),
@@ -26,8 +35,26 @@ pub enum Verdict<T> {
     Happened(T),
     /// There is no trace of it. This is believed once `settle` has passed.
     DidNot,
+    /// The provider refused it, as with [`Class::Rejected`].
+    Rejected,
+    /// Some of it happened. This is believed once `settle` has passed.
+    Partly(Partial),
     /// There is no telling.
     CannotTell,
+}
+
+impl<T> Verdict<T> {
+    /// The same verdict, with another form of its result.
+    #[doc(hidden)]
+    pub fn try_map<U, E>(self, convert: impl FnOnce(T) -> Result<U, E>) -> Result<Verdict<U>, E> {
+        Ok(match self {
+            Self::Happened(value) => Verdict::Happened(convert(value)?),
+            Self::DidNot => Verdict::DidNot,
+            Self::Rejected => Verdict::Rejected,
+            Self::Partly(partial) => Verdict::Partly(partial),
+            Self::CannotTell => Verdict::CannotTell,
+        })
+    }
 }
 
 /// What to do with a call while the model has not seen an earlier one of the same tool.
@@ -79,6 +106,15 @@ pub struct Policy {
     pub wait: Option<Duration>,
     /// Overrides [`Options::timeout`](crate::Options::timeout).
     pub timeout: Option<Duration>,
+    /// The tool whose call with the same business key this one takes back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undoes: Option<String>,
+    /// This call runs only once a person has approved it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_approval: bool,
+    /// Its business key names one request, so every call with it is that request's redelivery.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keyed_by_request: bool,
     /// The host only relays requests, and reports what became of each reply. Until it does, an
     /// outcome counts as lost.
     pub reports_delivery: bool,

@@ -30,6 +30,14 @@ pub enum Outcome {
     Unknown,
     /// [`Error::Failed`].
     Failed,
+    /// [`Error::Rejected`].
+    Rejected,
+    /// [`Error::Partly`].
+    Partly,
+    /// [`Error::Undone`].
+    Undone,
+    /// [`Error::AwaitingApproval`].
+    AwaitingApproval,
     /// [`Error::ResultUnavailable`].
     ResultUnavailable,
     /// The tool did not run, because the call was invalid or the ledger failed.
@@ -50,6 +58,11 @@ impl Outcome {
             Self::InFlight => "in_flight",
             Self::Unknown => "unknown",
             Self::Failed => "failed",
+            Self::Rejected => "rejected",
+            Self::Partly => "partly",
+            Self::Undone => "undone",
+            Self::AwaitingApproval => "awaiting_approval",
+
             Self::ResultUnavailable => "result_unavailable",
             Self::Refused => "refused",
             Self::Dropped => "dropped",
@@ -58,7 +71,10 @@ impl Outcome {
 
     /// Whether idem kept a call from running because of an earlier one.
     pub fn is_suppressed(self) -> bool {
-        !matches!(self, Self::Ran | Self::Errored | Self::Refused | Self::Dropped)
+        !matches!(
+            self,
+            Self::Ran | Self::Errored | Self::AwaitingApproval | Self::Refused | Self::Dropped
+        )
     }
 
     pub(crate) fn of(error: &Error) -> Self {
@@ -68,6 +84,11 @@ impl Outcome {
             Error::InFlight(_) => Self::InFlight,
             Error::Unknown(_) => Self::Unknown,
             Error::Failed(_) => Self::Failed,
+            Error::Rejected(_) => Self::Rejected,
+            Error::Partly(_) => Self::Partly,
+            Error::Undone(_) => Self::Undone,
+            Error::AwaitingApproval(_) => Self::AwaitingApproval,
+
             Error::ResultUnavailable(_) => Self::ResultUnavailable,
             _ => Self::Refused,
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::format::Format;
-use super::{Event, LatestRun, Life, Permit, Runs, State};
+use super::{Event, LatestRun, Life, Permit, Round, Runs, State};
 use crate::base::{Digest, Json, KeyId, Kind, Timestamp, Token, excerpt, is_default, quote};
 
 /// Who made a call.
@@ -41,6 +41,32 @@ pub struct Failure {
     /// The code that the tool's `classify` gave it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    /// The error itself, if the tool declares `replay_errors`.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "Json::present")]
+    pub value: Option<Json>,
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), code: None, value: None }
+    }
+}
+
+/// What people have been asked about a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Approval {
+    /// How often they were asked. Each change of arguments asks anew.
+    pub(crate) requests: u32,
+    /// The record's present arguments are approved.
+    pub(crate) is_granted: bool,
+}
+
+/// A call that has failed for good, while its parts are being compensated.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Unwinding {
+    pub(crate) failure: Failure,
+    /// Those whose compensations have yet to succeed.
+    pub(crate) parts: Vec<KeyId>,
 }
 
 /// A call's arguments as they are stored.
@@ -108,6 +134,15 @@ pub struct Record {
     /// Its number among one tool's records in a turn, from 1. Holds go by it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) position: Option<u64>,
+    /// For a business key that was claimed in a turn, a hash of the names of its key arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) shape: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) round: Round,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) approval: Approval,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) unwinding: Option<Box<Unwinding>>,
     /// The first call that knew of it and ran all the same, so that it holds no later turn's other
     /// wording. Its own key if that call is not known, or if time has passed it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -164,6 +199,10 @@ impl Record {
             expires_at: None,
             tombstone: false,
             position: None,
+            shape: None,
+            round: Round::default(),
+            approval: Approval::default(),
+            unwinding: None,
             passed_by: None,
             answered_turns: Vec::new(),
             repeated_as: None,
@@ -224,6 +263,7 @@ impl Record {
         match &self.life {
             Life::Unknown { failure, .. }
             | Life::Failed { failure, .. }
+            | Life::Rejected { failure }
             | Life::NotApplied { failure, .. } => failure.as_ref(),
             _ => None,
         }
@@ -232,6 +272,12 @@ impl Record {
     /// The key that the tool sends to its provider.
     pub fn provider_key(&self) -> String {
         self.key.provider_key(self.runs.generation)
+    }
+
+    /// Which of its provider keys, past or present, `provider_key` is.
+    pub(crate) fn generation_of(&self, provider_key: &str) -> Option<u32> {
+        (0..=self.runs.generation)
+            .find(|generation| self.key.provider_key(*generation) == provider_key)
     }
 
     /// How many runs were started.
@@ -282,6 +328,33 @@ impl Record {
         }
     }
 
+    /// If it awaits approval, the number of that request. Other arguments make another request.
+    pub fn approval_request(&self) -> Option<u32> {
+        (self.state() == State::AwaitingApproval).then_some(self.approval.requests)
+    }
+
+    /// Whether a person has approved its arguments.
+    pub fn is_approved(&self) -> bool {
+        self.approval.is_granted
+    }
+
+    /// Whether it has failed for good, and has parts that are still to be compensated.
+    pub fn is_compensating(&self) -> bool {
+        self.unwinding.is_some() && self.state().is_unresolved()
+    }
+
+    /// Whether it awaits approval, or has that and has yet to take effect.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.approval_request().is_some()
+            || (self.is_approved() && self.state() == State::NotApplied)
+    }
+
+    /// Whether `reconcile` should ask about it at `now`.
+    pub(crate) fn is_due_a_check(&self, now: Timestamp) -> bool {
+        matches!(&self.life, Life::Unknown { doubt, inquiry: None, .. }
+        if !doubt.is_disproved && self.unwinding.is_none() && doubt.check_at <= Some(now))
+    }
+
     pub(crate) fn retention(&self) -> Duration {
         Duration::from_secs(self.retention_secs)
     }
@@ -309,6 +382,18 @@ impl Record {
         self.runs.latest.filter(|run| run.token == token && !run.reported && is_open)
     }
 
+    /// Whether a provider has confirmed the effect of its present provider key.
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.runs.confirmed.contains(&self.runs.generation)
+    }
+
+    /// Whether the run of `token` may start a part. A webhook that says "done" does not end a run.
+    pub(crate) fn admits_parts_of(&self, token: Token) -> bool {
+        let is_latest = self.runs.latest.is_some_and(|run| run.token == token && !run.reported);
+        let is_overtaken = self.is_confirmed() && matches!(self.life, Life::Done { by: None, .. });
+        self.open_run(token).is_some() || (is_latest && is_overtaken)
+    }
+
     /// The declaration under which its latest run was sent again.
     pub(crate) fn permit(&self) -> Option<Permit> {
         self.runs.latest?.permit
@@ -319,6 +404,11 @@ impl Record {
         matches!(self.life, Life::NotApplied { is_verified: true, .. })
     }
 
+    /// Whether it was the command of `token` that showed a second effect.
+    pub(crate) fn is_duplicated_by(&self, token: Token) -> bool {
+        matches!(self.life, Life::Done { duplicated_by: Some(it), .. } if it == token)
+    }
+
     /// Whether a run succeeded besides the one of `token`.
     pub(crate) fn has_success_besides(&self, token: Token) -> bool {
         matches!(self.life, Life::Done { by: Some(first), .. } if first != token)
@@ -326,7 +416,8 @@ impl Record {
 
     /// Whether something may have happened, here or in a part.
     pub(crate) fn may_have_effect(&self) -> bool {
-        matches!(self.state(), State::Pending | State::Unknown | State::Done) || self.live_parts > 0
+        matches!(self.state(), State::Pending | State::Unknown | State::Done | State::Partly)
+            || self.live_parts > 0
     }
 
     pub(crate) fn has_arguments_of(&self, other: &Self) -> bool {
@@ -343,7 +434,8 @@ impl Record {
         if self.state().is_unresolved() && self.expires_at.is_some() {
             return Some("it is unresolved and expires");
         }
-        let has_live_part = self.state() == State::NotApplied && self.live_parts > 0;
+        let has_live_part =
+            matches!(self.state(), State::NotApplied | State::Rejected) && self.live_parts > 0;
         has_live_part.then_some("it is not applied and a part is")
     }
 
@@ -377,6 +469,16 @@ impl fmt::Display for Record {
             (State::Pending, ..) => f.write_str(" is still running"),
             (State::Unknown, ..) => f.write_str(" may or may not have taken effect"),
             (State::Attached, ..) => f.write_str(" repeats a call from an earlier turn"),
-        }
+            (State::Rejected, _, Some(failure)) => {
+                write!(f, " was refused with {}", quote(&failure.message, QUOTED_BYTES))
+            }
+            (State::Rejected, _, None) => f.write_str(" was refused"),
+            (State::Partly, Some(report), _) if !self.tombstone => {
+                write!(f, " was only partly done: {report}")
+            }
+            (State::Partly, ..) => f.write_str(" was only partly done"),
+            (State::AwaitingApproval, ..) => f.write_str(" is waiting for approval"),
+        }?;
+        f.write_str(if self.is_undone() { ", and has since been undone" } else { "" })
     }
 }

@@ -215,7 +215,7 @@ impl Asking {
                 return Move::Do(Action::Wait(Until::CaughtUp));
             }
             Begun::Wait(placed) if !patience.is_zero() => {
-                self.begin.answer = None;
+                (self.begin.answer, self.begin.awaited) = (None, Some(placed.record.key));
                 return wait_for(&placed.record, patience);
             }
             Begun::Unknown { settles_in: Some(span), .. } if span < patience => {
@@ -228,6 +228,7 @@ impl Asking {
             }
             Begun::Settled(placed) => Conclusion::Replayed { age: placed.record.age(at), placed },
             Begun::Conflict(record) => Conclusion::Conflict(record),
+            Begun::Barred(record) => Conclusion::Barred(record),
             Begun::Fenced | Begun::Run(..) | Begun::Rivals { .. } | Begun::Spent => {
                 Conclusion::Fenced
             }
@@ -253,7 +254,7 @@ impl Asking {
         let Inquiry { placed, token, .. } = self.inquiry.take()?;
         let key = placed.record.key;
         Some(match self.begin.answer.clone().filter(|heard| heard.token == token) {
-            Some(Heard { finding, .. }) => Op::Answer { key, token, finding },
+            Some(Heard { finding, .. }) => Op::Answer { key, token, finding, believable_at: None },
             None => Op::Withdraw { key, token },
         })
     }

@@ -7,7 +7,7 @@ use rpds::RedBlackTreeMapSync;
 
 use crate::base::{Digest, KeyId, Numbers};
 use crate::machine::Placed;
-use crate::model::{Record, State};
+use crate::model::{Progress, Record, State};
 
 /// Each step keeps the attempt as it was, so a copy must cost nothing.
 pub(super) type ByArguments = RedBlackTreeMapSync<Digest, Numbers>;
@@ -31,6 +31,8 @@ pub(crate) enum Shown {
     Choice { key: KeyId, runs: u32 },
     /// An outcome that came without its result, so that repeating the call may still be a retry.
     Outcome { record: Arc<Record>, delivers: bool },
+    /// What an outcome says of the rounds of the key `root`.
+    Rounds { root: KeyId, progress: Progress },
 }
 
 impl Shown {
@@ -58,7 +60,7 @@ impl Shown {
                     .collect()
             }
             Self::Outcome { record, .. } => vec![record.mention_without_result()],
-            Self::Choice { .. } => Vec::new(),
+            Self::Choice { .. } | Self::Rounds { .. } => Vec::new(),
         }
     }
 }
@@ -67,6 +69,8 @@ impl Shown {
 pub(crate) struct Attempt {
     pub(super) tools: RedBlackTreeMapSync<String, Seen>,
     pub(super) released: Arc<BTreeSet<KeyId>>,
+    /// By business or `once` key, of any tool, since one tool's call can end another's round.
+    pub(super) rounds: RedBlackTreeMapSync<KeyId, Progress>,
 }
 
 /// What the model has been shown of one tool's records.
@@ -94,8 +98,22 @@ impl Attempt {
         Self { released: Arc::clone(&self.released), ..Self::default() }
     }
 
+    pub(super) fn progress(&self, root: KeyId) -> Progress {
+        self.rounds.get(&root).copied().unwrap_or_default()
+    }
+
     /// Adds `shown`, or with `is_seen` false takes it back.
     pub(crate) fn set(&mut self, turn: &str, tool: &str, shown: &Shown, is_seen: bool) {
+        if let &Shown::Rounds { root, progress } = shown {
+            let known = self.progress(root);
+            // Only a rejection is worth taking back: what is done stays done.
+            let unread =
+                Progress { ended: known.ended.min(progress.ended.saturating_sub(1)), ..known };
+            let is_taken_back = !is_seen && progress.ended > 0 && progress.done.is_none();
+            return self
+                .rounds
+                .insert_mut(root, if is_taken_back { unread } else { known.and(progress) });
+        }
         if let Shown::Result { placed, releases: true, .. } = shown {
             set_member(&mut self.released, placed.record.key, is_seen);
         }
@@ -132,7 +150,15 @@ impl Seen {
                 occurrence.inspect(|it| set_number(&mut self.occurrences, arguments, *it, is_seen));
                 (placed, false)
             }
+            // Its position stays unseen, so that the call for its remainder finds it there.
+            Shown::Mention { placed, .. } if placed.record.state() == State::Partly => {
+                return shown
+                    .marks()
+                    .into_iter()
+                    .for_each(|mark| set_member(&mut self.marks, mark, is_seen));
+            }
             Shown::Mention { placed, .. } => (placed, true),
+            Shown::Rounds { .. } => return,
             Shown::Choice { key, runs } => {
                 let doubts = Arc::make_mut(&mut self.doubts);
                 let _ = if is_seen { doubts.insert(*key, *runs) } else { doubts.remove(key) };

@@ -9,7 +9,7 @@ use super::run::{Report, Running};
 use super::step::{Seat, Step};
 use crate::base::{KeyId, Timestamp, Token};
 use crate::machine::{Answer, Begin, End, Ending, Finding, Op, Placed, Rival};
-use crate::model::{OnUnknown, Policy, Record, Replan, State, StoreErrorKind};
+use crate::model::{OnUnknown, Policy, Progress, Record, Replan, State, StoreErrorKind, Unwinding};
 
 /// What happens to a call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,9 @@ pub(crate) enum Event {
     Unanswered { kind: StoreErrorKind, may_have_committed: bool },
     /// `verify` has answered.
     Found(Finding),
-    /// The tool has ended.
+    /// The tool has failed for good, and these parts have compensations.
+    Failing(Unwinding),
+    /// The tool has ended, and so have any compensations.
     Ended(Report),
     /// Its caller is gone. If a command is on its way, feed the reply to the call as well.
     Cancelled,
@@ -37,6 +39,8 @@ pub(crate) enum Action {
     Run(Arc<Record>),
     /// Ask the provider about this record's first run.
     Verify(Arc<Record>),
+    /// Run the compensations.
+    Compensate,
     Leave(Parting),
 }
 
@@ -69,7 +73,7 @@ pub(crate) enum Conclusion {
         is_recorded: bool,
         is_duplicate: bool,
     },
-    /// An earlier run's value or final failure.
+    /// An earlier run's value, or whatever else settled it.
     Replayed {
         placed: Placed,
         age: Duration,
@@ -85,6 +89,8 @@ pub(crate) enum Conclusion {
         ask_again_in: Option<Duration>,
     },
     Conflict(Arc<Record>),
+    /// See [`Begun::Barred`](crate::machine::Begun::Barred).
+    Barred(Arc<Record>),
     Held {
         rivals: Vec<Rival>,
         has_more: bool,
@@ -101,6 +107,23 @@ pub(crate) enum Conclusion {
     /// The provider's window closed while the store answered, and nothing ran.
     WindowClosed,
     Cancelled,
+}
+
+impl Conclusion {
+    /// The record whose outcome the caller is given, and that outcome.
+    pub(crate) fn outcome(&self) -> Option<(&Arc<Record>, State)> {
+        let (placed, state) = match self {
+            Self::Ran { placed, state, .. } => (placed, *state),
+            // What `verify` found is replayed even if the store did not hear of it.
+            Self::Replayed { placed, .. } if placed.record.state().is_unresolved() => {
+                (placed, State::Done)
+            }
+            Self::Replayed { placed, .. } => (placed, placed.record.state()),
+            _ => return None,
+        };
+        matches!(state, State::Done | State::Failed | State::Rejected | State::Partly)
+            .then_some((&placed.record, state))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -216,7 +239,7 @@ impl Call {
 
     /// Whether the model may decide on a doubt that it is told of.
     pub(crate) fn lets_model_decide(&self, step: &Step) -> bool {
-        self.policy.on_unknown == OnUnknown::AskModel && !step.is_body()
+        self.policy.on_unknown == OnUnknown::AskModel && !step.is_body() && !self.has_business_key()
     }
 
     /// What becomes of a replay whose value the host cannot return. A model that has been told so and
@@ -241,8 +264,50 @@ impl Call {
         }
     }
 
+    fn has_business_key(&self) -> bool {
+        self.seat.as_ref().is_some_and(Seat::has_business_key)
+    }
+
     /// What a caller who gets `conclusion` is shown.
     pub(crate) fn shown(&self, conclusion: &Conclusion) -> Vec<Shown> {
+        let mut shown = match conclusion {
+            Conclusion::Held { .. } => return self.records_in(conclusion),
+            // Its key finds its record, so the attempt need not keep track of that.
+            _ if self.has_business_key() => Vec::new(),
+            _ => self.records_in(conclusion),
+        };
+        if let Some((record, outcome)) =
+            conclusion.outcome().filter(|(it, _)| it.kind.is_business())
+        {
+            shown.extend(self.rounds_after(record, outcome));
+        }
+        shown
+    }
+
+    fn rounds_after(&self, record: &Record, outcome: State) -> impl Iterator<Item = Shown> + use<> {
+        let (id, before) =
+            (record.round_id(), self.seat.as_ref().map(|seat| seat.progress[0].ended));
+        let own = match outcome {
+            State::Done | State::Partly => Progress { ended: 0, done: Some(id.number) },
+            // A link may have led it to another key's record, whose number says nothing of its own rounds.
+            State::Rejected => {
+                Progress { ended: id.number.max(before.unwrap_or(0)).saturating_add(1), done: None }
+            }
+            _ => Progress::default(),
+        };
+        let undone = record.round.undoes.filter(|_| outcome == State::Done).map(|it| {
+            (it.root, Progress { ended: it.number.saturating_add(1), done: Some(it.number) })
+        });
+
+        let root =
+            if outcome == State::Rejected && self.seat.is_some() { self.key } else { id.root };
+        [(root, own)]
+            .into_iter()
+            .chain(undone)
+            .map(|(root, progress)| Shown::Rounds { root, progress })
+    }
+
+    fn records_in(&self, conclusion: &Conclusion) -> Vec<Shown> {
         let Policy { replan, on_unknown, reports_delivery, .. } = self.policy;
         let result = |placed: &Placed, outcome| Shown::Result {
             key: self.key,
@@ -258,12 +323,12 @@ impl Call {
             is_twin: self.seat.as_ref().is_some_and(|seat| seat.is_twin_of(&placed.record)),
         };
         match conclusion {
-            Conclusion::Ran { placed, state: state @ (State::Done | State::Failed), .. } => {
-                vec![result(placed, *state)]
-            }
-            Conclusion::Replayed { placed, .. } => {
-                let has_failed = placed.record.state() == State::Failed;
-                vec![result(placed, if has_failed { State::Failed } else { State::Done })]
+            Conclusion::Ran { placed, .. } | Conclusion::Replayed { placed, .. } => {
+                match conclusion.outcome() {
+                    // The identical call must go on getting this answer, and only the remainder runs.
+                    Some((_, State::Partly)) => vec![mention(placed)],
+                    outcome => Vec::from_iter(outcome.map(|(_, outcome)| result(placed, outcome))),
+                }
             }
             // It reads like an error, so the next turn's identical call may well be a retry. A relay,
             // though, would give this answer to every identical request of the window.
@@ -289,7 +354,9 @@ impl Call {
     /// The caller has got `conclusion`. Say so with nothing in between that could be cancelled.
     pub(crate) fn returned(&self, conclusion: &Conclusion, step: &mut Step) {
         if let Some(seat) = &self.seat {
-            step.show(seat, self.shown(conclusion));
+            let is_success =
+                conclusion.outcome().is_some_and(|(_, outcome)| outcome == State::Done);
+            step.show(seat, self.shown(conclusion), is_success);
             step.leave(seat);
         }
     }
@@ -303,8 +370,11 @@ pub(crate) fn retry(op: Op, kind: StoreErrorKind) -> Option<Op> {
             StoreErrorKind::Denied,
             Op::End { key, token, end: end @ End { ending: Ending::Done(_), .. } },
         ) => Some(Op::End { key, token, end: End { ending: Ending::DoneWithoutResult, ..end } }),
-        (StoreErrorKind::Denied, Op::Answer { key, token, finding: Finding::Happened(_) }) => {
-            Some(Op::Answer { key, token, finding: Finding::HappenedWithoutResult })
+        (
+            StoreErrorKind::Denied,
+            Op::Answer { key, token, finding: Finding::Happened(_), believable_at },
+        ) => {
+            Some(Op::Answer { key, token, finding: Finding::HappenedWithoutResult, believable_at })
         }
         (StoreErrorKind::Denied | StoreErrorKind::Corrupt | StoreErrorKind::Incompatible, _) => {
             None

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, Seen};
 use crate::base::{Digest, KeyId, Numbers, is_default};
+use crate::model::Progress;
 
 /// All that an attempt has acknowledged. Store it in the same write as the transcript, and pass it
 /// to [`Ledger::resume`](crate::Ledger::resume) to continue mid-turn.
@@ -35,6 +36,8 @@ pub struct Checkpoint {
     occurrences: BTreeMap<String, BTreeMap<Digest, Numbers>>,
     seen: BTreeMap<String, SeenOfTool>,
     released: Arc<BTreeSet<KeyId>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    rounds: BTreeMap<KeyId, Progress>,
 }
 
 /// The rest of a [`Seen`].
@@ -69,11 +72,16 @@ impl Checkpoint {
             occurrences,
             seen,
             released: Arc::clone(&attempt.released),
+            rounds: attempt.rounds.iter().map(|(root, progress)| (*root, *progress)).collect(),
         }
     }
 
     pub(crate) fn into_attempt(self) -> Attempt {
-        let mut attempt = Attempt { released: self.released, ..Attempt::default() };
+        let mut attempt = Attempt {
+            released: self.released,
+            rounds: self.rounds.into_iter().collect(),
+            ..Attempt::default()
+        };
         for (tool, SeenOfTool { positions, keys, doubts, mentioned }) in self.seen {
             let mentioned = mentioned.into_iter().collect();
             let seen = Seen { positions, mentioned, marks: keys, doubts, ..Seen::default() };
@@ -86,7 +94,7 @@ impl Checkpoint {
     }
 }
 
-/// Reads as this release's format or the first, which lacks only `mentioned`.
+/// Reads as this release's format or the first, which lacks only `mentioned` and `rounds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
 struct Version;

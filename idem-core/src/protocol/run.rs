@@ -17,8 +17,7 @@ pub(crate) struct Report {
 impl Report {
     /// Of a run that never said how it ended.
     pub(crate) fn interrupted() -> Self {
-        let message = "the call was cancelled, or the tool panicked".to_owned();
-        let ending = Ending::Unknown(Failure { message, code: None });
+        let ending = Ending::Unknown(Failure::new("the call was cancelled, or the tool panicked"));
         Self { ending, has_read_provider_key: true, has_open_part: false }
     }
 }
@@ -29,17 +28,19 @@ pub(super) struct Running {
     token: Token,
     /// Absent if the claim was granted to another process.
     claimed: Option<Placed>,
+    /// Present once the tool has failed for good, if it has parts to compensate.
+    failure: Option<Failure>,
     /// Present once the tool has ended.
     end: Option<End>,
 }
 
 impl Running {
     pub(super) fn new(claimed: Placed, token: Token) -> Self {
-        Self { key: claimed.record.key, token, claimed: Some(claimed), end: None }
+        Self { key: claimed.record.key, token, claimed: Some(claimed), failure: None, end: None }
     }
 
     pub(super) fn elsewhere(key: KeyId, token: Token) -> Self {
-        Self { key, token, claimed: None, end: None }
+        Self { key, token, claimed: None, failure: None, end: None }
     }
 
     pub(super) fn lease(&self) -> (KeyId, Token) {
@@ -53,6 +54,20 @@ impl Running {
             (Event::Ended(report), None) => {
                 Move::Do(Action::Send(op(self.end.insert(end(report, is_relayed)).clone())))
             }
+            (Event::Failing(unwinding), None) => {
+                self.failure = Some(unwinding.failure.clone());
+                Move::Do(Action::Send(Op::Unwind { key, token, unwinding }))
+            }
+            (Event::Replied(Answer::Record(Some(record))), None)
+                if record.is_compensating() && record.open_run(token).is_some() =>
+            {
+                Move::Do(Action::Compensate)
+            }
+            // Unless the ledger knows of the failure, a retry would go on with parts that were taken back.
+            (Event::Replied(_) | Event::Unanswered { .. }, None) if self.failure.is_some() => {
+                let ending = self.failure.take().map_or(Ending::NotStarted, Ending::Unknown);
+                self.on(Event::Ended(Report { ending, ..Report::interrupted() }), is_relayed)
+            }
             (Event::Replied(Answer::Record(Some(record))), Some(end))
                 if record.was_run_by(token) =>
             {
@@ -61,7 +76,9 @@ impl Running {
                 let record = earlier.iter().fold(record, |record, whole| record.filled_from(whole));
                 let state = match end.ending {
                     Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
-                    Ending::Failed(_) | Ending::NotApplied(_) if record.state() != State::Done => {
+                    Ending::Failed(_) | Ending::Rejected(_) | Ending::NotApplied(_)
+                        if !matches!(record.state(), State::Done | State::Partly) =>
+                    {
                         record.state()
                     }
                     _ => State::Unknown,
@@ -90,6 +107,7 @@ impl Running {
             let state = match end.ending {
                 Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
                 Ending::Failed(_) if placed.record.life.doubt().is_none() => State::Failed,
+                Ending::Rejected(_) if placed.record.life.doubt().is_none() => State::Rejected,
                 _ => State::Unknown,
             };
             Conclusion::Ran { placed, state, is_recorded: false, is_duplicate: false }
@@ -101,8 +119,8 @@ impl Running {
 fn end(report: Report, is_lost: bool) -> End {
     let ending = match report.ending {
         // A final failure would let the next call start afresh, and repeat the part that is open.
-        Ending::Failed(failure) if report.has_open_part => {
-            Ending::Unknown(Failure { code: None, ..failure })
+        Ending::Failed(failure) | Ending::Rejected(failure) if report.has_open_part => {
+            Ending::Unknown(Failure::new(failure.message))
         }
         ending => ending,
     };

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Shown};
-use crate::base::{Digest, KeyId, Numbers, Recipe};
+use crate::base::{Digest, KeyId, Kind, Numbers, Recipe};
 use crate::machine::{Cleared, Rival, Sight};
-use crate::model::{Form, Key, Once, Record, Replan};
+use crate::model::{Form, Key, Once, Progress, Record, Replan};
 
 /// How many of a step's other calls a call names before any is found in its way.
 const NEAREST_SIBLINGS: usize = 64;
@@ -79,9 +79,15 @@ pub(crate) struct Seat {
     rank: usize,
     pub(crate) recipe: Recipe,
     pub(crate) key: KeyId,
+    /// What the attempt knew of its key's rounds when it was made, and of those that it undoes.
+    pub(super) progress: [Progress; 2],
 }
 
 impl Seat {
+    pub(super) fn has_business_key(&self) -> bool {
+        self.recipe.kind() == Kind::Business
+    }
+
     pub(super) fn is_twin_of(&self, record: &Record) -> bool {
         record.arguments.fingerprint == self.arguments
     }
@@ -113,8 +119,8 @@ impl Step {
         matches!(*self.subject, Subject::Body { .. })
     }
 
-    /// Numbers a step key or a `once` key. The conversation and turn are the step's own, except
-    /// inside a tool's body.
+    /// Seats any key but a part's or a numbered one. The conversation and turn are the step's own,
+    /// except inside a tool's body.
     pub(crate) fn seat(
         &mut self,
         key: &Key,
@@ -128,6 +134,7 @@ impl Step {
             (rank, occurrence) = self.number(key, call_id);
         }
         let recipe = match (&key.form, &*self.subject) {
+            (Form::Business, _) => Recipe::Business { value: arguments },
             (Form::Once(Once::Turn), _) => Recipe::OnceInTurn { conversation, turn, arguments },
             (Form::Once(Once::Conversation), _) => {
                 Recipe::OnceInConversation { conversation, arguments }
@@ -147,7 +154,13 @@ impl Step {
         let calls = self.calls(&key.tool);
         [first, id].into_iter().for_each(|key| calls.admit(Sibling { key, ..sibling }));
         let (tool, call_id) = (key.tool.clone(), call_id.map(str::to_owned));
-        Some((Seat { tool, call_id, arguments, rank, recipe, key: id }, sibling))
+        let progress = [self.attempt.progress(id), Progress::default()];
+        Some((Seat { tool, call_id, arguments, rank, recipe, key: id, progress }, sibling))
+    }
+
+    /// Tells `seat` that its call undoes those of the key `root`.
+    pub(crate) fn aim(&self, seat: &mut Seat, root: KeyId) {
+        seat.progress[1] = self.attempt.progress(root);
     }
 
     /// The call's rank among the step's identical calls, and the lowest number that is free for it.
@@ -216,6 +229,7 @@ impl Step {
 
     pub(super) fn sight(&self, seat: &Seat, replan: Replan) -> Sight {
         let mut sight = Sight { released: Arc::clone(&self.attempt.released), ..Sight::default() };
+        [sight.own, sight.undone_tool] = seat.progress;
         if let Some(seen) = self.attempt.tools.get(&seat.tool) {
             sight.doubts = Arc::clone(&seen.doubts);
             if replan != Replan::Block {
@@ -251,11 +265,14 @@ impl Step {
         })
     }
 
-    /// The step's other calls that `rival` is, or may be about to answer.
+    /// The step's other calls that `rival` is, or may be about to answer, and its key if that is a
+    /// business key whose outcome the attempt has seen.
     pub(super) fn excuses(&self, seat: &Seat, rival: &Rival) -> Vec<KeyId> {
         let (record, calls) = (&rival.placed.record, self.tools.get(&seat.tool));
-        let is_ours =
-            |key: &KeyId| *key != seat.key && calls.is_some_and(|it| it.all.contains_key(key));
+        let is_ours = |key: &KeyId| {
+            let is_read = record.kind == Kind::Business && self.attempt.rounds.contains_key(key);
+            *key != seat.key && (is_read || calls.is_some_and(|it| it.all.contains_key(key)))
+        };
         let keys = [rival.via, record.key];
         let alike = self.unplaced(seat).filter(|(key, arguments)| {
             keys.contains(key) || *arguments == Some(record.arguments.fingerprint)
@@ -273,13 +290,20 @@ impl Step {
     }
 
     /// Notes what a call has returned to its caller.
-    pub(super) fn show(&mut self, seat: &Seat, shown: Vec<Shown>) {
+    pub(super) fn show(&mut self, seat: &Seat, shown: Vec<Shown>, is_success: bool) {
         for shown in shown {
+            let counts_at_once = match shown {
+                // There is no model inside a tool's body to read anything else.
+                Shown::Result { .. } => self.is_body(),
+                // Code that books, cancels and books again within one step means all three.
+                Shown::Rounds { .. } => self.is_body() || is_success,
+                _ => false,
+            };
+            if counts_at_once {
+                self.attempt.set("", &seat.tool, &shown, true);
+            }
             if !self.is_body() {
                 self.returned.push((seat.call_id.clone(), seat.tool.clone(), shown));
-            } else if matches!(shown, Shown::Result { .. }) {
-                // There is no model inside a tool's body to read anything else.
-                self.attempt.set("", &seat.tool, &shown, true);
             }
         }
     }

@@ -10,7 +10,7 @@ use super::Engine;
 use super::leases::Tenure;
 use crate::base::KeyId;
 use crate::machine::{Command, Op};
-use crate::model::{Life, Origin, StoreError, StoreErrorKind, Warning};
+use crate::model::{Origin, StoreError, StoreErrorKind, Warning};
 use crate::protocol::retry;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -136,18 +136,18 @@ impl Place {
             let (key, mut next, mut pause) = (key_of(&op), Some(op), FIRST_PAUSE);
             while let Some(op) = next.take() {
                 let (namespace, origin) = (Arc::clone(namespace), Arc::clone(origin));
-                let error = match (
-                    engine.change(Command { namespace, origin, op: op.clone() }).await,
-                    &op,
-                ) {
-                    (Ok(Some(record)), &Op::End { key, token, .. }) if matches!(record.life, Life::Done { duplicated_by: Some(it), .. } if it == token) =>
+                let error =
+                    match (engine.change(Command { namespace, origin, op: op.clone() }).await, &op)
                     {
-                        engine.warn(&Warning::Duplicate { key });
-                        break;
-                    }
-                    (Ok(_), _) => break,
-                    (Err(error), _) => error,
-                };
+                        (Ok(Some(record)), &Op::End { key, token, .. })
+                            if record.is_duplicated_by(token) =>
+                        {
+                            engine.warn(&Warning::Duplicate { key });
+                            break;
+                        }
+                        (Ok(_), _) => break,
+                        (Err(error), _) => error,
+                    };
                 next = retry(op.clone(), error.kind());
                 let is_repeated = next.as_ref() == Some(&op);
                 if let Some(key) =

@@ -29,6 +29,7 @@ const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 pub(crate) enum Stop {
     Run(Arc<Record>),
     Verify(Arc<Record>),
+    Compensate,
     Over(Conclusion),
 }
 
@@ -123,6 +124,7 @@ impl Driver {
                 }
                 Action::Run(record) => return Stop::Run(record),
                 Action::Verify(record) => return Stop::Verify(record),
+                Action::Compensate => return Stop::Compensate,
                 Action::Leave(parting) => return Stop::Over(parting.conclusion),
             };
             action = self.feed(event);

@@ -9,6 +9,7 @@ mod driver;
 mod leases;
 mod notes;
 mod options;
+mod reconciler;
 mod stage;
 mod sweeper;
 mod telemetry;
@@ -27,6 +28,7 @@ use crate::model::{Damage, Observer, Origin, Record, StoreError, StoreErrorKind,
 use crate::store::Store;
 pub(crate) use driver::{Driver, Stop};
 pub use options::Options;
+pub use reconciler::Reconciled;
 pub(crate) use stage::{Expected, Stage};
 pub(crate) use telemetry::ToolLabel;
 
@@ -58,6 +60,7 @@ pub(crate) struct Engine {
     started: Once,
     leases: Mutex<leases::Leases>,
     backlog: backlog::Backlog,
+    verifiers: Mutex<reconciler::Verifiers>,
     notes: Mutex<notes::Notes>,
     /// Held while notes are written, so that a flush waits for those already on their way.
     writing_notes: tokio::sync::Mutex<()>,
@@ -76,6 +79,7 @@ impl Engine {
             started: Once::new(),
             leases: Mutex::default(),
             backlog: backlog::Backlog::default(),
+            verifiers: Mutex::default(),
             notes: Mutex::default(),
             writing_notes: tokio::sync::Mutex::default(),
         });

@@ -81,7 +81,7 @@ impl Engine {
         call: &mut Arc<Begin>,
     ) {
         let notes = self.notes.lock();
-        if notes.receipts.is_empty() || call.sight.is_none() {
+        if notes.receipts.is_empty() || !call.meets_earlier_calls() {
             return;
         }
         let conversation = origin.conversation.clone().unwrap_or_default();

@@ -91,8 +91,8 @@ impl Options {
         Self { retention, ..self }
     }
 
-    /// How often expired records are swept, from when the ledger is opened: every minute unless
-    /// set, and never with `None`.
+    /// How often expired records are swept, and doubt is [reconciled](crate::Ledger::verifier): every
+    /// minute unless set, and never with `None`.
     pub fn sweep_every(self, period: Option<Duration>) -> Self {
         Self { sweep_every: period, ..self }
     }

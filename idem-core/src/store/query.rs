@@ -85,11 +85,13 @@ impl Query {
     }
 
     /// Who may ask it within its namespace. An agent may ask what a recap does: for one turn, or
-    /// for the open calls of one conversation.
+    /// for the open calls of one conversation. It may also ask what `confirm` does, for a provider key.
     pub fn authority(&self) -> Authority {
         let is_narrow = self.conversation.is_some() && (self.turn.is_some() || self.only_open);
-        let is_search = self.all_namespaces || self.key.is_some() || self.text.is_some();
-        if is_narrow && !is_search { Authority::Agent } else { Authority::Operator }
+        let is_exact = self.key.as_deref().is_some_and(is_provider_key);
+        let is_search =
+            self.all_namespaces || (self.key.is_some() && !is_exact) || self.text.is_some();
+        if (is_narrow || is_exact) && !is_search { Authority::Agent } else { Authority::Operator }
     }
 
     /// For a store: where to look.
@@ -106,7 +108,7 @@ impl Query {
             return RecordScan::Keys(starting_with(&prefix.unwrap_or_else(|| vec![0; 32])));
         }
         if self.only_open
-            || (!self.states.is_empty() && self.states.iter().all(|state| state.is_unresolved()))
+            || (!self.states.is_empty() && self.states.iter().all(|state| state.is_watched()))
         {
             return RecordScan::Watched;
         }
@@ -152,6 +154,7 @@ impl Query {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         covers(&self.namespace, self.all_namespaces, &record.namespace)
+            && (self.turn.is_some() || !record.is_pin())
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)
@@ -171,8 +174,7 @@ fn is_provider_key(text: &str) -> bool {
 
 fn has_key(record: &Record, key: &str) -> bool {
     if is_provider_key(key) {
-        return (0..=record.runs.generation)
-            .any(|generation| record.key.provider_key(generation) == key);
+        return record.generation_of(key).is_some();
     }
     record.key.to_string().starts_with(key)
 }

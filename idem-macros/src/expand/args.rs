@@ -32,6 +32,13 @@ pub(crate) fn args(Struct { item, idem, fields }: &Struct) -> TokenStream {
         let member = &field.member;
         resend::in_place(idem, &field.roles, field.item.ident.as_ref(), &hygienic!(self.#member))
     });
+    let keys = fields.iter().filter(|field| field.roles.role() == Role::Key);
+    let keys = keys.filter_map(|field| field.roles.name(field.item.ident.as_ref()));
+    let key_names = fields.iter().all(|field| field.roles.role() != Role::Flatten).then(|| hygienic! {
+        fn key_names() -> ::core::option::Option<::std::vec::Vec<&'static str>> where Self: ::core::marker::Sized {
+            ::core::option::Option::Some(::std::vec![#(#keys),*])
+        }
+    });
     let resend = hygienic!(#idem::__private::resend);
     hygienic! {
         #[automatically_derived]
@@ -39,6 +46,8 @@ pub(crate) fn args(Struct { item, idem, fields }: &Struct) -> TokenStream {
             fn add_to(&self, __arguments: &mut #idem::Arguments) {
                 #(#adds)*
             }
+
+            #key_names
         }
 
         #[automatically_derived]

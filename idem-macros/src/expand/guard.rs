@@ -5,12 +5,13 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
-use syn::{Expr, ExprPath, Ident, Pat, PatIdent, ReceiverKind, Stmt, Type};
+use syn::{Expr, Ident, Stmt};
 
+use super::callback::{apply, call, call_with_parameters, lent};
 use super::key::{key, policy};
 use super::{at, hygienic, resend};
 use crate::parse::{Given, Role, Shape, Tool};
-use crate::types::{bare, find_impl_trait};
+use crate::types::find_impl_trait;
 
 pub(crate) fn tool(tool: &Tool) -> TokenStream {
     let protocol = protocol(tool);
@@ -32,9 +33,20 @@ fn protocol(tool: &Tool) -> TokenStream {
     let rebind = resend::rebind(tool);
     let start = wait(tool, &helper(tool, "start", &hygienic!(__key, #policy)));
     let proceed = wait(tool, &helper(tool, "proceed", &quote_spanned!(at(result)=> __answering)));
-    let settle = wait(tool, &hygienic!(__claim.settle()));
-    let error = apply(options.map_err.as_ref(), "__error")
+    let before = before(tool);
+    let conclude =
+        wait(tool, &helper(tool, "conclude", &quote_spanned!(at(result)=> &mut __claim)));
+    let mut error = apply(options.map_err.as_ref(), "__error")
         .unwrap_or_else(|| helper(tool, "convert", &hygienic!(__error)));
+    let keep_error = options.replay_errors.as_ref().map(|_| {
+        let typed = helper(tool, "typed", &hygienic!(&__error));
+        error = hygienic!(match #typed {
+            ::core::option::Option::Some(__typed) => __typed,
+            ::core::option::Option::None => #error,
+        });
+        let keep = helper(tool, "keep_error", &hygienic!(&mut __claim, &__result));
+        hygienic!(#keep;)
+    });
     let replayed = helper(tool, "replayed", &hygienic!(__value));
     let refused = helper(tool, "refused", &error);
     let class = apply(options.classify.as_ref(), "__error")
@@ -64,11 +76,34 @@ fn protocol(tool: &Tool) -> TokenStream {
             }
         };
         #rebind
+        #before
         let __result = #run;
         #returned;
-        #settle;
-        __result
+        #keep_error
+        match #conclude.1 {
+            ::core::option::Option::None => __result,
+            ::core::option::Option::Some(::core::result::Result::Ok(__value)) => #replayed,
+            ::core::option::Option::Some(::core::result::Result::Err(__error)) => #refused,
+        }
     }
+}
+
+/// Returns early unless the precondition holds.
+fn before(tool: &Tool) -> Option<TokenStream> {
+    let check = call_with_parameters(tool, &tool.options.before.as_ref()?.value);
+    let check = match tool.shape {
+        Shape::Blocking => check,
+        _ => quote_spanned!(at(&check)=> #check.await),
+    };
+    let checked = wait(tool, &quote_spanned!(at(&check)=> __claim.before(async { #check })));
+    let settle = wait(tool, &hygienic!(__claim.settle()));
+    let refused = helper(tool, "refused", &quote_spanned!(at(&check)=> __error));
+    Some(hygienic! {
+        if let ::core::result::Result::Err(__error) = #checked {
+            #settle;
+            return #refused;
+        }
+    })
 }
 
 /// Calls a function of `__private` that is generic over the result, so that its errors land there.
@@ -129,9 +164,9 @@ fn run(tool: &Tool) -> TokenStream {
 /// Answers `__inquiry` with what `verify` finds.
 fn answer(tool: &Tool) -> TokenStream {
     let idem = &tool.idem;
-    let lent = lent_to_verify(tool);
-    let verify = tool.options.verify.as_ref();
-    let Some(mut verdict) = call(verify, &hygienic!(#(#lent,)* __inquiry.first())) else {
+    let lent = lent(tool, |role| role == Role::Skip);
+    let ask = |verify: &Given<_>| call(&verify.value, &hygienic!(#(#lent,)* __inquiry.first()));
+    let Some(mut verdict) = tool.options.verify.as_ref().map(ask) else {
         return helper(tool, "cannot_tell", &hygienic!(__inquiry));
     };
     let span = at(&verdict);
@@ -140,54 +175,4 @@ fn answer(tool: &Tool) -> TokenStream {
     }
     let idem = moved_to(span, idem);
     quote_spanned!(span=> #idem::__private::Verified::answer(#verdict, __inquiry))
-}
-
-/// `self` and the `skip` arguments, borrowed.
-fn lent_to_verify(tool: &Tool) -> Vec<TokenStream> {
-    let mut lent = Vec::new();
-    if let Some(receiver) = tool.function.sig.receiver() {
-        let this = Ident::from(receiver.self_token);
-        lent.push(match &receiver.kind {
-            ReceiverKind::Reference(_, _, mutability) => hygienic!(&#mutability *#this),
-            ReceiverKind::Typed(_, ty) => lend(&this, Some(ty)),
-            _ => lend(&this, None),
-        });
-    }
-    for parameter in tool.parameters.iter().filter(|p| p.roles.role() == Role::Skip) {
-        let cfgs = &parameter.cfgs;
-        let is_whole =
-            matches!(parameter.pattern, Pat::Ident(PatIdent { by_ref: None, subpat: None, .. }));
-        for binding in &parameter.bindings {
-            let borrowed = lend(binding, is_whole.then_some(&parameter.ty));
-            lent.push(hygienic!(#(#cfgs)* #borrowed));
-        }
-    }
-    lent
-}
-
-/// Reborrows a variable whose type is spelled as a reference, and borrows any other.
-fn lend(variable: &Ident, ty: Option<&Type>) -> TokenStream {
-    match ty.map(bare) {
-        Some(Type::Reference(reference)) => {
-            let mutability = reference.mutability;
-            quote_spanned!(at(variable)=> &#mutability *#variable)
-        }
-        _ => quote_spanned!(at(variable)=> &#variable),
-    }
-}
-
-/// As [`call`], with one of the expansion's variables.
-fn apply(option: Option<&Given<ExprPath>>, variable: &str) -> Option<TokenStream> {
-    call(option, &Ident::new(variable, at(&option?.value)).into_token_stream())
-}
-
-/// Calls the function that an option names, if it was given.
-fn call(option: Option<&Given<ExprPath>>, arguments: &TokenStream) -> Option<TokenStream> {
-    let mut function = option?.value.clone();
-    if function.path.get_ident().is_some() {
-        // A parameter of the same name must not shadow the function.
-        let ident = &mut function.path.segments[0].ident;
-        ident.set_span(ident.span().resolved_at(Span::mixed_site()));
-    }
-    Some(quote_spanned!(at(&function)=> #function(#arguments)))
 }

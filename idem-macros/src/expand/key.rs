@@ -6,6 +6,7 @@ use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{Item, Path};
 
+use super::callback::call_with_parameters;
 use super::{add, at, hygienic};
 use crate::parse::{Role, Tool};
 
@@ -47,7 +48,7 @@ pub(super) fn key(tool: &Tool) -> TokenStream {
     })
 }
 
-pub(super) fn policy(Tool { idem, options, .. }: &Tool) -> TokenStream {
+pub(super) fn policy(tool @ Tool { idem, options, .. }: &Tool) -> TokenStream {
     let flags = [
         options.verify.as_ref().map(|verify| &verify.word),
         options.safe_to_repeat.as_ref().map(|flag| &flag.word),
@@ -62,12 +63,19 @@ pub(super) fn policy(Tool { idem, options, .. }: &Tool) -> TokenStream {
     });
     let on_unknown = options.on_unknown.iter().map(|choice| &choice.value);
     let replan = options.replan.iter().map(|choice| &choice.value);
+    let undoes = options.undoes.iter().map(|undone| &undone.value);
+    let approval = options.approval.iter().map(|approval| match &approval.value {
+        Some(predicate) => call_with_parameters(tool, predicate),
+        None => hygienic!(true),
+    });
     hygienic!({
         let mut __policy = <#idem::__private::Policy as ::core::default::Default>::default();
         #(__policy.#flags = true;)*
         #(#spans)*
         #(__policy.on_unknown = #idem::OnUnknown::#on_unknown;)*
         #(__policy.replan = #idem::Replan::#replan;)*
+        #(__policy.undoes = ::core::option::Option::Some(::std::string::String::from(#undoes));)*
+        #(__policy.needs_approval = #approval;)*
         __policy
     })
 }

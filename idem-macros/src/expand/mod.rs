@@ -1,6 +1,7 @@
 //! Emits the code. It decides nothing: it hands arguments and options to idem, and obeys the answer.
 
 mod args;
+mod callback;
 mod guard;
 mod key;
 mod resend;
@@ -43,8 +44,13 @@ fn add(idem: &Path, roles: &Roles, ident: Option<&Ident>, value: &TokenStream) -
         .explicit
         .is_none()
         .then(|| quote_spanned!(span=> #idem::__private::Unmarked(#value).check();));
+    let default = roles.default.as_ref().map(|default| match &default.value {
+    Some(given) => quote_spanned!(span=> __arguments.default_to(#name, &(#given));),
+    None => quote_spanned!(span=> __arguments.default_to(#name, &#idem::__private::default_like(#value));),
+});
     quote_spanned!(span=> {
         #check
         #idem::__private::#add(__arguments, #name, #idem::Role::#role, #value);
+        #default
     })
 }

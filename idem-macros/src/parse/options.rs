@@ -8,7 +8,8 @@ use syn::{Error, Expr, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result};
 use super::{Entry, Given, check_not_blank, entries};
 
 const OPTIONS: &str = "name, classify, classify_ok, verify, settle, provider_dedupes, \
-    safe_to_repeat, resumable, on_unknown, replan, once, wait, timeout, map_err and crate";
+    safe_to_repeat, resumable, on_unknown, replan, once, wait, timeout, undoes, approval, before, \
+                       replay_errors, map_err and crate";
 
 /// Each spelling of a value, with the variant of idem's enum that it stands for.
 type Choices = [(&'static str, &'static str)];
@@ -23,6 +24,11 @@ pub(crate) struct Options {
     pub(crate) classify: Option<Given<ExprPath>>,
     pub(crate) classify_ok: Option<Given<ExprPath>>,
     pub(crate) verify: Option<Given<ExprPath>>,
+    pub(crate) undoes: Option<Given<Expr>>,
+    /// With its predicate, unless every call needs one.
+    pub(crate) approval: Option<Given<Option<ExprPath>>>,
+    pub(crate) before: Option<Given<ExprPath>>,
+    pub(crate) replay_errors: Option<Given<()>>,
     pub(crate) map_err: Option<Given<ExprPath>>,
     pub(crate) settle: Option<Given<Duration>>,
     pub(crate) provider_dedupes: Option<Given<Duration>>,
@@ -52,6 +58,11 @@ impl Options {
             "classify" => entry.set(&mut self.classify, function()?),
             "classify_ok" => entry.set(&mut self.classify_ok, function()?),
             "verify" => entry.set(&mut self.verify, function()?),
+            "undoes" => entry.set(&mut self.undoes, name(entry)?),
+            "approval" if entry.is_over() => entry.set(&mut self.approval, None),
+            "approval" => entry.set(&mut self.approval, Some(function()?)),
+            "before" => entry.set(&mut self.before, function()?),
+            "replay_errors" => entry.set(&mut self.replay_errors, entry.flag()?),
             "map_err" => entry.set(&mut self.map_err, function()?),
             "settle" => entry.set(&mut self.settle, duration(entry)?),
             "provider_dedupes" => entry.set(&mut self.provider_dedupes, duration(entry)?),
@@ -63,7 +74,7 @@ impl Options {
             "replan" => entry.set(&mut self.replan, variant(entry, REPLAN)?),
             "once" => entry.set(&mut self.once, variant(entry, ONCE)?),
             "crate" => entry.set(&mut self.krate, entry.value("path::to::idem")?),
-            role @ ("key" | "ignore" | "skip" | "secret" | "flatten") => Err(entry
+            role @ ("key" | "ignore" | "skip" | "secret" | "flatten" | "default") => Err(entry
                 .error(format!("`{role}` is a role; write `#[idem({role})]` on the parameter"))),
             other => {
                 Err(entry.error(format!("unknown option `{other}`; the options are {OPTIONS}")))
@@ -81,7 +92,8 @@ fn name(entry: &Entry) -> Result<Expr> {
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => check_not_blank(text)?,
         Expr::Path(_) | Expr::Macro(_) => {}
         _ => {
-            let fix = "expected a string or a constant, as in `name = \"refund\"`";
+            let fix =
+                format!("expected a string or a constant, as in `{} = \"refund\"`", entry.word);
             return Err(Error::new_spanned(name, fix));
         }
     }

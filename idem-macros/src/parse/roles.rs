@@ -2,11 +2,11 @@
 
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
-use syn::{Attribute, Error, Ident, LitStr, Meta, Result};
+use syn::{Attribute, Error, Expr, Ident, LitStr, Meta, Result};
 
 use super::{Entry, Given, check_not_blank, entries};
 
-const ROLES: &str = "plain, key, ignore, skip, flatten, secret and rename";
+const ROLES: &str = "plain, key, ignore, skip, flatten, secret, default and rename";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
@@ -21,6 +21,8 @@ pub(crate) enum Role {
 pub(crate) struct Roles {
     pub(crate) explicit: Option<Given<Role>>,
     pub(crate) secret: Option<Given<()>>,
+    /// With its value, unless that is the type's own default.
+    pub(crate) default: Option<Given<Option<Expr>>>,
     pub(crate) rename: Option<Given<LitStr>>,
 }
 
@@ -56,6 +58,8 @@ impl Roles {
             "skip" => Role::Skip,
             "flatten" => Role::Flatten,
             "secret" => return entry.set(&mut self.secret, entry.flag()?),
+            "default" if entry.is_over() => return entry.set(&mut self.default, None),
+            "default" => return entry.set(&mut self.default, Some(entry.value("\"EUR\"")?)),
             "rename" => {
                 let name = entry.value("\"name\"")?;
                 check_not_blank(&name)?;

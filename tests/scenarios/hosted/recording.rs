@@ -150,6 +150,32 @@ fn step_keys(recorder: &Recorder, ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
+fn later_outcomes(ledger: &Ledger) -> Result<()> {
+    let payout = |id: &str| Key::business("payout", id);
+    for id in ["confirmed", "reconciled"] {
+        call(ledger, payout(id)?, Some(Class::Unknown));
+    }
+    let record = block_on(ledger.latest(&payout("confirmed")?))?.unwrap();
+    let record = block_on(ledger.confirm(record.provider_key(), Resolution::done(8)?))?;
+    block_on(ledger.reopen(&record, "ada", "it was returned"))?;
+    ledger.verifier("payout", async |run| anyhow::Ok(Verdict::Happened(run.provider_key())))?;
+    block_on(ledger.reconcile())?;
+
+    let asked = ledger.call(payout("large")?).approval(true).run_blocking(|| Ok::<_, Error>(7));
+    block_on(ledger.approve(asked.unwrap_err().record().unwrap(), "ada", "it is due"))?;
+
+    let order =
+        ledger.call(Key::business("order", "O1")?).resumable().classify(|_| Class::Rejected);
+    let failed = order.run_blocking(|| {
+        let refund = idem::call(Key::part("refund")?);
+        let charge = idem::call(Key::part("charge")?).compensate(refund, async |()| anyhow::Ok(()));
+        charge.run_blocking(|| anyhow::Ok(()))?;
+        Err::<(), _>(anyhow::anyhow!("no"))
+    });
+    assert!(failed.is_err());
+    Ok(())
+}
+
 #[test]
 #[ignore = "run once for a wire format"]
 fn record_the_wire_format() -> Result<()> {
@@ -161,6 +187,7 @@ fn record_the_wire_format() -> Result<()> {
     let ledger = Ledger::new(Arc::clone(&recorder), options)?.namespace("acme")?;
     business_keys(&recorder, &ledger)?;
     step_keys(&recorder, &ledger)?;
+    later_outcomes(&ledger)?;
     let lines: Vec<_> = recorder.tape.lock().unwrap().iter().map(|it| format!("{it}\n")).collect();
     Ok(std::fs::write(path, lines.concat())?)
 }

@@ -65,6 +65,7 @@ pub fn sort_error(error: &ToolError) -> Class {
     match error {
         ToolError::RateLimited | ToolError::TooEarly => Class::NotApplied,
         ToolError::Declined => Class::Failed,
+        ToolError::Refused => Class::Rejected,
         _ => Class::Unknown,
     }
 }

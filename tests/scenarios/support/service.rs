@@ -29,6 +29,8 @@ pub enum ToolError {
     TooEarly,
     #[error("the card was declined")]
     Declined,
+    #[error("the address was refused")]
+    Refused,
     #[error(transparent)]
     Idem(#[from] idem::Error),
 }

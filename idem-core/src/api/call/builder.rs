@@ -2,19 +2,35 @@
 
 use std::fmt::{self, Display};
 use std::future::Ready;
+use std::pin::Pin;
+use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::compensation::{Compensating, parent_for};
 use super::current::Run;
-use super::{Next, begin};
-use crate::api::{Ledger, blocking};
-use crate::model::{Class, Error, Key, OnUnknown, Once, Policy, Receipt, Replan, Verdict};
+use super::{Claim, Next, begin_undoing};
+use crate::api::{Ledger, Scope, blocking};
+use crate::base::{Invalid, KeyId};
+use crate::model::{
+    Class, Error, Form, Key, OnUnknown, Once, Outcome, Policy, Receipt, Record, Replan, Verdict,
+};
 
 type Verified<T, E> = Result<Verdict<T>, E>;
 type NoVerify<T, E> = fn(&Run) -> Ready<Verified<T, E>>;
 type Callback<'a, Of, To> = Box<dyn Fn(&Of) -> To + Send + Sync + 'a>;
+
+type Before<'a, E> = Box<
+    dyn FnOnce() -> Pin<Box<dyn Future<Output = Result<(), E>> + Send + 'a>> + Send + Sync + 'a,
+>;
+/// Binds a compensation to a part's value and key.
+type Compensate<'a, T> =
+    Box<dyn FnOnce(&T, KeyId) -> Box<dyn FnOnce() -> Compensating + Send> + Send + Sync + 'a>;
+/// Stores an error, and reads one back.
+type Typed<E> = (fn(&mut Claim, &E), fn(&Error) -> Option<E>);
 
 /// A guarded call that is being set up, from [`Ledger::call`] or [`call`](crate::call()).
 ///
@@ -47,6 +63,11 @@ struct Parts<'a, T, E> {
     classify: Option<Callback<'a, E, Class>>,
     classify_ok: Option<Callback<'a, T, Option<Class>>>,
     verify_blocking: Option<Callback<'a, Run, Verified<T, E>>>,
+    before: Option<Before<'a, E>>,
+    compensate: Option<Compensate<'a, T>>,
+    /// The part that this call is the compensation of.
+    compensates: Option<KeyId>,
+    typed: Option<Typed<E>>,
 }
 
 /// A tool's value, and where it came from.
@@ -92,6 +113,10 @@ impl<T, E> Call<'_, T, E> {
             classify: None,
             classify_ok: None,
             verify_blocking: None,
+            before: None,
+            compensate: None,
+            compensates: None,
+            typed: None,
         };
         Self { parts, verify: None, map_err: ByFrom }
     }
@@ -137,6 +162,95 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
         self.verify = None;
         self.parts.verify_blocking = Some(Box::new(verify));
         self.with(|policy| policy.verify = true)
+    }
+
+    /// Checks a precondition ahead of every run, and never ahead of a replay: a balance, say, that the
+    /// first run has since spent. Its error goes to the caller, and leaves the call `not_applied`.
+    pub fn before<F>(mut self, check: impl FnOnce() -> F + Send + Sync + 'a) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'a,
+    {
+        self.parts.before = Some(Box::new(|| Box::pin(check())));
+        self
+    }
+
+    /// As [`Call::before`], with a function that blocks.
+    pub fn before_blocking(self, check: impl FnOnce() -> Result<(), E> + Send + Sync + 'a) -> Self {
+        self.before(async || check())
+    }
+
+    /// Says that this call takes back the call of `tool` that has the same business key. Once it is
+    /// done, that key can run again.
+    pub fn undoes(self, tool: impl Into<String>) -> Self {
+        self.with(|policy| policy.undoes = Some(tool.into()))
+    }
+
+    /// With `true`, the call gets [`Error::AwaitingApproval`] until [`Ledger::approve`] has been given
+    /// its arguments.
+    pub fn approval(self, is_needed: bool) -> Self {
+        self.with(|policy| policy.needs_approval = is_needed)
+    }
+
+    /// Stores a rejection or a final failure as an `E`, and gives retries that in place of
+    /// [`Error::Rejected`] or [`Error::Failed`].
+    pub fn replay_errors(mut self) -> Self
+    where
+        E: Serialize + DeserializeOwned,
+    {
+        self.parts.typed = Some((|claim, error| claim.keep_error(error), Error::typed));
+        self
+    }
+
+    /// For a part: names the call that takes it back, if the tool that it is in fails for good. `call`
+    /// is a part too, with its own options, and `undo` is given this part's value.
+    ///
+    /// ```
+    /// # use idem_core::{self as idem, Class, Key, Ledger, Options, State, store::MemoryStore};
+    /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+    /// # async fn charge() -> Result<u64, String> { Ok(1001) }
+    /// # async fn refund(_: u64) -> Result<(), String> { Ok(()) }
+    /// # async fn ship() -> Result<(), String> { Err("no such address".into()) }
+    /// # idem::blocking::block_on(async {
+    /// let key = Key::business("checkout", "O7")?;
+    /// let checkout = ledger.call(key.clone()).resumable().classify(|_| Class::Rejected).run(async || {
+    ///     idem::call(Key::part("charge")?)
+    ///         .compensate(idem::call(Key::part("refund")?), refund)
+    ///         .run(charge)
+    ///         .await?;
+    ///     idem::call(Key::part("ship")?).classify(|_| Class::Rejected).run(ship).await?;
+    ///     Ok::<_, String>(())
+    /// });
+    /// assert!(checkout.await.is_err());
+    /// assert_eq!(ledger.latest(&key).await?.map(|record| record.state()), Some(State::Rejected));
+    /// # Ok::<(), String>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn compensate<U, X, F>(
+        mut self,
+        mut call: Call<'static, U, X>,
+        undo: impl FnOnce(T) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Clone + Send + 'static,
+        U: Serialize + DeserializeOwned + Send + 'static,
+        X: From<Error> + Display + Send + 'static,
+        F: Future<Output = Result<U, X>> + Send + 'static,
+    {
+        if call.parts.key.as_ref().is_ok_and(|key| key.form != Form::Part) {
+            let fix = "a compensation is a part; give its call a `Key::part`";
+            self.parts.key = Err(Invalid::new(fix).into());
+        }
+        self.parts.compensate = Some(Box::new(|value, part| {
+            let value = value.clone();
+            call.parts.compensates = Some(part);
+            Box::new(|| {
+                Box::pin(async {
+                    let undone = call.run(async move || undo(value).await).await;
+                    undone.map(drop).map_err(|error| format!("{error:#}"))
+                })
+            })
+        }));
+        self
     }
 
     /// Converts idem's errors, for an `E` that has no `From<idem::Error>`.
@@ -207,15 +321,42 @@ where
     /// Runs `tool`, unless the ledger has its outcome or a reason not to.
     pub async fn run(self, tool: impl AsyncFnOnce() -> Result<T, E>) -> Result<Returned<T>, E> {
         let Self { parts, verify, map_err } = self;
-        let Parts { ledger, key, policy, classify, classify_ok, verify_blocking } = parts;
-        let mut next = begin(ledger, key, policy).await;
+        let Parts {
+            ledger,
+            mut key,
+            policy,
+            classify,
+            classify_ok,
+            verify_blocking,
+            before,
+            compensate,
+            compensates,
+            typed,
+        } = parts;
+        let mut parent = None;
+        if compensate.is_some() {
+            key = key.and_then(|key| {
+                parent = Some(parent_for(&key.tool, Scope::ambient().parent())?);
+                Ok(key)
+            });
+        }
+        let refusal = |error: Error| typed.and_then(|(_, read)| read(&error)).ok_or(error);
+        let returned = |value: T, record: Option<Arc<Record>>, receipt: Receipt| {
+            if let Some(((parent, compensate), record)) = parent.zip(compensate).zip(record) {
+                parent.compensate_with(&record, compensate(&value, record.key));
+            }
+            Returned { value, replayed: receipt.outcome == Outcome::Replayed, receipt }
+        };
+        let mut next = begin_undoing(ledger, key, policy, compensates).await;
         let mut claim = loop {
             match next {
                 Next::Run(claim) => break claim,
                 Next::Replay(value, receipt) => {
-                    return Ok(Returned { value, replayed: true, receipt });
+                    return Ok(returned(value, receipt.record.clone(), receipt));
                 }
-                Next::Refuse(error, _) => return Err(map_err.map(error)),
+                Next::Refuse(error, _) => {
+                    return Err(refusal(error).unwrap_or_else(|it| map_err.map(it)));
+                }
                 Next::Verify(inquiry) => {
                     let verdict = match (verify.clone(), &verify_blocking) {
                         (Some(verify), _) => verify(inquiry.first()).await,
@@ -226,6 +367,12 @@ where
                 }
             }
         };
+        if let Some(before) = before
+            && let Err(error) = claim.before(async { before().await }).await
+        {
+            claim.settle().await;
+            return Err(error);
+        }
         // A plain closure that returns a future does its first work when it is called.
         let result = claim.scope(async { tool().await }).await;
         claim.returned(
@@ -233,8 +380,14 @@ where
             |error| classify.map_or(Class::Unknown, |classify| classify(error)),
             |value| classify_ok.and_then(|classify| classify(value)),
         );
-        let receipt = claim.settle().await;
-        result.map(|value| Returned { value, replayed: false, receipt })
+        if let Some(((keep, _), error)) = typed.zip(result.as_ref().err()) {
+            keep(&mut claim, error);
+        }
+        let (receipt, overruled) = claim.conclude().await;
+        let overruled = overruled
+            .map(|it| it.map_err(|error| refusal(error).unwrap_or_else(|it| map_err.map(it))));
+        let record = Some(Arc::clone(&claim.current().0.record));
+        overruled.unwrap_or(result).map(|value| returned(value, record, receipt))
     }
 
     /// The blocking form of [`Call::run`].

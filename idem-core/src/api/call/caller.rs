@@ -63,8 +63,19 @@ impl Caller {
             return Err(left_behind(&key.tool));
         }
 
-        let (recipe, seat, stage) = match (key.standalone(), &key.form) {
-            (Some(recipe), _) => (recipe, None, None),
+        policy.undoes.iter().try_for_each(|undone| check_undoes(&key, undone))?;
+        let (recipe, mut seat, stage) = match (key.standalone(), &key.form) {
+            (Some(recipe), form) => {
+                let own_step =
+                    step.as_ref().filter(|it| is_ours(it.ledger()) && !it.turn().0.is_made_up);
+                let stage = parent.as_ref().map(Current::body).or(own_step).map(Step::stage);
+                let stage = stage.filter(|_| *form == Form::Business);
+                (
+                    recipe,
+                    stage.and_then(|it| it.seat(&key, call_id, again, ["", ""])),
+                    stage.cloned(),
+                )
+            }
             (None, Form::Part) => (part_of(parent.as_ref(), &key.tool)?, None, None),
             (None, form) => {
                 let own_step = step.as_ref().filter(|step| is_ours(step.ledger()));
@@ -115,11 +126,18 @@ impl Caller {
             window: options.retry_window,
             policy,
             sight: None,
+            compensates: None,
+            awaited: None,
             answer: None,
             verifies_rivals: true,
         };
         finish(&mut begin);
         let key = begin.key(&ledger.namespace);
+        if let (Some(seat), Some(stage), Some(root)) =
+            (&mut seat, &stage, begin.undone_key(&ledger.namespace))
+        {
+            stage.with(|step| step.aim(seat, root));
+        }
         let span = tracing::info_span!(
             target: "idem",
             "idem.call",
@@ -224,6 +242,20 @@ impl Drop for Caller {
             self.end(Outcome::Dropped, Details::default());
         }
     }
+}
+
+fn check_undoes(key: &Key, undone: &str) -> Result<(), Invalid> {
+    let fix = match check_name("tool that is undone", undone)? {
+        _ if key.form != Form::Business => {
+            "it has no business key; give it the key of the tool that it undoes"
+        }
+        undone if undone == key.tool => "it names itself; name the tool whose effect it takes back",
+        _ => return Ok(()),
+    };
+    Err(Invalid::new(format!(
+        "`{}` declares `undoes`, and did not run, because {fix}",
+        excerpt(&key.tool, 80)
+    )))
 }
 
 pub(super) fn left_behind(tool: &str) -> Error {

@@ -3,17 +3,19 @@
 use std::fmt::Display;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
 use super::caller::{Caller, Details};
 use super::current::{Current, Run, Running};
 use crate::api::Scoped;
 use crate::api::scope::Entry;
-use crate::base::{Json, MAX_NAME_BYTES, clip};
+use crate::base::{Json, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Secrets, clip};
 use crate::machine::{Ending, Placed};
-use crate::model::{Class, Error, Failure, Outcome, Receipt, Record, State, Warning};
+use crate::model::{Class, Error, Failure, Outcome, Receipt, Record, State, Unwinding, Warning};
 use crate::protocol::{Conclusion, Event, Report};
 use crate::runtime::Stop;
 
@@ -43,6 +45,8 @@ impl Claim {
             label: caller.label,
             ignored: caller.begin.arguments.ignored.clone(),
             body: OnceLock::new(),
+            is_resumable: caller.begin.policy.resumable,
+            compensations: Default::default(),
             finished_parts: Default::default(),
             open_parts: Default::default(),
         }));
@@ -60,6 +64,24 @@ impl Claim {
     /// Whether the record would answer every later call with its key, and not only retries.
     pub fn has_business_key(&self) -> bool {
         self.caller.begin.recipe.kind().is_business()
+    }
+
+    /// Runs a precondition. Until it has passed, a cancellation or a panic leaves no doubt.
+    pub async fn before<E: Display>(
+        &mut self,
+        check: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        // A run that only finishes compensations must not be kept from them.
+        if self.current.0.record.is_compensating() {
+            return Ok(());
+        }
+        let running = std::mem::replace(&mut self.ending, Ending::NotStarted);
+        let checked = check.await;
+        match &checked {
+            Ok(()) => self.ending = running,
+            Err(error) => drop(self.failed(Class::NotApplied, &format!("{error:#}"))),
+        }
+        checked
     }
 
     /// Runs the tool's body.
@@ -113,9 +135,25 @@ impl Claim {
 
     /// An error's text as it would be stored: cut short, and without secrets.
     pub fn scrub(&self, message: &str) -> String {
+        self.secrets().message(message)
+    }
+
+    fn secrets(&self) -> Secrets {
         let mut secrets = self.current.0.inner_secrets.lock().clone();
         secrets.extend(&self.caller.secrets);
-        secrets.message(message)
+        secrets
+    }
+
+    /// Stores `error` beside the message of a failure that has been noted, unless it is large or holds a
+    /// secret. Retries then get idem's own error.
+    pub fn keep_error(&mut self, error: &impl Serialize) {
+        let fits = |json: &Json| {
+            json.as_str().len() <= MAX_MESSAGE_BYTES && !self.secrets().are_in(json.as_str())
+        };
+        let value = Json::encode(error).ok().filter(fits);
+        if let Ending::Failed(failure) | Ending::Rejected(failure) = &mut self.ending {
+            failure.value = value;
+        }
     }
 
     /// Takes note of a failure. Returns the message as it is stored, without secrets.
@@ -138,25 +176,97 @@ impl Claim {
 
     /// Records what was noted. It cannot fail: see [`Warning::NotRecorded`].
     pub async fn settle(&mut self) -> Receipt {
-        if self.ending.is_success() {
-            self.caller.reserve_part();
-        } else if matches!(self.ending, Ending::NotApplied(_)) {
-            // A part whose own "not applied" is still on its way would leave this one in doubt.
-            let open = Vec::from_iter(self.current.0.open_parts.lock().iter().copied());
-            self.caller.engine().hurry(&open).await;
+        let conclusion = self.record().await;
+        self.leave(&conclusion)
+    }
+
+    /// As [`Self::settle`], and with what the caller must get in place of the tool's own result, if the
+    /// ledger knows better: a provider has confirmed or rejected it meanwhile, or this run only
+    /// finished the compensations of an earlier one.
+    pub async fn conclude<T: DeserializeOwned>(&mut self) -> (Receipt, Option<Result<T, Error>>) {
+        let (was_unwinding, conclusion) =
+            (self.current.0.record.is_compensating(), self.record().await);
+        let placed = match &conclusion {
+            Conclusion::Ran { placed, state: State::Unknown, is_recorded: true, .. }
+                if placed.record.state() == State::Rejected
+                    || (placed.record.is_confirmed() && placed.record.result().is_some()) =>
+            {
+                placed
+            }
+            Conclusion::Ran { placed, .. } if was_unwinding => placed,
+            _ => return (self.leave(&conclusion), None),
         }
-        let report = self.report();
-        let Stop::Over(conclusion) = Box::pin(self.caller.driver.resume(report)).await else {
-            return self.caller.end(Outcome::Dropped, Details::default());
+        .clone();
+        let conclusion = match placed.record.state().is_unresolved() {
+            true => Conclusion::Unknown { placed, ask_again_in: None },
+            false => Conclusion::Replayed { placed, age: Duration::ZERO },
         };
-        let Conclusion::Ran { placed, state, is_recorded, is_duplicate } = &conclusion else {
+        let concluded = self.caller.read(conclusion, None);
+        let (value, receipt) = self.caller.conclude(concluded).await;
+        (receipt, Some(value))
+    }
+
+    async fn record(&mut self) -> Conclusion {
+        let mut stop = Box::pin(self.compensate()).await;
+        if stop.is_none() {
+            if self.ending.is_success() {
+                self.caller.reserve_part();
+            } else if matches!(self.ending, Ending::NotApplied(_)) {
+                // A part whose own "not applied" is still on its way would leave this one in doubt.
+                let open = Vec::from_iter(self.current.0.open_parts.lock().iter().copied());
+                self.caller.engine().hurry(&open).await;
+            }
+            let report = self.report();
+            stop = Some(Box::pin(self.caller.driver.resume(report)).await);
+        }
+        self.current.0.has_ended.store(true, Ordering::SeqCst);
+        match stop {
+            Some(Stop::Over(conclusion)) => conclusion,
+            _ => Conclusion::Cancelled,
+        }
+    }
+
+    /// Runs the compensations, if the call has failed for good. Returns where the call stopped, if the
+    /// ledger did not let them start.
+    async fn compensate(&mut self) -> Option<Stop> {
+        let compensations = std::mem::take(&mut *self.current.0.compensations.lock());
+        let failure = match (&self.current.0.record.unwinding, &self.ending) {
+            (Some(earlier), _) => earlier.failure.clone(),
+            _ if compensations.is_empty() || !self.current.0.open_parts.lock().is_empty() => {
+                return None;
+            }
+            (None, Ending::Failed(failure) | Ending::Rejected(failure)) => failure.clone(),
+            (None, _) => return None,
+        };
+        self.ending = Ending::Unknown(failure.clone());
+        let parts = compensations.iter().map(|it| it.part).collect();
+        match self
+            .caller
+            .driver
+            .resume(Event::Failing(Unwinding { failure: failure.clone(), parts }))
+            .await
+        {
+            Stop::Compensate => {}
+            stop => return Some(stop),
+        }
+        match self.current.compensate(compensations).await {
+            Ok(()) => self.ending = Ending::Rejected(failure),
+            Err(error) => {
+                drop(self.failed(Class::Unknown, &format!("a compensation failed: {error}")))
+            }
+        }
+        None
+    }
+
+    fn leave(&mut self, conclusion: &Conclusion) -> Receipt {
+        let Conclusion::Ran { placed, state, is_recorded, is_duplicate } = conclusion else {
             return self.caller.end(Outcome::Dropped, Details::default());
         };
         if *is_duplicate {
             self.caller.engine().warn(&Warning::Duplicate { key: placed.record.key });
         }
         self.position = placed.position;
-        self.caller.returned(&conclusion);
+        self.caller.returned(conclusion);
         let record = is_recorded.then(|| Arc::clone(&placed.record));
         let outcome = if *state == State::Done { Outcome::Ran } else { Outcome::Errored };
         self.caller.end(outcome, Details { record, ..Details::default() })
@@ -184,13 +294,15 @@ impl Drop for Claim {
 impl Ending {
     /// The end of a run whose error `classify` has sorted.
     pub(in crate::api) fn of(class: Class, message: String) -> Self {
-        let failure = Failure { message, code: None };
+        let failure = Failure::new(message);
+        let coded =
+            |code: &str, failure| Failure { code: Some(clip(code, MAX_NAME_BYTES)), ..failure };
         match class {
             Class::NotApplied => Self::NotApplied(failure),
+            Class::Rejected => Self::Rejected(failure),
+            Class::RejectedWithCode(code) => Self::Rejected(coded(&code, failure)),
             Class::Failed => Self::Failed(failure),
-            Class::FailedWithCode(code) => {
-                Self::Failed(Failure { code: Some(clip(&code, MAX_NAME_BYTES)), ..failure })
-            }
+            Class::FailedWithCode(code) => Self::Failed(coded(&code, failure)),
             Class::Unknown => Self::Unknown(failure),
         }
     }

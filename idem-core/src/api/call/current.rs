@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use super::compensation::Compensation;
 use crate::api::scope::Entry;
 use crate::api::{Ledger, Scope, Scoped, Step, Turn};
 use crate::base::{Invalid, Json, KeyId, Secrets, Timestamp, excerpt};
@@ -60,6 +61,9 @@ pub(super) struct Running {
     /// This call's `ignore` arguments, which the first run may not all have had.
     pub(super) ignored: Vec<String>,
     pub(super) body: OnceLock<Step>,
+    pub(super) is_resumable: bool,
+    /// In the order in which their parts returned.
+    pub(super) compensations: Mutex<Vec<Compensation>>,
     pub(super) finished_parts: Mutex<HashSet<String>>,
     /// The parts and nested calls that this run started, and that are running or in doubt.
     pub(super) open_parts: Mutex<HashSet<KeyId>>,
@@ -104,6 +108,13 @@ impl Current {
     /// The blocking form of [`Current::scope`].
     pub fn scope_blocking<R>(&self, body: impl FnOnce() -> R) -> R {
         Entry::Spawned(self.clone()).enter(body)
+    }
+
+    /// Whether this run must use the record's `ignore` arguments and not its own call's, because a
+    /// provider has seen those, or a person has approved them.
+    #[doc(hidden)]
+    pub fn has_fixed_arguments(&self) -> bool {
+        self.is_resend() || self.0.record.is_approved()
     }
 
     /// The first run's value of each argument that is ignored and not secret, if it had one.
@@ -176,7 +187,7 @@ struct Asked {
 }
 
 impl Run {
-    pub(super) fn of(record: Arc<Record>) -> Self {
+    pub(in crate::api) fn of(record: Arc<Record>) -> Self {
         Self { record, asked: Arc::default() }
     }
 

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::caller::Caller;
 use super::current::Run;
 use super::next::Next;
-use crate::base::{Json, KeyId};
+use crate::base::{Invalid, Json, KeyId, Secrets};
 use crate::machine::Finding;
 use crate::model::{Record, Verdict, Warning};
 use crate::protocol::Event;
@@ -39,30 +39,41 @@ impl Inquiry {
         let Self { caller, first } = self;
         let key = first.record.key;
         let is_anothers = first.record.arguments.fingerprint != caller.begin.arguments.fingerprint;
-        let (found, finding) = match verdict {
-            // A closure that looks for what it captured has asked about this call, and not that one.
-            Ok(_) if is_anothers && !first.was_identified() => (
-                None,
-                Finding::CannotTell(Some(
-                    "`verify` did not read the run that it was given".to_owned(),
-                )),
-            ),
-            Ok(Verdict::Happened(value)) => {
-                let warn = |error| caller.engine().warn(&Warning::ResultNotStored { key, error });
-                let stored = Json::encode(&value).map_err(warn);
-                (
-                    Some((key, value)),
-                    stored.map_or(Finding::HappenedWithoutResult, Finding::Happened),
-                )
-            }
-            Ok(Verdict::DidNot) => (None, Finding::DidNot),
-            Ok(Verdict::CannotTell) => (None, Finding::CannotTell(None)),
-            Err(error) => {
-                (None, Finding::CannotTell(Some(caller.secrets.message(&format!("{error:#}")))))
-            }
+        let finding =
+            finding(&first, &verdict, &caller.secrets, is_anothers).unwrap_or_else(|error| {
+                caller.engine().warn(&Warning::ResultNotStored { key, error });
+                Finding::HappenedWithoutResult
+            });
+        let found = match verdict {
+            Ok(Verdict::Happened(value)) if finding.has_happened() => Some((key, value)),
+            _ => None,
         };
         Answering { caller, found, finding }
     }
+}
+
+/// What the ledger is told of a verdict on `first`. It fails if that happened, and its result cannot be stored.
+pub(in crate::api) fn finding<T: Serialize>(
+    first: &Run,
+    verdict: &Result<Verdict<T>, impl Display>,
+    secrets: &Secrets,
+    is_anothers: bool,
+) -> Result<Finding, Invalid> {
+    let cannot_tell = |why: &str| Finding::CannotTell(Some(secrets.message(why)));
+    Ok(match verdict {
+        Err(error) => cannot_tell(&format!("{error:#}")),
+        // A closure that looks for what it captured has asked about its own call, and not this one.
+        Ok(_) if is_anothers && !first.was_identified() => {
+            cannot_tell("`verify` did not read the run that it was given")
+        }
+        Ok(Verdict::Happened(value)) => Finding::Happened(Json::encode(value)?),
+        Ok(Verdict::DidNot) => Finding::DidNot,
+        Ok(Verdict::Rejected) => Finding::Rejected,
+        Ok(Verdict::Partly(partial)) => partial
+            .report_on(&first.record)
+            .map_or_else(|error| cannot_tell(&error.to_string()), Finding::Partly),
+        Ok(Verdict::CannotTell) => Finding::CannotTell(None),
+    })
 }
 
 /// A verdict that has yet to reach the ledger. It holds no error, so it is `Send` whatever that is.

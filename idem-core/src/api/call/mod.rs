@@ -4,6 +4,7 @@ mod builder;
 mod caller;
 mod claim;
 
+mod compensation;
 mod current;
 
 mod inquiry;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Ledger, Scope};
+use crate::base::KeyId;
 use crate::model::{Error, Form, Key, Policy};
 use crate::protocol::Conclusion;
 use crate::runtime::{Stop, ToolLabel};
@@ -25,6 +27,7 @@ pub use builder::{ByFrom, Call, MapErr, Returned};
 pub(super) use caller::Caller;
 pub use claim::Claim;
 pub use current::{Current, Run, current};
+pub(super) use inquiry::finding;
 pub use inquiry::{Answering, Inquiry};
 pub use names::Site;
 pub use next::Next;
@@ -98,8 +101,22 @@ pub async fn begin<T: DeserializeOwned>(
     key: Result<Key, Error>,
     policy: Policy,
 ) -> Next<T> {
+    begin_undoing(ledger, key, policy, None).await
+}
+
+/// As [`begin`], for the compensation of `part` if there is one.
+async fn begin_undoing<T: DeserializeOwned>(
+    ledger: Option<Ledger>,
+    key: Result<Key, Error>,
+    policy: Policy,
+    part: Option<KeyId>,
+) -> Next<T> {
     let label = key.as_ref().map_or(ToolLabel::UNKNOWN, label_of);
-    let new = |key| Caller::new(&Scope::ambient(), ledger, (key, policy), label, |_| ());
+    let new = |key| {
+        Caller::new(&Scope::ambient(), ledger, (key, policy), label, |begin| {
+            begin.compensates = part
+        })
+    };
     let caller = key.and_then(new).map(Box::new);
     let withdrawn = provisional::withdraw().await;
     match caller {

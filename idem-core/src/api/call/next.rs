@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::caller::{Caller, Details, left_behind};
 use super::claim::Claim;
 use super::inquiry::Inquiry;
-use crate::base::KeyId;
+use crate::base::{KeyId, Kind};
 use crate::machine::Noted;
 use crate::model::{
     Conflict, Doubt, Error, Hold, Outcome, Receipt, Record, Replan, State, StoreError,
@@ -40,6 +40,7 @@ impl Caller {
         match stop {
             Stop::Run(record) => Next::Run(Claim::new(self, record)),
             Stop::Verify(record) => Next::Verify(Inquiry::new(self, record)),
+            Stop::Compensate => Next::Refuse(unexpected_reply().into(), None),
             Stop::Over(conclusion) => {
                 let concluded = self.read(conclusion, found);
                 match self.conclude(concluded).await {
@@ -61,7 +62,7 @@ impl Caller {
             Conclusion::Replayed { placed, age } => {
                 let value = self.replay(&placed.record, found);
                 match &value {
-                    Ok(_) | Err(Error::Failed(_)) => {}
+                    Ok(_) | Err(Error::Failed(_) | Error::Rejected(_) | Error::Partly(_)) => {}
                     Err(Error::ResultUnavailable(_)) => {
                         conclusion = self.driver.without_result(placed, *age)
                     }
@@ -72,6 +73,10 @@ impl Caller {
                     _ => (conclusion, value),
                 };
             }
+            Conclusion::Barred(record) if record.state() == State::AwaitingApproval => {
+                Error::AwaitingApproval(Arc::clone(record))
+            }
+            Conclusion::Barred(record) => Error::Undone(Arc::clone(record)),
             Conclusion::InFlight(record) => Error::InFlight(Arc::clone(record)),
             Conclusion::Unknown { placed, ask_again_in } => {
                 self.doubt(&placed.record, *ask_again_in)
@@ -142,11 +147,8 @@ impl Caller {
     /// Nothing may be awaited between this and the caller getting `conclusion`.
     pub(super) fn returned(&mut self, conclusion: &Conclusion) {
         self.driver.returned(conclusion);
-        let has_outcome = matches!(
-            conclusion,
-            Conclusion::Replayed { .. }
-                | Conclusion::Ran { state: State::Done | State::Failed, .. }
-        );
+        let has_outcome =
+            conclusion.outcome().is_some_and(|(record, _)| record.kind != Kind::Business);
         let key = self.driver.call.key();
         if let Some(step) =
             self.step.as_ref().filter(|_| self.parent.is_none() && self.driver.stage.is_some())
@@ -164,8 +166,8 @@ impl Caller {
     ) -> Result<T, Error> {
         let found = found.filter(|(key, _)| *key == record.key).map(|(_, value)| value);
         self.note(record, Noted::Replayed, found.is_some().then(|| "found by verify".to_owned()));
-        if record.state() == State::Failed {
-            return Err(Error::Failed(Arc::clone(record)));
+        if let Some(error) = Error::of_outcome(record) {
+            return Err(error);
         }
         match found.map(Ok).or_else(|| Some(record.result()?.decode())).transpose() {
             Ok(Some(value)) => self.finish_part().map(|()| value),
@@ -181,7 +183,8 @@ impl Caller {
         let is_unkeyed = record.life.doubt().is_some_and(|doubt| doubt.is_unkeyed);
         Error::Unknown(Doubt {
             record: Arc::clone(record),
-            can_verify: policy.verify,
+            // It may be the record of the call that this one undoes, or that undoes it.
+            can_verify: policy.verify && record.tool == self.begin.tool,
             model_decides: driver
                 .stage
                 .as_ref()

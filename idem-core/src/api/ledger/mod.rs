@@ -179,10 +179,12 @@ impl fmt::Debug for Ledger {
 }
 
 // Declared last, since rustdoc lists `Ledger`'s methods in the order in which it meets them.
+mod confirm;
 mod damage;
 mod dry_run;
 mod operator;
 
 mod parts;
 mod recap;
+mod reconcile;
 mod stats;

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Ledger;
 use crate::base::{Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Token, check_name, clip};
-use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed};
-use crate::model::{Entry, Error, Failure, Key, Record, Unresolvable};
+use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed, Ruling};
+use crate::model::{Entry, Error, Failure, Key, Partial, Record, Unresolvable};
 use crate::runtime::unexpected_reply;
 use crate::store::{HistoryQuery, Page, Query};
 
@@ -21,12 +21,28 @@ pub enum Resolution {
     Failed,
     /// Nothing happened, and nothing can still land. The next call runs.
     NotApplied,
+    /// The provider refused it, as with [`Class::Rejected`](crate::Class::Rejected).
+    Rejected,
+    /// Some of it happened, and no more can land. Retries get [`Error::Partly`].
+    Partly(Partial),
 }
 
 impl Resolution {
     /// It happened, and `result` is what the tool would have returned.
     pub fn done(result: impl Serialize) -> Result<Self, Error> {
         Ok(Self::Done(Some(Json::encode(&result)?)))
+    }
+
+    pub(super) fn ending(self, whole: &Record, reason: &str) -> Result<Ending, Invalid> {
+        let failure = Failure::new(reason);
+        Ok(match self {
+            Self::Done(Some(result)) => Ending::Done(result),
+            Self::Done(None) => Ending::DoneWithoutResult,
+            Self::Failed => Ending::Failed(failure),
+            Self::NotApplied => Ending::NotApplied(failure),
+            Self::Rejected => Ending::Rejected(failure),
+            Self::Partly(partial) => Ending::Partly(partial.report_on(whole)?),
+        })
     }
 }
 
@@ -41,6 +57,21 @@ impl Ledger {
     /// The record with this key. One whose lease has lapsed reads as unknown.
     pub async fn record(&self, key: KeyId) -> Result<Option<Arc<Record>>, Error> {
         self.read(key, false).await
+    }
+
+    /// The record that answers a new call with this business key: its latest [round](Record::round).
+    /// [`Ledger::key_id`] names the first.
+    pub async fn latest(&self, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        self.latest_of(self.key_id(key)?).await
+    }
+
+    /// As [`Ledger::latest`], from the name of any round's record.
+    pub async fn latest_of(&self, key: KeyId) -> Result<Option<Arc<Record>>, Error> {
+        let Some(id) = self.outline(key).await?.map(|record| record.round_id()) else {
+            return Ok(None);
+        };
+        let standing = self.outline(id.root).await?.map_or(id.number, |first| first.round.standing);
+        self.record(id.numbered(standing).key()).await
     }
 
     /// As [`Ledger::record`], and [abridged](Record::is_abridged) if the record is large.
@@ -115,21 +146,67 @@ impl Ledger {
         by: impl AsRef<str>,
         reason: impl AsRef<str>,
     ) -> Result<Arc<Record>, Error> {
-        let by = check_name("operator's name", by.as_ref())?.to_owned();
-        let reason = clip(reason.as_ref().trim(), MAX_MESSAGE_BYTES);
+        let needs_payloads = record.is_abridged() && matches!(resolution, Resolution::Partly(_));
+        let whole = if needs_payloads { self.record(record.key).await? } else { None };
+        self.rule(record, by.as_ref(), reason.as_ref(), |reason| {
+            let ending = resolution.ending(whole.as_deref().unwrap_or(record), reason)?;
+            Ok(Ruling::Resolve { ending, runs: record.runs() })
+        })
+        .await
+    }
+
+    /// Lets a call that [awaits approval](Error::AwaitingApproval) run once, with the arguments that
+    /// `record` shows. It runs when it is next made: idem starts no tool.
+    ///
+    /// This fails with [`Error::Unresolvable`] if the record has since been decided, or asks for
+    /// other arguments.
+    pub async fn approve(
+        &self,
+        record: &Record,
+        by: impl AsRef<str>,
+        reason: impl AsRef<str>,
+    ) -> Result<Arc<Record>, Error> {
+        let request = record.approval.requests;
+        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Approve { request })).await
+    }
+
+    /// Rejects a call that awaits approval, with the code `denied`. It fails as [`Ledger::approve`] does.
+    pub async fn deny(
+        &self,
+        record: &Record,
+        by: impl AsRef<str>,
+        reason: impl AsRef<str>,
+    ) -> Result<Arc<Record>, Error> {
+        let request = record.approval.requests;
+        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Deny { request })).await
+    }
+
+    /// Lets a business key that is done, partly done or failed run again: its next call opens a new
+    /// round. `record` must be its [latest](Ledger::latest).
+    pub async fn reopen(
+        &self,
+        record: &Record,
+        by: impl AsRef<str>,
+        reason: impl AsRef<str>,
+    ) -> Result<Arc<Record>, Error> {
+        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Reopen)).await
+    }
+
+    async fn rule(
+        &self,
+        record: &Record,
+        by: &str,
+        reason: &str,
+        ruling: impl FnOnce(&str) -> Result<Ruling, Invalid>,
+    ) -> Result<Arc<Record>, Error> {
+        let by = check_name("operator's name", by)?.to_owned();
+        let reason = clip(reason.trim(), MAX_MESSAGE_BYTES);
         if reason.is_empty() {
             return Err(Invalid::new("the reason is blank; say what you checked").into());
         }
-        let failure = Failure { message: reason.clone(), code: None };
-        let ending = match resolution {
-            Resolution::Done(Some(result)) => Ending::Done(result),
-            Resolution::Done(None) => Ending::DoneWithoutResult,
-            Resolution::Failed => Ending::Failed(failure),
-            Resolution::NotApplied => Ending::NotApplied(failure),
-        };
+        let (key, token, ruling) = (record.key, Token::random(), ruling(&reason)?);
         self.flush().await;
-        let (key, runs, token) = (record.key, record.runs(), Token::random());
-        match self.operate(Op::Resolve { key, token, ending, runs, by, reason }).await? {
+        match self.operate(Op::Rule { key, token, ruling, by, reason }).await? {
             Answer::Record(Some(record)) => Ok(record),
             Answer::Unresolvable(record, reason) => {
                 Err(Error::Unresolvable(Unresolvable { record, reason }))

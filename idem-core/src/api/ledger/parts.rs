@@ -31,7 +31,7 @@ impl Ledger {
     pub async fn parts(&self, parent: &Record) -> Result<Parts, Error> {
         let ledger = self.in_namespace(&parent.namespace)?;
         let missing = |found: &Found| {
-            let live = found.values().filter(|part| part.may_have_effect()).count();
+            let live = found.values().filter(|part| part.is_live_part()).count();
             (parent.live_parts as usize).saturating_sub(live)
         };
         let mut found = Found::new();

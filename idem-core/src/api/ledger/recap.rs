@@ -20,7 +20,7 @@ const LISTED: usize = 20;
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Recap {
-    /// Calls that are done or have failed for good, and earlier turns' whose outcome nobody got.
+    /// Calls that are done, partly done, rejected or have failed for good, and earlier turns' whose outcome nobody got.
     #[serde(serialize_with = "summaries")]
     pub ran: Vec<Arc<Record>>,
     /// Calls that are still running, in any turn of the conversation.
@@ -29,6 +29,9 @@ pub struct Recap {
     /// Calls that may have taken effect, in any turn of the conversation.
     #[serde(serialize_with = "summaries")]
     pub unknown: Vec<Arc<Record>>,
+    /// Calls of the turn that wait for a person's approval.
+    #[serde(serialize_with = "summaries", skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_approval: Vec<Arc<Record>>,
     /// A damaged record was passed over, and may be one of these calls.
     #[serde(skip_serializing_if = "is_default")]
     pub is_incomplete: bool,
@@ -65,7 +68,8 @@ impl Ledger {
             records.iter().filter(|r| states.contains(&r.state())).cloned().collect()
         };
         Ok(Recap {
-            ran: in_state(&[State::Done, State::Failed]),
+            ran: in_state(&[State::Done, State::Failed, State::Rejected, State::Partly]),
+            awaiting_approval: in_state(&[State::AwaitingApproval]),
             running: in_state(&[State::Pending]),
             unknown: in_state(&[State::Unknown]),
             is_incomplete,
@@ -97,6 +101,7 @@ impl Recap {
         self.ran.is_empty()
             && self.running.is_empty()
             && self.unknown.is_empty()
+            && self.awaiting_approval.is_empty()
             && !self.is_incomplete
     }
 }
@@ -113,13 +118,14 @@ impl fmt::Display for Recap {
             )?;
         }
         // With too many to list, the open calls and the latest matter most.
-        let open = self.unknown.iter().chain(&self.running);
+        let open = self.unknown.iter().chain(&self.running).chain(&self.awaiting_approval);
         let room = LISTED.saturating_sub(open.clone().count());
         let latest = self.ran.iter().skip(self.ran.len().saturating_sub(room));
+        let total = self.ran.len() + open.clone().count();
         for record in latest.chain(open).take(LISTED) {
             write!(f, "\n- {record}")?;
         }
-        match (self.ran.len() + self.running.len() + self.unknown.len()).saturating_sub(LISTED) {
+        match total.saturating_sub(LISTED) {
             0 => Ok(()),
             more => write!(f, "\n- and {more} more"),
         }

@@ -74,6 +74,25 @@ pub fn event(entry: &Entry) -> String {
 /// What a record's state means, and what a retry of its call gets.
 pub fn meaning(record: &Record) -> &'static str {
     match record.state() {
+        _ if record.is_reopened() => {
+            "An operator has reopened its key. The next call runs, as a new round."
+        }
+        _ if record.is_undone() => {
+            "It happened, and was undone. A call in a new turn runs, as a new round."
+        }
+        _ if record.is_compensating() => {
+            "It failed for good, and has parts to take back. A retry finishes that, and does no more."
+        }
+        State::Rejected => {
+            "It was refused, and nothing happened. Its own turn gets `Rejected`, and any other call runs."
+        }
+        State::Partly => {
+            "Some of it happened. Retries get `Partly`, and one call for the remainder runs."
+        }
+        State::AwaitingApproval => "It has not run. Once a person approves it, the same call runs.",
+        State::NotApplied if record.is_approved() => {
+            "It is approved, and runs when it is next called."
+        }
         State::Done if record.is_tombstone() => {
             "It happened, and its details are gone. Retries get `ResultUnavailable` and do not run."
         }

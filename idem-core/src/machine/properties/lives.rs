@@ -282,6 +282,8 @@ fn call(record: &Record, policy: &Policy, now: Timestamp) -> Begun {
         sight: None,
         window: Duration::ZERO,
         verifies_rivals: true,
+        compensates: None,
+        awaited: None,
         answer: None,
     };
     let (namespace, op) = (record.namespace.as_str().into(), Op::Begin(Arc::new(begin)));

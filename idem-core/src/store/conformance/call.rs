@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::{Digest, Json, KeyId, Recipe, Token};
-use crate::machine::{Begin, Command, End, Ending, Note, Noted, Op, Parent, Sight};
+use crate::machine::{Begin, Command, End, Ending, Note, Noted, Op, Parent, Ruling, Sight};
 use crate::model::{Failure, Origin, Policy, State, Stored};
 
 pub(super) const HOME: &str = "conformance-a";
@@ -65,6 +65,8 @@ impl Call {
             sight: None,
             window: WINDOW,
             verifies_rivals: true,
+            compensates: None,
+            awaited: None,
             answer: None,
         };
         Self { namespace: HOME, origin: Origin::default(), begin }
@@ -138,7 +140,13 @@ impl Call {
     pub(super) fn resolve(&self, ending: Ending) -> Command {
         let (by, reason) = ("on-call".to_owned(), "asked the bank".to_owned());
         let (key, token) = (self.key(), Token::random());
-        self.command(Op::Resolve { key, token, ending, runs: 1, by, reason })
+        self.command(Op::Rule {
+            key,
+            token,
+            ruling: Ruling::Resolve { ending, runs: 1 },
+            by,
+            reason,
+        })
     }
 }
 
@@ -165,5 +173,5 @@ pub(super) fn done() -> Ending {
 }
 
 pub(super) fn failure() -> Failure {
-    Failure { message: "declined".to_owned(), code: Some("card_declined".to_owned()) }
+    Failure { code: Some("card_declined".to_owned()), ..Failure::new("declined") }
 }

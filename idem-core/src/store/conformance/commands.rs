@@ -88,7 +88,7 @@ pub(super) fn every_command_can_be_applied_twice(subject: &mut Subject<'_>) {
     let verifier = doubted.retry().with(|begin| begin.policy.verify = true);
     twice("an inquiry", verifier.begin());
     let (key, token, finding) = (doubted.key(), verifier.begin.token, Finding::CannotTell(None));
-    twice("an answer", command(Op::Answer { key, token, finding }));
+    twice("an answer", command(Op::Answer { key, token, finding, believable_at: None }));
     twice("a resolution", doubted.resolve(done()));
     subject.clock.advance(RETENTION);
     twice("a sweep", command(Op::Sweep));

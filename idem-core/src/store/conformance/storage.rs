@@ -61,7 +61,7 @@ pub(super) fn text_and_numbers_come_back_unchanged(subject: &mut Subject<'_>) {
     }
 
     let call = Call::business(TEXT).during(TEXT, TEXT).with(|begin| begin.tool = TEXT.to_owned());
-    let failure = Failure { message: TEXT.to_owned(), code: Some(TEXT.to_owned()) };
+    let failure = Failure { code: Some(TEXT.to_owned()), ..Failure::new(TEXT) };
     let written = store.run(&call, Ending::Failed(failure));
     let text = || Some(TEXT.to_owned());
     let found = store.records(|query| (query.conversation, query.tool) = (text(), text()));

@@ -250,6 +250,7 @@ impl BeginCall {
                 doubts: seen.unknowns.iter().map(|told| (told.key, told.runs)).collect(),
                 released: seen.released.iter().copied().collect(),
                 outcomes: Vec::new(),
+                rounds: Default::default(),
             },
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
             verdict_on: self.verdict.as_ref().and_then(|verdict| verdict.key),

@@ -1,0 +1,50 @@
+//! A retry across a deploy that gave its tool another kind of key, or other key arguments.
+//!
+//! It has a new key, so its own record cannot answer it. The turn's business keys stand at the far
+//! end of their tool's shelf, grouped by the names of their key arguments, where such a retry finds
+//! them without reading its own kind.
+
+use std::sync::Arc;
+
+use super::begin::Placed;
+use super::survey::{Rival, Sight};
+use super::txn::{Scan, Txn};
+use crate::model::{Record, StoreError};
+
+/// The records of `caller`'s turn and tool that are keyed in another way than its business key, and
+/// that its attempt has not seen: `most` at most.
+pub(super) fn rivals(
+    txn: &mut Txn<'_>,
+    sight: &Sight,
+    caller: &Record,
+    most: usize,
+) -> Result<Vec<Rival>, StoreError> {
+    let (mut known, mut rivals) = (sight.seen.clone(), Vec::new());
+    known.extend(&sight.step);
+    caller.positions_of_shape().inspect(|own| known.insert_run(*own.start(), *own.end()));
+    for gap in known.gaps(1) {
+        let mut scan = Scan::of(caller.shelf().places(gap));
+        while rivals.len() < most
+            && let Some(entry) = scan.next(txn)?
+        {
+            rivals.extend(rival(txn, sight, &entry)?);
+        }
+    }
+    Ok(rivals)
+}
+
+/// The record at a shelf's `entry`, if it should hold a call that is keyed in another way.
+pub(super) fn rival(
+    txn: &mut Txn<'_>,
+    sight: &Sight,
+    entry: &Arc<Record>,
+) -> Result<Option<Rival>, StoreError> {
+    let via = entry.round_id().root;
+    let holds = |record: &Arc<Record>| {
+        record.may_have_effect()
+            && ![via, record.key].iter().any(|key| sight.siblings.contains_key(key))
+            && !sight.has_read_of(via, record)
+    };
+    let record = txn.behind(entry.key)?.filter(holds);
+    Ok(record.map(|record| Rival { via, placed: Placed { record, position: entry.position } }))
+}

@@ -1,0 +1,209 @@
+//! A tool fails for good, and takes its parts back.
+
+use idem::{Error, Event, Key, Observer, Receipt, Resolution, State, idempotent};
+
+use crate::support::*;
+
+on_every_store!(
+    parts_are_compensated_in_reverse_and_the_tool_is_rejected,
+    a_compensation_that_fails_keeps_the_tool_open_until_a_retry_finishes_it,
+    a_compensation_in_doubt_is_not_sent_again,
+    a_retry_that_only_compensates_starts_no_part,
+    a_part_with_no_compensation_makes_the_failure_final,
+    an_error_that_is_not_final_compensates_nothing,
+    a_tool_that_is_not_resumable_cannot_name_a_compensation,
+);
+
+across_processes!(a_checkout_is_killed_between_its_two_compensations with failing_checkout);
+
+/// A part that `undo` takes back.
+async fn undoable(api: &Service, label: &'static str, undo: &'static str) -> ToolResult {
+    let (compensation, theirs) = (idem::call(Key::part(undo)?).classify(sort_error), api.clone());
+    let call = idem::call(Key::part(label)?).classify(sort_error);
+    let call = call.compensate(compensation, async move |serial| {
+        theirs.perform(format!("{undo} {serial}")).await
+    });
+    Ok(call.run(async || api.perform(label).await).await?.value)
+}
+
+#[idempotent(resumable, classify = sort_error)]
+async fn check_out(
+    #[idem(skip)] api: &Service,
+    #[idem(key)] order: &str,
+    address: &str,
+) -> ToolResult {
+    undoable(api, "reserve", "release").await?;
+    undoable(api, "charge", "refund").await?;
+    let ship = async || match address {
+        "nowhere" => Err(ToolError::Refused),
+        _ => api.perform("ship").await,
+    };
+    Ok(idem::call(Key::part("ship")?).classify(sort_error).run(ship).await?.value)
+}
+
+const UNWOUND: [&str; 4] = ["reserve", "charge", "refund 2", "release 1"];
+
+/// Lets this many requests through before the next mishap.
+fn let_through(api: &Service, requests: usize) {
+    (0..requests).for_each(|_| api.pause_next(Moment::BeforeEffect).open());
+}
+
+async fn state_of(worker: &Worker) -> Result<State> {
+    Ok(worker.latest(&Key::business("check_out", "O7")?).await?.unwrap().state())
+}
+
+async fn parts_are_compensated_in_reverse_and_the_tool_is_rejected(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    assert_matches!(
+        shown(&worker.attempt(), check_out(api, "O7", "nowhere")).await,
+        Err(ToolError::Refused)
+    );
+    assert_eq!(api.effects(), UNWOUND);
+    assert_matches!(
+        refusal(shown(&worker.attempt(), check_out(api, "O7", "nowhere")).await),
+        Error::Rejected(_)
+    );
+    let key = worker.key_id(&Key::business("check_out", "O7")?)?;
+    assert_eq!(
+        events(&worker, key).await?[..3],
+        [Event::Claimed, Event::Compensating, Event::Settled]
+    );
+
+    shown(&worker.attempt_at(2), check_out(api, "O7", "Elm St")).await?;
+    assert_eq!(api.effects()[4..], ["reserve", "charge", "ship"]);
+    Ok(())
+}
+
+async fn failing_checkout(process: Process) -> Result<()> {
+    struct StopAfterRefund(Process);
+
+    impl Observer for StopAfterRefund {
+        fn receipt(&self, receipt: &Receipt) {
+            if receipt.tool == "check_out/refund" {
+                self.0.wait_for_parent();
+            }
+        }
+    }
+
+    let stop = StopAfterRefund(Process::if_child().unwrap());
+    let step = process.step_with(options().observer(stop))?;
+    let ended = step.scope(check_out(&process.api, "O7", "nowhere")).await;
+    anyhow::bail!("the checkout was meant to be killed, and gave {ended:?}")
+}
+
+async fn a_checkout_is_killed_between_its_two_compensations(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let mut shop = world.spawn(());
+    shop.is_waiting().await;
+    shop.kill().await;
+    assert_eq!(api.effects(), UNWOUND[..3]);
+
+    world.clock.advance(DAY);
+    for _retry in 0..2 {
+        assert_matches!(
+            refusal(worker.step().scope(check_out(api, "O7", "nowhere")).await),
+            Error::Rejected(_)
+        );
+        assert_eq!(api.effects(), UNWOUND);
+    }
+    shown(&worker.attempt_at(2), check_out(api, "O7", "Elm St")).await?;
+    assert_eq!(api.effects()[4..], ["reserve", "charge", "ship"]);
+    Ok(())
+}
+
+async fn a_compensation_that_fails_keeps_the_tool_open_until_a_retry_finishes_it(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let_through(api, 3);
+    api.refuse_next(ToolError::RateLimited);
+    assert_matches!(worker.scope(check_out(api, "O7", "nowhere")).await, Err(ToolError::Refused));
+    assert_eq!((state_of(&worker).await?, api.count()), (State::Unknown, 3));
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "Elm St")).await),
+        Error::Conflict(_)
+    );
+
+    let error = refusal(worker.scope(check_out(api, "O7", "nowhere")).await);
+    assert_matches!(error, Error::Rejected(_));
+    assert_mentions(error, &["the address was refused"]);
+    assert_eq!(api.effects(), UNWOUND);
+    Ok(())
+}
+
+async fn a_compensation_in_doubt_is_not_sent_again(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let_through(api, 2);
+    api.lose_next_reply();
+    assert!(worker.scope(check_out(api, "O7", "nowhere")).await.is_err());
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "nowhere")).await),
+        Error::Unknown(_)
+    );
+    assert_eq!(api.effects(), UNWOUND[..3]);
+
+    worker.resolve_doubt("check_out/refund", Resolution::done(3)?).await?;
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "nowhere")).await),
+        Error::Rejected(_)
+    );
+    assert_eq!(api.effects(), UNWOUND);
+    Ok(())
+}
+
+async fn a_retry_that_only_compensates_starts_no_part(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let order = async |is_retry: bool| {
+        let call = worker.call(Key::business("check_out", "O7")?).resumable().classify(sort_error);
+        call.run(async || {
+            undoable(api, "reserve", "release").await?;
+            if !is_retry {
+                return Err(ToolError::Declined);
+            }
+            assert_matches!(refusal(undoable(api, "charge", "refund").await), Error::Undone(_));
+            Ok(0)
+        })
+        .await
+    };
+    let_through(api, 1);
+    api.refuse_next(ToolError::RateLimited);
+    assert!(order(false).await.is_err());
+    assert_matches!(refusal(order(true).await), Error::Rejected(_));
+    assert_eq!(api.effects(), ["reserve", "release 1"]);
+    Ok(())
+}
+
+async fn a_part_with_no_compensation_makes_the_failure_final(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let call = worker.call(Key::business("check_out", "O7")?).resumable().classify(sort_error);
+    let failed = call.run(async || {
+        undoable(api, "reserve", "release").await?;
+        idem::part("charge", async || api.perform("charge").await).await?;
+        ToolResult::<()>::Err(ToolError::Refused)
+    });
+    assert!(failed.await.is_err());
+    assert_eq!(api.effects(), ["reserve", "charge", "release 1"]);
+    assert_eq!(state_of(&worker).await?, State::Failed);
+    Ok(())
+}
+
+async fn an_error_that_is_not_final_compensates_nothing(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let_through(api, 2);
+    api.refuse_next(ToolError::RateLimited);
+    assert!(worker.scope(check_out(api, "O7", "Elm St")).await.is_err());
+    worker.scope(check_out(api, "O7", "Elm St")).await?;
+    assert_eq!(api.effects(), ["reserve", "charge", "ship"]);
+    Ok(())
+}
+
+async fn a_tool_that_is_not_resumable_cannot_name_a_compensation(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let call = worker.call(Key::business("check_out", "O7")?);
+    assert_mentions(
+        refusal(call.run(async || undoable(api, "charge", "refund").await).await),
+        &["`resumable`"],
+    );
+    assert_eq!(api.count(), 0);
+    Ok(())
+}

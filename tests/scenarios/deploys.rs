@@ -1,0 +1,91 @@
+//! A deploy changes a tool between a call and its retry.
+
+use idem::{Arguments, Error, Key, Role};
+
+use crate::support::*;
+
+on_every_store!(
+    an_argument_that_is_added_with_its_default_keeps_the_key,
+    a_retry_across_any_change_of_roles_does_not_run,
+    a_model_that_has_read_of_the_old_call_goes_on,
+    business_keys_of_one_shape_do_not_hold_each_other,
+);
+
+use Role::{Ignore, Key as InKey, Plain};
+
+/// The roles of `order`, `cents` and, if the tool has it yet, `currency`.
+type Release = (Role, Role, Option<Role>);
+
+fn arguments((order, cents, currency): Release, id: &str) -> Arguments {
+    let mut arguments = Arguments::new();
+    arguments.add("order", order, id).add("cents", cents, &400);
+    if let Some(role) = currency {
+        arguments.add("currency", role, "EUR");
+    }
+    arguments
+}
+
+async fn pay(api: &Service, tool: &str, arguments: Arguments) -> ToolResult {
+    idem::run(Key::from_args(tool, arguments)?, async || api.perform(tool).await).await
+}
+
+async fn an_argument_that_is_added_with_its_default_keeps_the_key(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for (serial, (order, currency)) in (1..).zip([(Plain, Plain), (InKey, Plain), (InKey, InKey)]) {
+        let tool = format!("pay-{serial}");
+        worker.step().scope(pay(api, &tool, arguments((order, Plain, None), "O7"))).await?;
+        let mut added = arguments((order, Plain, Some(currency)), "O7");
+        added.default_to("currency", "EUR");
+        assert_eq!(worker.step().scope(pay(api, &tool, added)).await?, serial);
+    }
+    Ok(())
+}
+
+async fn a_retry_across_any_change_of_roles_does_not_run(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let releases = [
+        (Plain, Plain, None),
+        (Plain, Ignore, None),
+        (Plain, Plain, Some(Plain)),
+        (InKey, Plain, None),
+        (InKey, Plain, Some(Plain)),
+        (InKey, InKey, None),
+        (Plain, InKey, Some(Ignore)),
+    ];
+    for (before, after) in
+        releases.into_iter().flat_map(|before| releases.map(|after| (before, after)))
+    {
+        let tool = format!("{before:?} to {after:?}");
+        let serial = worker.step().scope(pay(api, &tool, arguments(before, "O7"))).await?;
+        match worker.step().scope(pay(api, &tool, arguments(after, "O7"))).await {
+            Ok(replayed) => assert_eq!(replayed, serial, "{tool}"),
+            refused => assert_matches!(refusal(refused), Error::Held(_) | Error::Conflict(_)),
+        }
+    }
+    assert_eq!(api.count(), releases.len().pow(2));
+    Ok(())
+}
+
+async fn a_model_that_has_read_of_the_old_call_goes_on(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let [step, order, both] = [(Plain, Plain, None), (InKey, Plain, None), (InKey, InKey, None)];
+    for (before, after) in [(step, order), (order, step), (order, both)] {
+        let (tool, turn) = (format!("{before:?} to {after:?}"), worker.attempt());
+        let serial = shown(&turn, pay(api, &tool, arguments(before, "O7"))).await?;
+        assert_eq!(shown(&turn, pay(api, &tool, arguments(after, "O8"))).await?, serial + 1);
+
+        let redelivery = worker.attempt();
+        let call = || shown(&redelivery, pay(api, &tool, arguments(after, "O9")));
+        assert_matches!(refusal(call().await), Error::Held(_));
+        assert_eq!(call().await?, serial + 2);
+    }
+    Ok(())
+}
+
+async fn business_keys_of_one_shape_do_not_hold_each_other(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for order in 1..=20 {
+        assert_eq!(worker.step().scope(refund(api, &format!("O{order}"), 400)).await?, order);
+    }
+    Ok(())
+}
