@@ -49,6 +49,7 @@ impl Agent {
             transcript.refresh(world, self.tool).await;
             let requests = transcript.next_response(world, &self.task);
             if requests.is_empty() {
+                session.end_turn().await;
                 return Stop::Finished(transcript);
             }
             if !self.host.has_turn_ids() {
@@ -74,13 +75,16 @@ impl Agent {
                 link.kill();
                 return Stop::Interrupted;
             }
-            world.oracle.lock().acknowledge(&answers);
+            if !session.defers_acknowledgement() {
+                world.oracle.lock().acknowledge(&answers);
+            }
             release(world, session, &answers);
             session.acknowledge().await;
             link.hazard().await;
             save(&transcript, session.memory());
             let has_errors = answers.iter().any(|it| !matches!(it.told, Told::Value { .. }));
             if has_errors && (self.forgets || !has_lost_results) && world.strikes(Fault::GivingUp) {
+                session.end_turn().await;
                 return Stop::GaveUp(transcript);
             }
             world.pause(100..if has_errors { 20_000 } else { 2000 }).await;
@@ -114,7 +118,7 @@ impl Agent {
                 world.count("decline among identical calls");
             }
         }
-        errand.check(&answers, self.host == Host::Toolbox);
+        errand.check(&answers, self.host.retries(self.tool));
         Some(answers)
     }
 }

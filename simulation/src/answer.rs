@@ -98,9 +98,9 @@ impl std::fmt::Display for Told {
     }
 }
 
-/// The provider's receipt in a record's result, which MCP wraps in a text block.
+/// The provider's receipt in a record's result, which MCP and rig wrap in a text block.
 pub fn receipt_in(record: &Record) -> Option<usize> {
     let result: Value = record.result()?.decode().unwrap();
-    let in_text = || result["content"][0]["text"].as_str()?.parse().ok();
+    let in_text = || result.get("content").unwrap_or(&result)[0]["text"].as_str()?.parse().ok();
     result.as_u64().map(|receipt| receipt as usize).or_else(in_text)
 }

@@ -20,17 +20,15 @@ use crate::tool::{Protection, Tool};
 use crate::world::{Tally, Weather, World};
 
 pub struct Report {
-    pub host: Host,
     pub broken: Vec<String>,
     pub errors: Errors,
     pub tally: Tally,
 }
 
-/// Checks the promises through a storm, on any host, for a tool with any of idem's declarations.
-pub fn check(seed: u64, sabotage: Option<Sabotage>) -> Report {
+/// Checks the promises through a storm, for a tool with any of idem's declarations.
+pub fn check(seed: u64, host: Host, sabotage: Option<Sabotage>) -> Report {
     in_simulated_time(seed, async {
         let world = World::new(seed, Weather::Storm, sabotage);
-        let host = Host::of(seed);
         let tool = host.draw_tool(&world);
         let forgets = world.pick(0..2) == 0 || !host.has_turn_ids();
         let task =
@@ -50,7 +48,7 @@ pub fn check(seed: u64, sabotage: Option<Sabotage>) -> Report {
         let is_truthful = is_truthful(&world.provider.lock(), &told);
         world.require(is_truthful, || "a call got another charge's receipt".into());
         let (broken, tally) = (world.broken.lock().clone(), world.tally.lock().clone());
-        Report { host, broken, errors, tally }
+        Report { broken, errors, tally }
     })
 }
 

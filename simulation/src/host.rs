@@ -4,12 +4,13 @@ mod attribute;
 mod builder;
 mod http;
 mod mcp;
+mod rig;
 mod toolbox;
 mod turn;
 
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, ready};
 use idem::{KeyId, Ledger};
 use idem_core::detached::Recalled;
 
@@ -29,6 +30,7 @@ pub enum Host {
     Http,
     Mcp,
     McpWithoutTurn,
+    Rig,
 }
 
 /// What a host stores beside the transcript.
@@ -39,20 +41,32 @@ pub enum Memory {
     Nothing,
 }
 
+/// The answers to the calls of one response, in their order.
+pub type Answers<'a> = LocalBoxFuture<'a, Vec<Answer>>;
+
 /// One attempt's dealings with a host.
 pub trait Session {
     /// Makes the calls of one response. The caller may drop the future.
-    fn call<'a>(
-        &'a mut self,
-        errand: &'a Arc<Errand>,
-        requests: &'a [Request],
-    ) -> LocalBoxFuture<'a, Vec<Answer>>;
+    fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a>;
 
     /// The model will never read the answers to the last calls.
     fn give_up(&mut self) {}
 
     /// The model has read them.
-    fn acknowledge(&mut self) -> LocalBoxFuture<'_, ()>;
+    fn acknowledge(&mut self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(ready(()))
+    }
+
+    /// Whether idem hears of that only with the model's next response. The session then tells the
+    /// oracle, which must not excuse a duplicate any sooner.
+    fn defers_acknowledgement(&self) -> bool {
+        false
+    }
+
+    /// The model responds to the user, with no more calls.
+    fn end_turn(&mut self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(ready(()))
+    }
 
     fn release(&mut self, key: KeyId);
 
@@ -60,8 +74,15 @@ pub trait Session {
 }
 
 impl Host {
-    pub const ALL: [Self; 6] =
-        [Self::Builder, Self::Macro, Self::Toolbox, Self::Http, Self::Mcp, Self::McpWithoutTurn];
+    pub const ALL: [Self; 7] = [
+        Self::Builder,
+        Self::Macro,
+        Self::Toolbox,
+        Self::Http,
+        Self::Mcp,
+        Self::McpWithoutTurn,
+        Self::Rig,
+    ];
 
     /// The host of a storm.
     pub fn of(seed: u64) -> Self {
@@ -76,6 +97,7 @@ impl Host {
             Self::Http => "the HTTP host",
             Self::Mcp => "the MCP guard, with a turn id",
             Self::McpWithoutTurn => "the MCP guard, without one",
+            Self::Rig => "rig",
         }
     }
 
@@ -88,6 +110,15 @@ impl Host {
         matches!(self, Self::Builder | Self::Macro | Self::Http)
     }
 
+    /// Whether it tries a call of `tool` again by itself.
+    pub(crate) fn retries(self, tool: Tool) -> bool {
+        self == Self::Toolbox || tool.has_retry
+    }
+
+    pub(crate) fn polls_in_waking_order(self) -> bool {
+        self == Self::Rig
+    }
+
     /// Any tool that this host can declare.
     pub(crate) fn draw_tool(self, world: &World) -> Tool {
         match self {
@@ -95,6 +126,7 @@ impl Host {
             Self::Macro => attribute::draw(world),
             Self::Http => Tool { has_parts: false, ..Tool::draw(world) },
             Self::Mcp | Self::McpWithoutTurn => mcp::fit(Tool::draw(world), self.has_turn_ids()),
+            Self::Rig => rig::draw(world),
         }
     }
 
@@ -114,6 +146,7 @@ impl Host {
             Self::Http => Box::new(http::Client::new(world, ledger, turn, memory)),
             Self::Mcp => Box::new(mcp::Client::new(world, ledger, tool, Some(turn))),
             Self::McpWithoutTurn => Box::new(mcp::Client::new(world, ledger, tool, None)),
+            Self::Rig => Box::new(rig::Worker::new(world, ledger, tool, turn, memory)),
         }
     }
 }

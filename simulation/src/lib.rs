@@ -7,6 +7,7 @@ mod episode;
 mod errand;
 mod fault;
 mod host;
+mod lineup;
 mod link;
 mod model;
 mod operator;
@@ -35,4 +36,11 @@ pub fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(range) = std::env::var("IDEM_SEEDS") else { return default };
     let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
     range.split_once("..").and_then(parse).expect("IDEM_SEEDS is a range such as 0..1000")
+}
+
+/// The host in `IDEM_HOST`, if that is set.
+pub fn chosen_host() -> Option<Host> {
+    let name = std::env::var("IDEM_HOST").ok()?;
+    let host = Host::ALL.into_iter().find(|host| format!("{host:?}").eq_ignore_ascii_case(&name));
+    Some(host.unwrap_or_else(|| panic!("IDEM_HOST is one of {:?}", Host::ALL)))
 }

@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::fault::Fault;
+use crate::host::Host;
+use crate::lineup::Lineup;
 use crate::world::World;
 
 #[derive(Clone)]
@@ -17,14 +19,16 @@ pub struct Link {
     world: Arc<World>,
     is_dead: watch::Sender<bool>,
     stalled_until: Arc<Mutex<Instant>>,
+    lineup: Option<Arc<Lineup>>,
 }
 
 impl Link {
-    pub fn new(world: &Arc<World>) -> Self {
+    pub fn new(world: &Arc<World>, host: Host) -> Self {
         Self {
             world: Arc::clone(world),
             is_dead: watch::Sender::new(false),
             stalled_until: Arc::new(Mutex::new(Instant::now())),
+            lineup: host.polls_in_waking_order().then(Arc::default),
         }
     }
 
@@ -60,6 +64,9 @@ impl Store for Link {
         Box::pin(async move {
             let (world, outage) =
                 (&link.world, || StoreError::new(StoreErrorKind::Unavailable, "an outage"));
+            if let Some(lineup) = &link.lineup {
+                lineup.wait(&command).await;
+            }
             let command = match world.sabotage {
                 Some(sabotage) => sabotage.on_its_way(world, &link, command).await,
                 None => {

@@ -154,6 +154,10 @@ impl Transcript {
     }
 
     fn learn(&mut self, record: &Record) {
+        // A provisional claim keeps its arguments secret, so it says nothing of any charge.
+        if record.tool().ends_with("/provisional") {
+            return;
+        }
         let wording: Wording = record.arguments().decode().unwrap();
         self.open.retain(|(open, _)| *open != record.key());
         match receipt_in(record) {

@@ -95,7 +95,7 @@ impl<'a> Queue<'a> {
 
     /// One attempt, in a process of its own.
     async fn work(&self) -> Stop {
-        let (world, agent, link) = (self.world, self.agent, Link::new(self.world));
+        let (world, agent, link) = (self.world, self.agent, Link::new(self.world, self.agent.host));
         let (number, began_with) = self.turn.borrow().clone();
         // A client that has no turn id cannot be run again, only resumed.
         let resumes = world.pick(0..2) == 0 || !agent.host.has_turn_ids();

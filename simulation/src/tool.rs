@@ -43,6 +43,10 @@ pub struct Tool {
     pub has_parts: bool,
     pub on_unknown: OnUnknown,
     pub replan: Replan,
+    /// On rig: it calls an `#[idempotent]` function, which has the options above.
+    pub is_declared_idempotent: bool,
+    /// On rig: its contract asks for the toolbox's retries.
+    pub has_retry: bool,
 }
 
 impl From<Protection> for Tool {
@@ -69,6 +73,8 @@ impl Tool {
         has_parts: false,
         on_unknown: OnUnknown::Refuse,
         replan: Replan::Hold,
+        is_declared_idempotent: false,
+        has_retry: false,
     };
 
     /// Any of idem's own declarations.
@@ -90,6 +96,7 @@ impl Tool {
             has_parts,
             on_unknown: if asks && !has_parts { OnUnknown::AskModel } else { OnUnknown::Refuse },
             replan: if blocks { Replan::Block } else { Replan::Hold },
+            ..Self::PLAIN
         }
     }
 
@@ -100,6 +107,8 @@ impl Tool {
             (self.keying == Keying::Once(Once::Turn), "once in a turn"),
             (self.keying == Keying::Once(Once::Conversation), "once in a conversation"),
             (self.has_parts, "parts"),
+            (self.is_declared_idempotent, "declared idempotent to rig"),
+            (self.has_retry, "retries on rig"),
         ];
         traits.into_iter().filter(|(has, _)| *has).for_each(|(_, name)| world.count(name));
     }

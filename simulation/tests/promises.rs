@@ -1,12 +1,12 @@
-//! `IDEM_SEEDS=7..8` runs one seed, and `IDEM_TRACE=1` tells its story.
+//! `IDEM_SEEDS=7..8` runs one seed, `IDEM_HOST=Rig` picks its host, and `IDEM_TRACE=1` tells its story.
 
 use std::ops::Range;
 
 use idem_simulation::{
-    Errors, Fault, Host, Model, Protection, Sabotage, Tally, check, measure, seeds,
+    Errors, Fault, Host, Model, Protection, Sabotage, Tally, check, chosen_host, measure, seeds,
 };
 
-const DEFAULT_SEEDS: Range<u64> = 0..6000;
+const DEFAULT_SEEDS: Range<u64> = 0..7000;
 
 /// What a full run must have met at least once, besides every fault.
 const EXPECTED: &[&str] = &[
@@ -31,6 +31,11 @@ const EXPECTED: &[&str] = &[
     "again over a settled call",
     "again over a running call",
     "again over a doubt",
+    "declared idempotent to rig",
+    "retries on rig",
+    "rig resumes ahead of the model",
+    "rig resumes ahead of the tools",
+    "rig resumes with a release",
 ];
 
 #[test]
@@ -38,12 +43,10 @@ fn the_promises_hold_under_every_fault() {
     let (seeds, mut seen) = (seeds(DEFAULT_SEEDS), Tally::new());
     let (mut failures, mut total) = (Vec::new(), Errors::default());
     for seed in seeds.clone() {
-        let report = check(seed, None);
+        let host = chosen_host().unwrap_or(Host::of(seed));
+        let report = check(seed, host, None);
         failures.extend(
-            report
-                .broken
-                .first()
-                .map(|promise| format!("seed {seed}, {:?}: {promise}", report.host)),
+            report.broken.first().map(|promise| format!("seed {seed}, {host:?}: {promise}")),
         );
         total += report.errors;
         report.tally.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
@@ -51,7 +54,7 @@ fn the_promises_hold_under_every_fault() {
     println!("{seen:#?}\n{total:?}");
     let first = failures[..failures.len().min(20)].join("\n");
     assert!(failures.is_empty(), "{} failed:\n{first}", failures.len());
-    if seeds.count() >= DEFAULT_SEEDS.count() {
+    if seeds.count() >= DEFAULT_SEEDS.count() && chosen_host().is_none() {
         let faults = Fault::ALL.iter().filter(|fault| fault.storm_chance() > 0.0);
         let expected = faults.map(|fault| fault.name()).chain(EXPECTED.iter().copied());
         let missing: Vec<_> = expected.filter(|what| !seen.contains_key(what)).collect();
@@ -61,19 +64,27 @@ fn the_promises_hold_under_every_fault() {
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
-    for seed in 0..300 {
-        assert_eq!(check(seed, None).tally, check(seed, None).tally, "seed {seed}");
+    // rig has a scheduler of its own, in which a race shows in about one episode of fifty.
+    let on_rig = (0..400).map(|seed| (seed, Host::Rig));
+    for (seed, host) in (0..350).map(|seed| (seed, Host::of(seed))).chain(on_rig) {
+        let story = || check(seed, host, None).tally;
+        assert_eq!(story(), story(), "seed {seed}, {host:?}");
     }
 }
 
 /// Requires an episode on one of `hosts` to break a promise that mentions `words`.
 fn assert_caught(sabotage: Sabotage, hosts: &[Host], words: &str) {
-    let breaks =
-        |seed| check(seed, Some(sabotage)).broken.into_iter().find(|it| it.contains(words));
+    let breaks = |seed| {
+        check(seed, Host::of(seed), Some(sabotage)).broken.into_iter().find(|it| it.contains(words))
+    };
     let mut seeds = (0..20_000).filter(|seed| hosts.contains(&Host::of(*seed)));
     let (seed, promise) =
         seeds.find_map(|seed| Some((seed, breaks(seed)?))).expect("no episode noticed");
-    assert_eq!(check(seed, None).broken, [""; 0], "seed {seed} fails without the sabotage");
+    assert_eq!(
+        check(seed, Host::of(seed), None).broken,
+        [""; 0],
+        "seed {seed} fails without the sabotage"
+    );
     println!("{sabotage:?} is caught by seed {seed}: {promise}");
 }
 
@@ -123,13 +134,17 @@ fn all_three_errors_are_counted_on_the_same_tasks() {
 #[test]
 fn the_promises_hold_in_rare_races() {
     let races = [
-        (46198, "two overlapping requests for one call are cancelled after their replies"),
-        (47898, "a call is renumbered while its reworded sibling asks"),
-        (67335, "a repeated claim inquires about two doubts"),
-        (81542, "the store fails a retry after one that was told of a doubt"),
+        (
+            46198,
+            Host::Mcp,
+            "two overlapping requests for one call are cancelled after their replies",
+        ),
+        (47898, Host::Builder, "a call is renumbered while its reworded sibling asks"),
+        (67335, Host::Http, "a repeated claim inquires about two doubts"),
+        (81542, Host::Toolbox, "the store fails a retry after one that was told of a doubt"),
     ];
-    for (seed, race) in races {
-        let broken = check(seed, None).broken;
+    for (seed, host, race) in races {
+        let broken = check(seed, host, None).broken;
         assert!(broken.is_empty(), "{race}: {broken:?}");
     }
 }

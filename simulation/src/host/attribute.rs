@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::join_all;
 use idem::{OnUnknown, Once, Replan, Run, Step, Verdict, idempotent};
 
+use super::Answers;
 use super::turn::in_step;
-use crate::answer::Answer;
 use crate::errand::Errand;
 use crate::model::{Request, Wording};
 use crate::provider::ToolError;
@@ -33,9 +33,13 @@ macro_rules! tools {
 
         const TOOLS: &[Tool] = &[$(Tool { $($field: $value,)* ..Tool::PLAIN }),*];
 
-        async fn call(errand: &Errand, wording: Wording) -> Result<usize, ToolError> {
+        pub fn name(tool: Tool) -> &'static str {
+            [$(stringify!($name)),*][TOOLS.iter().position(|it| *it == options(tool)).unwrap()]
+        }
+
+        pub async fn call(errand: &Errand, wording: Wording) -> Result<usize, ToolError> {
             let Wording { charge: Charge { cents, order }, memo } = wording;
-            $(if errand.tool == (Tool { $($field: $value,)* ..Tool::PLAIN }) {
+            $(if options(errand.tool) == (Tool { $($field: $value,)* ..Tool::PLAIN }) {
                 return Box::pin($name(errand, cents, order, memo)).await;
             })*
             unreachable!("no function is declared as {:?}", errand.tool)
@@ -80,6 +84,10 @@ tools! {
     }
 }
 
+fn options(tool: Tool) -> Tool {
+    Tool { is_declared_idempotent: false, ..tool }
+}
+
 async fn verify(errand: &Errand, first: &Run) -> Result<Verdict<usize>, ToolError> {
     errand.verify(&first.provider_key()).await
 }
@@ -92,6 +100,6 @@ pub fn dispatch<'a>(
     step: &'a Step,
     errand: &'a Arc<Errand>,
     requests: &'a [Request],
-) -> LocalBoxFuture<'a, Vec<Answer>> {
+) -> Answers<'a> {
     Box::pin(join_all(requests.iter().map(|it| in_step(step, it, call(errand, it.wording)))))
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::join_all;
 use idem::{Arguments, Key, Role, Step};
 
-use super::CONVERSATION;
 use super::turn::in_step;
-use crate::answer::Answer;
+use super::{Answers, CONVERSATION};
 use crate::errand::Errand;
 use crate::model::{Request, Wording};
 use crate::provider::ToolError;
@@ -17,7 +16,7 @@ pub fn dispatch<'a>(
     step: &'a Step,
     errand: &'a Arc<Errand>,
     requests: &'a [Request],
-) -> LocalBoxFuture<'a, Vec<Answer>> {
+) -> Answers<'a> {
     let keys = requests.iter().map(|request| (request, key(errand.tool, step, request)));
     let keyed: Vec<_> = keys.collect();
     if errand.world.pick(0..2) == 0 {

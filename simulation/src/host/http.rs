@@ -10,7 +10,7 @@ use idem_core::detached::{self, ClaimId, Lease, Recalled, Report};
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{CONVERSATION, Memory, Session};
+use super::{Answers, CONVERSATION, Memory, Session};
 use crate::answer::{Answer, receipt_in};
 use crate::errand::Errand;
 use crate::fault::Fault;
@@ -34,11 +34,7 @@ pub struct Client {
 }
 
 impl Session for Client {
-    fn call<'a>(
-        &'a mut self,
-        errand: &'a Arc<Errand>,
-        requests: &'a [Request],
-    ) -> LocalBoxFuture<'a, Vec<Answer>> {
+    fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         Box::pin(async move {
             let answers = join_all(requests.iter().map(|it| self.make(errand, it, requests))).await;
             let (answers, unread) = answers.into_iter().unzip();

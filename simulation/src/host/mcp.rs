@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::future::{LocalBoxFuture, join_all, ready};
+use futures_util::future::join_all;
 use idem::{Class, KeyId, Ledger, OnUnknown, Once, Replan};
 use idem_mcp::guard::{self, Delivery, Guard, Outgoing, Response, Scope, Server};
 use parking_lot::Mutex;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use super::{CONVERSATION, Memory, Session};
+use super::{Answers, CONVERSATION, Memory, Session};
 use crate::answer::{Answer, Told};
 use crate::errand::Errand;
 use crate::model::{Request, Wording};
@@ -88,11 +88,7 @@ impl Client {
 }
 
 impl Session for Client {
-    fn call<'a>(
-        &'a mut self,
-        errand: &'a Arc<Errand>,
-        requests: &'a [Request],
-    ) -> LocalBoxFuture<'a, Vec<Answer>> {
+    fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         self.outstanding.clear();
         let calls = join_all(requests.iter().map(|request| self.start(errand, request)));
         Box::pin(async { calls.await.into_iter().map(Result::unwrap).collect() })
@@ -103,10 +99,6 @@ impl Session for Client {
             is_cancelled.store(true, Relaxed);
             delivery.cancelled();
         }
-    }
-
-    fn acknowledge(&mut self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(ready(()))
     }
 
     fn release(&mut self, _: KeyId) {

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use futures_util::future::{LocalBoxFuture, ready};
 use idem::{KeyId, Ledger, Step, Turn};
 
-use super::{CONVERSATION, Memory, Session};
+use super::{Answers, CONVERSATION, Memory, Session};
 use crate::answer::Answer;
 use crate::errand::Errand;
 use crate::model::Request;
 
-pub type Dispatch =
-    for<'a> fn(&'a Step, &'a Arc<Errand>, &'a [Request]) -> LocalBoxFuture<'a, Vec<Answer>>;
+pub type Dispatch = for<'a> fn(&'a Step, &'a Arc<Errand>, &'a [Request]) -> Answers<'a>;
 
 pub struct InProcess {
     turn: Turn,
@@ -30,11 +29,7 @@ impl InProcess {
 }
 
 impl Session for InProcess {
-    fn call<'a>(
-        &'a mut self,
-        errand: &'a Arc<Errand>,
-        requests: &'a [Request],
-    ) -> LocalBoxFuture<'a, Vec<Answer>> {
+    fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         (self.dispatch)(self.step.insert(self.turn.step()), errand, requests)
     }
 
