@@ -7,6 +7,7 @@ mod call;
 pub mod detached;
 pub mod exchange;
 mod ledger;
+mod outside;
 pub mod report;
 mod scope;
 mod step;
