@@ -9,6 +9,7 @@
 //! | open a ledger | [`open`], [`Options`] |
 //! | guard a function | [`idempotent`], [`Args`](macro@Args) |
 //! | guard a closure | [`run`], [`Key`], [`Ledger::call`], [`blocking`] |
+//! | guard a write to your own database | `transaction`, behind a feature for each library |
 //! | tell a retry from a real repeat | [`Turn`], [`Step`] |
 //! | handle a refusal | [`Error`] |
 //! | look into a ledger, or clear a call in doubt | [`Ledger::records`], [`Ledger::resolve`] |
@@ -35,6 +36,14 @@ pub use idem_core::{
     Warning, again, blocking, call, current, init, limits, part, run, with_receipt,
 };
 pub use idem_macros::*;
+#[cfg(any(
+    feature = "transaction-rusqlite",
+    feature = "transaction-sqlx-postgres",
+    feature = "transaction-sqlx-sqlite",
+    feature = "transaction-tokio-postgres",
+))]
+#[doc(inline)]
+pub use idem_transaction as transaction;
 pub use open::{open, open_with};
 
 pub mod store {
@@ -72,5 +81,6 @@ mod manual {
         sqlite: "docs/sqlite.md",
         stores: "docs/stores.md",
         streams: "docs/streams.md",
+        transaction: "docs/transaction.md",
     }
 }
