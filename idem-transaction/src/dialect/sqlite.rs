@@ -30,15 +30,16 @@ pub(crate) const DIALECT: Dialect = Dialect {
     ),
 };
 
-pub(crate) fn explain(extended_code: Option<i32>, source: Source) -> Error {
-    const BUSY: i32 = 5;
-    const LOCKED: i32 = 6;
-    // The other two have no code of their own.
+pub(crate) fn explain(is_busy: bool, source: Source) -> Error {
+    // The others have no code of their own.
     let message = source.to_string();
-    match extended_code.map(|code| code & 0xff) {
-        Some(BUSY | LOCKED) => Error::Contended(source),
-        _ if message.contains("no such table: idem_calls") => Error::NoTable(source),
-        _ if message.contains("no such savepoint") => Error::Ended(Some(source)),
-        _ => Error::Database(source),
+    if is_busy {
+        Error::Contended(source)
+    } else if message.contains("no such table: idem_calls") {
+        Error::NoTable(source)
+    } else if message.contains("no such savepoint") {
+        Error::Ended(Some(source))
+    } else {
+        Error::Database(source)
     }
 }

@@ -1,7 +1,6 @@
 //! rusqlite. It blocks, so each reply is ready when it is returned.
 
-use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{OptionalExtension, params_from_iter};
+use rusqlite::{ErrorCode, OptionalExtension, ToSql, params_from_iter};
 
 use super::{Driver, Param, Reply, Transaction, unique_savepoint};
 use crate::call::Row;
@@ -24,9 +23,9 @@ impl Driver for rusqlite::Transaction<'_> {
     }
 
     fn change_rows<'a>(&'a mut self, sql: &'static str, params: &'a [Param<'a>]) -> Reply<'a, u64> {
-        let params = params.iter().map(|param| match *param {
-            Param::Text(text) => ToSqlOutput::Borrowed(ValueRef::from(text)),
-            Param::Integer(number) => ToSqlOutput::from(number),
+        let params = params.iter().map(|param| match param {
+            Param::Text(text) => text as &dyn ToSql,
+            Param::Integer(number) => number,
         });
         reply(self.execute(sql, params_from_iter(params)).map(|rows| rows as u64))
     }
@@ -61,6 +60,8 @@ impl Driver for rusqlite::Transaction<'_> {
 
 fn reply<'a, T: Send + 'a>(result: rusqlite::Result<T>) -> Reply<'a, T> {
     Box::pin(std::future::ready(result.map_err(|error| {
-        sqlite::explain(error.sqlite_error().map(|error| error.extended_code), error.into())
+        let code = error.sqlite_error_code();
+        let is_busy = matches!(code, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked));
+        sqlite::explain(is_busy, error.into())
     })))
 }

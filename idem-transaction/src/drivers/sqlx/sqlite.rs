@@ -48,5 +48,8 @@ impl Driver for SqliteTransaction<'_> {
 }
 
 fn explain(error: sqlx::Error) -> Error {
-    sqlite::explain(super::code_of(&error).and_then(|code| code.parse().ok()), error.into())
+    const BUSY: i32 = 5;
+    const LOCKED: i32 = 6;
+    let extended = super::code_of(&error).and_then(|code| code.parse::<i32>().ok());
+    sqlite::explain(matches!(extended.map(|code| code & 0xff), Some(BUSY | LOCKED)), error.into())
 }
