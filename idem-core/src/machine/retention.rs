@@ -57,8 +57,8 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
         }
         match needed_until(txn, &record)?.filter(|until| *until > txn.now) {
             Some(until) => {
-                txn.put(Record { expires_at: Some(until), ..Arc::unwrap_or_clone(record) })?;
                 removed.kept += u64::from(!record.is_pin());
+                txn.put(Record { expires_at: Some(until), ..Arc::unwrap_or_clone(record) })?;
             }
             None => remove(txn, record, &mut removed)?,
         }
