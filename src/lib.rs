@@ -75,6 +75,7 @@ mod manual {
         ledger: "docs/ledger.md",
         macros: "docs/macro.md",
         observability: "docs/observability.md",
+        outcomes: "docs/outcomes.md",
         postgres: "docs/postgres.md",
         remote: "docs/remote.md",
         retention: "docs/retention.md",
