@@ -6,7 +6,7 @@ use std::{env, fs};
 const LAYERS: [&str; 4] = ["base", "model", "machine", "protocol"];
 
 /// A fault, a file, an expression in it, and what that expression is while the fault is back.
-const SWITCHES: [[&str; 4]; 5] = [
+const SWITCHES: [[&str; 4]; 8] = [
     [
         "ReturningIsDelivery",
         "machine/transition.rs",
@@ -17,6 +17,14 @@ const SWITCHES: [[&str; 4]; 5] = [
     ["UnreadKeyIsTrusted", "protocol/run.rs", "!report.has_read_provider_key", "false"],
     ["HoldsLeaveNoLink", "machine/claim.rs", "meeting == Meeting::Holds", "false"],
     ["HoldsAreNeverSeen", "machine/survey.rs", "has(record.mention_as_twin())", "false"],
+    ["TurnsAreNotPinned", "machine/rounds.rs", "is_implicitly_pinned(&first, caller)", "false"],
+    [
+        "ApprovalOutlivesArguments",
+        "machine/begin.rs",
+        "(Life::UNTOUCHED, false)",
+        "(Life::UNTOUCHED, record.approval.is_granted)",
+    ],
+    ["EachTurnHasARemainder", "machine/survey.rs", "!is_known && !self.terms.is_resend", "false"],
 ];
 
 fn main() {

@@ -5,7 +5,10 @@
 include!(concat!(env!("OUT_DIR"), "/layers.rs"));
 
 mod ledger;
+mod moves;
+mod outsiders;
 mod provider;
+mod saga;
 mod story;
 mod way_forward;
 mod worker;
@@ -16,13 +19,15 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
-use story::{Bound, SecondTurn, Story, Tool};
-use world::{Move, World};
+use moves::Move;
+use story::{Bound, Keying, SecondTurn, Story, Tool};
+use world::World;
 
 const INTENT_FIRST: &str = "intent first";
 const NO_SECOND_RUN: &str = "no blind second run";
 const NO_SUPPRESSION: &str = "no silent suppression";
 const NO_HIDING: &str = "bookkeeping never hides an effect";
+const ONLY_APPROVED: &str = "nothing runs unapproved";
 const NO_DEAD_ENDS: &str = "no dead ends";
 
 /// A fault that `build.rs` can put back into the core.
@@ -33,6 +38,9 @@ enum Fault {
     UnreadKeyIsTrusted,
     HoldsLeaveNoLink,
     HoldsAreNeverSeen,
+    TurnsAreNotPinned,
+    ApprovalOutlivesArguments,
+    EachTurnHasARemainder,
 }
 
 static FAULT: AtomicU8 = AtomicU8::new(0);
@@ -44,12 +52,20 @@ impl Fault {
 }
 
 /// Each fault, a story that shows it, and the promise that it breaks.
-const FAULTS: [(Fault, Tool, SecondTurn, &str); 5] = [
+const FAULTS: [(Fault, Tool, SecondTurn, &str); 8] = [
     (Fault::ReturningIsDelivery, Tool::Undeclared, SecondTurn::TriesAgain, NO_SECOND_RUN),
     (Fault::NoRetryWindow, Tool::Verifies, SecondTurn::OrdersAgain, NO_SUPPRESSION),
     (Fault::UnreadKeyIsTrusted, Tool::ClaimsToBeKeyed, SecondTurn::TriesAgain, NO_SECOND_RUN),
     (Fault::HoldsLeaveNoLink, Tool::Undeclared, SecondTurn::TriesAgain, NO_SECOND_RUN),
     (Fault::HoldsAreNeverSeen, Tool::Undeclared, SecondTurn::OrdersAgain, NO_DEAD_ENDS),
+    (Fault::TurnsAreNotPinned, Tool::Books, SecondTurn::OrdersInTurn, NO_SECOND_RUN),
+    (
+        Fault::ApprovalOutlivesArguments,
+        Tool::Approved(Keying::Business),
+        SecondTurn::TriesAgain,
+        ONLY_APPROVED,
+    ),
+    (Fault::EachTurnHasARemainder, Tool::Bulk(Keying::Step), SecondTurn::TriesAgain, NO_SECOND_RUN),
 ];
 
 struct Walk(Story, Bound);
@@ -79,7 +95,10 @@ impl Model for Walk {
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
             Property::always(INTENT_FIRST, |_, world: &World| !world.broken.ran_unrecorded),
-            Property::always(NO_SECOND_RUN, |_, world: &World| !world.provider.has_duplicated),
+            Property::always(NO_SECOND_RUN, |_, world: &World| {
+                !world.provider.has_duplicated && !world.broken.resent_a_refusal
+            }),
+            Property::always(ONLY_APPROVED, |_, world: &World| !world.broken.ran_unapproved),
             Property::always(NO_SUPPRESSION, |_, world: &World| !world.broken.swallowed),
             Property::always(NO_HIDING, |_, world: &World| !world.broken.hid_a_success),
             Property::always(NO_DEAD_ENDS, |_, world: &World| {
@@ -107,7 +126,8 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     };
     let (mut passed, mut failed) = (0, 0);
-    for story in Story::all() {
+    let only = std::env::var("IDEM_STORY").unwrap_or_default();
+    for story in Story::all().filter(|story| format!("{story:?}").contains(&only)) {
         match walk(story, Bound { attempts: attempts.into(), faults }) {
             (states, None) => {
                 println!("{story:?}: {states} states keep every promise");
@@ -120,9 +140,11 @@ fn main() -> ExitCode {
             }
         }
     }
-    for (fault, tool, second_turn, promise) in FAULTS {
+    for (fault, tool, second_turn, promise) in
+        FAULTS.into_iter().filter(|it| format!("{:?}", it.0).contains(&only))
+    {
         FAULT.store(fault as u8, Ordering::Relaxed);
-        match walk(Story { tool, second_turn }, Bound { attempts: 3, faults: 1 }).1 {
+        match walk(Story::plain(tool, second_turn), Bound { attempts: 3, faults: 1 }).1 {
             Some((broken, moves)) if broken == promise => {
                 println!("{fault:?}, put back, breaks \"{promise}\" in {} moves", moves.len());
                 passed += 1;
@@ -134,5 +156,5 @@ fn main() -> ExitCode {
         }
     }
     println!("{passed} passed, {failed} failed");
-    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -5,9 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{LazyLock, Mutex};
 
 use crate::model::State;
+use crate::moves::Move;
+use crate::outsiders::Errand;
 use crate::story::WORDINGS;
 use crate::worker::Doing;
-use crate::world::{Move, World};
+use crate::world::World;
 
 /// More than a hold, a wait and a verdict for each record there can be.
 const MOST_MOVES: usize = 60;
@@ -19,7 +21,8 @@ pub fn forget() {
     CLEARED.lock().unwrap().clear();
 }
 
-/// Whether, after every process has died and a person has resolved what is in doubt, a new attempt at
+/// Whether, after every process has died and a person has resolved what is in doubt and
+/// approves what is asked, a new attempt at
 /// the latest turn comes to know a final outcome for all that the turn wants, in either wording.
 pub fn is_reachable_from(world: &World) -> bool {
     let mut hasher = DefaultHasher::new();
@@ -38,24 +41,31 @@ fn recovers(mut world: World) -> bool {
     world.make(&Move::LandLate);
     world.make(&Move::Settle);
     for record in Vec::from_iter(world.doubts()) {
-        world.make(&Move::Resolve(record.key));
+        world.make(&Move::Outside(Errand::Resolve(record.key)));
     }
     WORDINGS.into_iter().all(|wording| finishes(world.clone(), wording))
 }
 
 fn finishes(mut world: World, wording: u8) -> bool {
-    let (worker, wanted) = (world.workers.len(), world.story.wanted());
+    let (worker, story) = (world.workers.len(), world.story);
     world.make(&Move::Start { turn: world.latest_turn });
     world.worker(worker).patience = u8::MAX;
     for _ in 0..MOST_MOVES {
+        for key in world.requests() {
+            world.make(&Move::Outside(Errand::Approve(key)));
+        }
         let state = world.worker(worker);
         let next = match state.doing {
             Doing::Calling(_) => Move::Proceed { worker, mishap: None },
-            Doing::Nothing => Move::Call { worker, wording },
+            Doing::Nothing => {
+                let open = state.wordings(story);
+                Move::Call { worker, wording: open[usize::from(wording) % open.len()] }
+            }
             Doing::Returned(..) => {
-                state.acknowledge();
-                let is_final = |state: &&State| matches!(state, State::Done | State::Failed);
-                if state.known.values().filter(is_final).count() >= wanted {
+                state.acknowledge(story);
+                let is_final =
+                    |state: &&State| matches!(state, State::Done | State::Failed | State::Rejected);
+                if state.known.values().filter(is_final).count() >= story.wanted() {
                     return true;
                 }
                 state.known.retain(|_, state| is_final(&&*state));

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use crate::base::{KeyId, Timestamp};
 use crate::ledger::NAMESPACE;
-use crate::machine::{Answer, Op};
-use crate::model::{Record, State};
-use crate::protocol::{Action, Attempt, Call, Conclusion, Event, Step, Subject, Until};
-use crate::story::{CONVERSATION, Order, Story, WAIT, read, token};
+use crate::machine::{Answer, Begin, Ending, Op, Placed};
+use crate::model::{Failure, Record, State, Unwinding};
+use crate::protocol::{
+    Action, Attempt, Call, Conclusion, Event, Report, Seat, Step, Subject, Until,
+};
+use crate::saga::{Body, Next};
+use crate::story::{CONVERSATION, Order, SecondTurn, Story, Tool, WAIT, WORDINGS, read, token};
 
 /// How many calls a model makes in one attempt: enough to be held, to insist and to repeat.
 const CALLS: u8 = 3;
@@ -22,6 +25,10 @@ pub struct Worker {
     /// How many calls the model will make.
     pub patience: u8,
     pub doing: Doing,
+    /// The call in whose body `doing` is.
+    outer: Option<Box<(Calling, Arc<Record>, Body)>>,
+    /// The model has been shown what is left of a bulk call.
+    pub knows_remainder: bool,
     /// The records of its order that the model has read of, each as it then was.
     pub known: BTreeMap<KeyId, State>,
     /// The writes that no caller waits for, receipts among them.
@@ -47,21 +54,27 @@ pub struct Calling {
     /// The reply to the command in `next`, if it is slow.
     pub slow_reply: Option<Answer>,
     pub has_succeeded: bool,
+    /// The record that its run was given, and where its body ended.
+    body: Option<(Arc<Record>, Body)>,
 }
 
 /// A record, its order, and the state in which it was reported.
 type Told = (KeyId, Order, State);
 
 impl Worker {
-    pub fn new(turn: u8, order: Order) -> Self {
+    pub fn new(turn: u8, story: Story) -> Self {
+        let order = story.order_of(turn);
+        let orders_more = if story.second_turn == SecondTurn::NoneButThreeOrders { 2 } else { 0 };
         let (attempt, calls, known, owed, abandoned) = Default::default();
         Self {
             turn,
             order,
             attempt,
             calls,
-            patience: CALLS,
+            patience: CALLS + orders_more,
             doing: Doing::Nothing,
+            outer: None,
+            knows_remainder: false,
             known,
             owed,
             abandoned,
@@ -80,15 +93,79 @@ impl Worker {
         let subject = Arc::new(Subject::Turn { conversation, turn });
         let mut step = Step::new(NAMESPACE.into(), Arc::clone(&subject), &self.attempt);
         let key = story.key(self.order, wording);
-        let seat = step.seat(&key, None, None, subject.ids()).map(|(seat, _)| seat);
+        let (mut seat, _) = step.seat(&key, None, None, subject.ids()).unwrap();
         self.calls += 1;
-        let begin = story.begin(key, seat.as_ref(), token(number, self.calls));
+        let begin = story.begin(key, seat.recipe.clone(), token(number, self.calls));
+        begin.undone_key(NAMESPACE).inspect(|root| step.aim(&mut seat, *root));
+        self.start(begin, Some(seat), step, now);
+    }
+
+    fn start(&mut self, begin: Begin, seat: Option<Seat>, step: Step, now: Timestamp) {
         let call = Call::new(begin.key(NAMESPACE), begin, seat, WAIT);
         let next = Action::Wait(Until::CaughtUp);
-        let calling =
-            Calling { call, step, made_at: now, next, slow_reply: None, has_succeeded: false };
+        let calling = Calling {
+            call,
+            step,
+            made_at: now,
+            next,
+            slow_reply: None,
+            has_succeeded: false,
+            body: None,
+        };
         self.doing = Doing::Calling(Box::new(calling));
         self.feed(Event::Woke, now);
+    }
+
+    /// Takes a tool's body as far as its next command. `returned` is what its latest part came to.
+    pub fn run_body(
+        &mut self,
+        story: Story,
+        returned: Option<&Conclusion>,
+        now: Timestamp,
+    ) -> Option<Conclusion> {
+        let (calling, parent, mut body) = match (self.outer.take(), &self.doing, returned) {
+            (Some(outer), _, Some(_)) => *outer,
+            (outer @ Some(_), ..) => {
+                self.outer = outer;
+                return None;
+            }
+            (None, Doing::Calling(calling), _) => match (&calling.next, calling.body.clone()) {
+                (Action::Run(parent), _) => {
+                    ((**calling).clone(), Arc::clone(parent), Body::default())
+                }
+                (Action::Compensate, Some((parent, body))) => {
+                    ((**calling).clone(), parent, Body { is_compensating: true, ..body })
+                }
+                _ => return None,
+            },
+            (None, ..) => return None,
+        };
+        let next = match returned {
+            Some(Conclusion::Cancelled) => Next::GiveUp,
+            Some(conclusion) => body.after(conclusion, &parent),
+            None => body.next(),
+        };
+        let ended = |ending| Event::Ended(Report { ending, ..Report::interrupted() });
+        let event = match next {
+            Next::Call(number, undone) => {
+                let (begin, step) = (story.part(&parent, number, undone), calling.step.clone());
+                self.outer = Some(Box::new((calling, parent, body)));
+                self.start(begin, None, step, now);
+                return None;
+            }
+            Next::FailForGood => {
+                Event::Failing(Unwinding { failure: Failure::new(""), parts: body.done.clone() })
+            }
+            Next::GiveUp if returned == Some(&Conclusion::Cancelled) => Event::Cancelled,
+            Next::GiveUp => ended(Ending::Unknown(Failure::new(""))),
+            Next::Finish => ended(Ending::Rejected(Failure::new(""))),
+        };
+        self.doing = Doing::Calling(Box::new(Calling { body: Some((parent, body)), ..calling }));
+        self.feed(event, now)
+    }
+
+    pub fn is_in_body(&self) -> bool {
+        self.outer.is_some()
     }
 
     /// Returns how the call ended, if it did.
@@ -120,8 +197,17 @@ impl Worker {
         Some(parting.conclusion)
     }
 
+    /// The wordings that its model may use next.
+    pub fn wordings(&self, story: Story) -> &'static [u8] {
+        match story.tool {
+            Tool::Bulk(_) if self.knows_remainder => &WORDINGS[1..],
+            Tool::Bulk(_) | Tool::Books | Tool::Compensates => &WORDINGS[..1],
+            _ => &WORDINGS,
+        }
+    }
+
     /// Puts what the call returned into the transcript. Returns the outcomes that the model has read.
-    pub fn acknowledge(&mut self) -> Vec<KeyId> {
+    pub fn acknowledge(&mut self, story: Story) -> Vec<KeyId> {
         let Doing::Returned(mut step, records) = std::mem::replace(&mut self.doing, Doing::Nothing)
         else {
             return Vec::new();
@@ -137,6 +223,14 @@ impl Worker {
         }
         let ours = records.iter().filter(|(_, order, _)| *order == self.order);
         self.known.extend(ours.map(|&(key, _, state)| (key, state)));
+        self.knows_remainder |= self.known.values().any(|state| *state == State::Partly);
+        self.known.retain(|_, state| *state != State::Partly);
+        if story.second_turn == SecondTurn::NoneButThreeOrders
+            && self.order < 3
+            && self.known.values().any(|state| *state == State::Done)
+        {
+            (self.order, self.known) = (self.order + 1, BTreeMap::new());
+        }
         records.iter().filter(|(.., state)| *state == State::Done).map(|&(key, ..)| key).collect()
     }
 }
@@ -144,17 +238,12 @@ impl Worker {
 /// The records that a model learns of. A tool's own timeout tells it of none.
 fn records_in(conclusion: &Conclusion) -> Vec<Told> {
     let told = |record: &Record, state| (record.key, read(record).0, state);
+    if let Some((record, outcome)) = conclusion.outcome() {
+        return vec![told(record, outcome)];
+    }
     match conclusion {
-        Conclusion::Ran { placed, state: state @ (State::Done | State::Failed), .. } => {
-            vec![told(&placed.record, *state)]
-        }
-        // What `verify` found is replayed even if the store did not hear of it.
-        Conclusion::Replayed { placed, .. } if placed.record.state() != State::Failed => {
-            vec![told(&placed.record, State::Done)]
-        }
-        Conclusion::Replayed { placed, .. } | Conclusion::Unknown { placed, .. } => {
-            vec![told(&placed.record, placed.record.state())]
-        }
+        Conclusion::Unknown { placed: Placed { record, .. }, .. }
+        | Conclusion::Conflict(record) => vec![told(record, record.state())],
         Conclusion::Held { rivals, .. } => {
             rivals.iter().map(|it| told(&it.placed.record, it.placed.record.state())).collect()
         }

@@ -1,15 +1,17 @@
-//! A state, and every move that leads on from it.
+//! A state, and what each move makes of it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{Json, KeyId};
+use crate::base::Json;
 use crate::ledger::Ledger;
-use crate::machine::{Ending, Finding, Op, Ruling, as_of};
+use crate::machine::{Ending, Finding, Op, as_of};
 use crate::model::{Failure, Record, State, StoreErrorKind};
-use crate::protocol::{Action, Conclusion, Event, Report, Until};
+use crate::moves::{Mishap, Move};
+use crate::outsiders::Outsiders;
+use crate::protocol::{Action, Event, Report, Until};
 use crate::provider::{Provider, Request};
-use crate::story::{Bound, LEASE, SETTLE, SecondTurn, Story, Tool, WORDINGS, origin, read, token};
+use crate::story::{LEASE, SETTLE, Story, Tool, Twist, origin, read};
 use crate::worker::{Doing, Worker};
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -21,10 +23,11 @@ pub struct World {
     pub workers: Vec<Option<Worker>>,
     pub latest_turn: u8,
     /// A worker whose last move was private to it. No other can tell if it moves again at once.
-    moving: Option<usize>,
-    faults: u8,
-    has_settled: bool,
-    is_next_week: bool,
+    pub moving: Option<usize>,
+    pub faults: u8,
+    pub has_settled: bool,
+    pub is_next_week: bool,
+    pub outsiders: Outsiders,
     pub broken: Broken,
 }
 
@@ -34,64 +37,9 @@ pub struct Broken {
     pub ran_unrecorded: bool,
     pub swallowed: bool,
     pub hid_a_success: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Move {
-    Start {
-        turn: u8,
-    },
-    Call {
-        worker: usize,
-        wording: u8,
-    },
-    /// It does what its call asks next.
-    Proceed {
-        worker: usize,
-        mishap: Option<Mishap>,
-    },
-    Acknowledge {
-        worker: usize,
-    },
-    /// The host loses the step's result, and asks the model again.
-    LoseStep {
-        worker: usize,
-    },
-    Cancel {
-        worker: usize,
-    },
-    Crash {
-        worker: usize,
-    },
-    /// A cancelled call's command reaches the store.
-    LandAbandoned {
-        worker: usize,
-    },
-    WriteOwed {
-        worker: usize,
-    },
-    /// No renewal arrives for a whole lease.
-    Lapse,
-    LandLate,
-    Settle,
-    NextWeek,
-    /// An operator asks the provider, and says what is true.
-    Resolve(KeyId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
-    RequestLost,
-    ReplyLost,
-    /// The reply is lost, and the store sends the command again.
-    Resent,
-    /// The reply takes a whole lease.
-    SlowReply,
-    CancelledAfter,
-    CrashAfter,
-    LandsLate,
-    RateLimited,
-    Declined,
+    pub ran_unapproved: bool,
+    /// A turn has sent again, unasked, a request that was refused.
+    pub resent_a_refusal: bool,
 }
 
 impl World {
@@ -108,6 +56,7 @@ impl World {
             faults,
             has_settled,
             is_next_week,
+            outsiders: Outsiders::default(),
             broken,
         }
     }
@@ -125,12 +74,12 @@ impl World {
         self.story.tool == Tool::ClaimsToBeKeyed && self.ledger.records().any(has_lapsed)
     }
 
-    fn is_quiet(&self) -> bool {
+    pub fn is_quiet(&self) -> bool {
         self.live().all(|(_, worker)| worker.calling().is_none())
     }
 
     /// Whether no request is about to leave or on its way. `settle` assumes that none takes longer.
-    fn is_nothing_underway(&self) -> bool {
+    pub fn is_nothing_underway(&self) -> bool {
         let may_send =
             |worker: &Worker| worker.calling().is_some_and(|it| matches!(it.next, Action::Run(_)));
         self.provider.late.is_none() && !self.live().any(|(_, worker)| may_send(worker))
@@ -139,122 +88,14 @@ impl World {
     pub fn doubts(&self) -> impl Iterator<Item = Arc<Record>> {
         let records =
             self.ledger.records().map(|record| as_of(Arc::clone(record), self.ledger.now));
-        records.filter(|record| record.state() == State::Unknown && record.life.lease().is_none())
-    }
-
-    pub fn moves(&self, bound: Bound, moves: &mut Vec<Move>) {
-        match self.live().find(|(number, _)| Some(*number) == self.moving) {
-            Some((number, worker)) => self.moves_of(number, worker, moves),
-            None => self.all_moves(bound, moves),
-        }
-        moves.retain(|it| self.faults < bound.faults || !self.is_fault(it));
-    }
-
-    fn is_fault(&self, next: &Move) -> bool {
-        match next {
-            // An attempt that starts beside a busy one races it.
-            Move::Start { .. } => {
-                self.live().any(|(_, it)| it.doing != Doing::Nothing || self.wants_more(it))
-            }
-            Move::Proceed { mishap, .. } => mishap.is_some(),
-            Move::LoseStep { .. } | Move::Cancel { .. } | Move::Crash { .. } | Move::Lapse => true,
-            _ => false,
-        }
-    }
-
-    fn all_moves(&self, bound: Bound, moves: &mut Vec<Move>) {
-        if self.workers.len() < bound.attempts {
-            moves.push(Move::Start { turn: 1 });
-            let is_first_read = !self.provider.acknowledged.is_empty() && self.is_quiet();
-            let has_second = match self.story.second_turn {
-                SecondTurn::TriesAgain => !self.workers.is_empty(),
-                SecondTurn::OrdersAgain => {
-                    self.is_next_week
-                        || self.latest_turn == 2
-                        || (is_first_read && self.is_all_told())
-                }
-                SecondTurn::NoneButTwoEffects => false,
-            };
-            moves.extend(has_second.then_some(Move::Start { turn: 2 }));
-        }
-        for (number, worker) in self.live() {
-            self.moves_of(number, worker, moves);
-        }
-        let is_leased =
-            |record: &Arc<Record>| record.life.lease().is_some_and(|it| it.until > self.ledger.now);
-        moves.extend(self.ledger.records().any(is_leased).then_some(Move::Lapse));
-        moves.extend(self.provider.late.is_some().then_some(Move::LandLate));
-        if self.is_nothing_underway() {
-            let is_open = self.ledger.records().any(|record| record.state().is_unresolved());
-            let is_open = is_open && self.is_quiet();
-            moves.extend((is_open && !self.has_settled).then_some(Move::Settle));
-            moves.extend(self.doubts().map(|record| Move::Resolve(record.key)));
-            let can_wait =
-                self.story.second_turn == SecondTurn::OrdersAgain && self.latest_turn == 1;
-            let is_over = !self.workers.is_empty() && self.live().next().is_none();
-            moves.extend((can_wait && is_over && !self.is_next_week).then_some(Move::NextWeek));
-        }
-
-        // The first turn is not delivered again once its order is a week old and no other has come.
-        let is_past = self.is_next_week && self.latest_turn == 1;
-        moves.retain(|it| !(is_past && *it == Move::Start { turn: 1 }));
-    }
-
-    /// Whether every receipt has been written, and nothing is in doubt.
-    fn is_all_told(&self) -> bool {
-        self.ledger.records().all(|record| record.index().watch.is_none())
-    }
-
-    fn wants_more(&self, worker: &Worker) -> bool {
-        worker.known.len() < self.story.wanted() && worker.calls < worker.patience
-    }
-
-    fn moves_of(&self, worker: usize, state: &Worker, moves: &mut Vec<Move>) {
-        use Mishap::*;
-        match &state.doing {
-            Doing::Nothing if self.wants_more(state) => {
-                // The wordings are alike until one has been used.
-                let count = if self.ledger.records().next().is_none() && self.workers.len() == 1 {
-                    1
-                } else {
-                    2
-                };
-                moves.extend(
-                    WORDINGS[..count].iter().map(|&wording| Move::Call { worker, wording }),
-                );
-            }
-            Doing::Nothing => {}
-            Doing::Returned(..) => {
-                moves.extend([Move::Acknowledge { worker }, Move::LoseStep { worker }])
-            }
-            Doing::Calling(calling) => {
-                let mishaps: &[Mishap] = match calling.next {
-                    Action::Send(_) if calling.slow_reply.is_some() => &[],
-                    Action::Send(_) => {
-                        &[RequestLost, ReplyLost, Resent, SlowReply, CancelledAfter, CrashAfter]
-                    }
-                    Action::Run(_) => &[
-                        RequestLost,
-                        ReplyLost,
-                        LandsLate,
-                        RateLimited,
-                        Declined,
-                        CancelledAfter,
-                        CrashAfter,
-                    ],
-                    Action::Verify(_) => &[RequestLost],
-                    _ => &[],
-                };
-                let mishaps =
-                    mishaps.iter().filter(|it| **it != LandsLate || self.provider.late.is_none());
-                let mishaps = [None].into_iter().chain(mishaps.copied().map(Some));
-                moves.extend(mishaps.map(|mishap| Move::Proceed { worker, mishap }));
-                moves.extend(state.abandoned.is_none().then_some(Move::Cancel { worker }));
-            }
-        }
-        moves.extend(state.abandoned.is_some().then_some(Move::LandAbandoned { worker }));
-        moves.extend((!state.owed.is_empty()).then_some(Move::WriteOwed { worker }));
-        moves.extend((state.calls > 0).then_some(Move::Crash { worker }));
+        // A tool whose effects are all in parts is left to its retries.
+        let has_only_parts =
+            |record: &Record| self.story.tool == Tool::Compensates && record.parent.is_none();
+        records.filter(move |record| {
+            record.state() == State::Unknown
+                && record.life.lease().is_none()
+                && !has_only_parts(record)
+        })
     }
 
     pub fn make(&mut self, next: &Move) {
@@ -263,13 +104,13 @@ impl World {
         match *next {
             Move::Start { turn } => {
                 self.latest_turn = self.latest_turn.max(turn);
-                self.workers.push(Some(Worker::new(turn, story.order_of(turn))));
+                self.workers.push(Some(Worker::new(turn, story)));
             }
             Move::Call { worker, wording } => self.worker(worker).call(story, worker, wording, now),
             Move::Proceed { worker, mishap } => self.proceed(worker, mishap),
             Move::Acknowledge { worker } => {
                 let (turn, outcomes) =
-                    (self.worker(worker).turn, self.worker(worker).acknowledge());
+                    (self.worker(worker).turn, self.worker(worker).acknowledge(story));
                 self.provider.acknowledged.extend(outcomes.into_iter().map(|key| (key, turn)));
             }
             Move::LoseStep { worker } => self.worker(worker).doing = Doing::Nothing,
@@ -298,7 +139,7 @@ impl World {
                 (self.ledger.now, self.is_next_week) =
                     (now.plus(Duration::from_hours(7 * 24)), true)
             }
-            Move::Resolve(key) => self.resolve(key),
+            Move::Outside(ref errand) => self.run_errand(errand),
         }
         self.moving = match *next {
             Move::Start { .. } => Some(self.workers.len() - 1),
@@ -350,15 +191,14 @@ impl World {
             },
             (Action::Run(record), ..) => self.run(worker, &record, mishap),
             (Action::Verify(_), _, Some(_)) => Event::Found(Finding::CannotTell(None)),
-            (Action::Verify(record), ..) if self.provider.has_effect_of(&record) => {
-                Event::Found(Finding::Happened(Json::null()))
+            (Action::Verify(record), ..) => {
+                Event::Found(self.provider.truth_about(&record, self.story))
             }
-            (Action::Verify(_), ..) => Event::Found(Finding::DidNot),
             (Action::Wait(Until::Elapsed(_)), ..) => {
                 self.edit_call(worker, |it| it.call.stop_waiting());
                 Event::Woke
             }
-            (Action::Wait(_) | Action::Leave(_), ..) => Event::Woke,
+            (Action::Wait(_) | Action::Compensate | Action::Leave(_), ..) => Event::Woke,
         };
         match mishap {
             Some(Mishap::CrashAfter) => self.workers[worker] = None,
@@ -371,17 +211,29 @@ impl World {
         let token = record.runs.latest.unwrap().token;
         self.broken.ran_unrecorded |=
             !self.ledger.records().any(|it| it.key == record.key && it.was_run_by(token));
-        let request = Request::of(record, self.worker(worker).turn, self.story.tool == Tool::Keyed);
+        let (story, turn) = (self.story, self.worker(worker).turn);
+        let request = Request::of(record, turn, story);
+        self.broken.ran_unapproved |=
+            matches!(story.tool, Tool::Approved(_)) && !self.outsiders.has_approved(record);
+        self.broken.resent_a_refusal |=
+            self.provider.refused.iter().any(|it| request.repeats(it, story));
         let failure = Failure::new("");
         match mishap {
-            Some(Mishap::RequestLost | Mishap::RateLimited | Mishap::Declined) => {}
+            Some(Mishap::RateLimited | Mishap::Declined) => {}
+            Some(Mishap::RequestLost) if story.twist == Twist::Webhooks => {
+                self.provider.lost.push(request)
+            }
+            Some(Mishap::RequestLost) => {}
+            Some(Mishap::Refused) => self.provider.refused.push(request),
             Some(Mishap::LandsLate) => self.provider.late = Some(request),
-            _ => self.provider.commit(request, self.story.wanted()),
+            Some(Mishap::HalfDone) => self.provider.commit(request.halved(), story.wanted()),
+            _ => self.provider.commit(request, story.wanted()),
         }
         let ending = match mishap {
             None => Ending::Done(Json::null()),
             Some(Mishap::RateLimited) => Ending::NotApplied(failure),
             Some(Mishap::Declined) => Ending::Failed(failure),
+            Some(Mishap::Refused) => Ending::Rejected(failure),
             Some(_) => Ending::Unknown(failure),
         };
         self.edit_call(worker, |it| it.has_succeeded = mishap.is_none());
@@ -396,7 +248,7 @@ impl World {
     }
 
     fn feed(&mut self, worker: usize, event: Event) {
-        let (now, is_cancelled) = (self.ledger.now, event == Event::Cancelled);
+        let (story, now, is_cancelled) = (self.story, self.ledger.now, event == Event::Cancelled);
         let has_read_provider_key = self.story.tool != Tool::ClaimsToBeKeyed;
         let worker = self.worker(worker);
         if is_cancelled && matches!(worker.calling().unwrap().next, Action::Run(_)) {
@@ -404,27 +256,25 @@ impl World {
                 .feed(Event::Ended(Report { has_read_provider_key, ..Report::interrupted() }), now);
         }
         let (order, has_succeeded) = (worker.order, worker.calling().unwrap().has_succeeded);
-        let Some(conclusion) = worker.feed(event, now) else { return };
-        let reported_done = match &conclusion {
-            Conclusion::Ran { placed, state: State::Done, .. } => Some(&placed.record),
-            Conclusion::Replayed { placed, .. } => {
-                Some(&placed.record).filter(|it| it.state() != State::Failed)
-            }
-            _ => None,
+        let (is_in_body, conclusion) = (worker.is_in_body(), worker.feed(event, now));
+        if story.tool == Tool::Compensates {
+            let returned = conclusion.as_ref().filter(|_| is_in_body);
+            let own = worker
+                .run_body(story, returned, now)
+                .or(conclusion.clone().filter(|_| !is_in_body));
+            let is_rejected =
+                own.is_some_and(|it| it.outcome().is_some_and(|(_, it)| it == State::Rejected));
+            self.broken.swallowed |= is_rejected && !self.provider.is_balanced();
+        }
+        let Some(conclusion) = conclusion else { return };
+        let reported_done =
+            conclusion.outcome().filter(|(_, it)| *it == State::Done).map(|(it, _)| it);
+        let is_untrue = |record: &Arc<Record>| {
+            read(record).0 != order
+                || !self.provider.truth_about(record, story).has_happened()
+                || (record.parent.is_some() && record.is_undone())
         };
-        self.broken.swallowed |=
-            reported_done.is_some_and(|it| read(it).0 != order || !self.provider.has_effect_of(it));
+        self.broken.swallowed |= reported_done.is_some_and(is_untrue);
         self.broken.hid_a_success |= has_succeeded && !is_cancelled && reported_done.is_none();
-    }
-
-    fn resolve(&mut self, key: KeyId) {
-        let record = self.doubts().find(|record| record.key == key).unwrap();
-        let ending = match self.provider.has_effect_of(&record) {
-            true => Ending::Done(Json::null()),
-            false => Ending::NotApplied(Failure::new("")),
-        };
-        let (runs, token, [by, reason]) =
-            (record.runs(), token(usize::MAX, record.runs() as u8), Default::default());
-        self.ledger.apply(&origin(0), Op::Rule { key, token, ruling: Ruling::Resolve { ending, runs }, by, reason });
     }
 }
