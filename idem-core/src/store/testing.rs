@@ -1,5 +1,8 @@
 //! Tools for testing stores, and code that uses a ledger. Behind the `testing` feature.
 
+mod gate;
+mod link;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +10,8 @@ use parking_lot::Mutex;
 
 pub use super::conformance::conformance;
 use crate::base::{Clock, SystemClock, Timestamp};
+pub use gate::{Gate, Stop, gate};
+pub use link::Link;
 
 /// A clock that stands still until a test moves it. Clones share the time.
 #[derive(Clone, Debug)]

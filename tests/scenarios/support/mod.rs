@@ -3,9 +3,7 @@
 #[macro_use]
 pub mod stores;
 
-mod gate;
 pub mod host;
-mod link;
 mod lossy;
 mod meter;
 mod process;

@@ -9,10 +9,8 @@ use std::time::Duration;
 
 use idem::store::Clock;
 use idem::{Timestamp, Verdict};
-use idem_core::testing::TestClock;
+use idem_core::testing::{Gate, Stop, TestClock, gate};
 use serde::{Deserialize, Serialize};
-
-use super::gate::{Gate, Stop, gate};
 
 /// By default, the serial number of an effect, from 1.
 pub type ToolResult<T = usize> = Result<T, ToolError>;

@@ -10,12 +10,11 @@ use idem::{
     KeyId, Ledger, Observer, Options, Outcome, Query, Receipt, Record, Resolution, State, Step,
     Turn, Warning,
 };
-use idem_core::testing::TestClock;
+use idem_core::testing::{Link, TestClock};
 use serde::Serialize;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use super::link::Link;
 use super::process::{Child, Orders};
 use super::stores::Backend;
 use super::{Service, ToolResult, until};

@@ -1,12 +1,16 @@
-//! The wire between one worker and its store, which a story can stall, break or cut.
+//! The wire between one worker and its store, which a test can stall or break.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use idem::store::{Command, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
-use idem::{Entry, HistoryQuery, Page, Query, Record};
+use parking_lot::Mutex;
 
 use super::gate::{Gate, Stop, gate};
+use crate::model::{Damage, Entry, Record};
+use crate::store::{
+    Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
+};
 
+/// A store that passes everything on to another, until it is told otherwise.
 pub struct Link {
     store: Arc<dyn Store>,
     state: Mutex<State>,
@@ -21,42 +25,44 @@ struct State {
 }
 
 impl Link {
+    /// A link that works.
     pub fn to(store: Arc<dyn Store>) -> Arc<Self> {
         Arc::new(Self { store, state: Mutex::default() })
     }
 
     /// Fails every command, until [`Link::restore`].
     pub fn fail(&self, kind: StoreErrorKind) {
-        self.state.lock().unwrap().error = Some(StoreError::new(kind, "the link is down"));
+        self.state.lock().error = Some(StoreError::new(kind, "the link is down"));
     }
 
+    /// Lets commands through again.
     pub fn restore(&self) {
-        self.state.lock().unwrap().error = None;
+        self.state.lock().error = None;
     }
 
     /// Stops the next command on its way to the store.
     pub fn stall_command(&self) -> Gate {
         let (gate, stop) = gate();
-        self.state.lock().unwrap().before_command = Some(stop);
+        self.state.lock().before_command = Some(stop);
         gate
     }
 
     /// Lets the next command commit, and stops its reply.
     pub fn stall_reply(&self) -> Gate {
         let (gate, stop) = gate();
-        self.state.lock().unwrap().before_reply = Some(stop);
+        self.state.lock().before_reply = Some(stop);
         gate
     }
 
     /// How many commands the worker has sent.
     pub fn commands(&self) -> usize {
-        self.state.lock().unwrap().commands
+        self.state.lock().commands
     }
 }
 
 impl Store for Link {
     fn apply(&self, command: Command) -> StoreFuture<Reply> {
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         state.commands += 1;
         let (store, error) = (Arc::clone(&self.store), state.error.clone());
         let (before_command, before_reply) =
@@ -82,5 +88,13 @@ impl Store for Link {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.store.history(query)
+    }
+
+    fn default_namespace(&self) -> Option<&str> {
+        self.store.default_namespace()
+    }
+
+    fn check(&self) -> StoreFuture<Vec<Damage>> {
+        self.store.check()
     }
 }
