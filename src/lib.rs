@@ -13,6 +13,7 @@
 //! | tell a retry from a real repeat | [`Turn`], [`Step`] |
 //! | handle a refusal | [`Error`] |
 //! | look into a ledger, or clear a call in doubt | [`Ledger::records`], [`Ledger::resolve`] |
+//! | test a tool under faults | `idem::testing`, with the `testing` feature |
 //!
 //! The package is `idem-rs`, and the library that it provides is `idem`.
 
@@ -23,6 +24,8 @@
 pub mod __private;
 mod location;
 mod open;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[cfg(feature = "agent")]
 #[doc(inline)]
@@ -83,5 +86,6 @@ mod manual {
         stores: "docs/stores.md",
         streams: "docs/streams.md",
         transaction: "docs/transaction.md",
+        testing: "docs/testing.md",
     }
 }

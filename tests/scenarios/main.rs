@@ -20,6 +20,7 @@ mod deploys;
 mod doubt;
 mod erasure;
 mod failures;
+mod harness;
 mod history;
 mod hold_cost;
 mod holds;

@@ -47,6 +47,11 @@ impl Backlog {
     pub(super) fn has_write_for(&self, key: KeyId) -> bool {
         self.writes.borrow().records.contains_key(&key)
     }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn has_writes(&self) -> bool {
+        !self.writes.borrow().records.is_empty()
+    }
 }
 
 impl Engine {

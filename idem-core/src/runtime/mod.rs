@@ -9,6 +9,8 @@ mod driver;
 mod leases;
 mod notes;
 mod options;
+#[cfg(feature = "testing")]
+mod pace;
 mod reconciler;
 mod stage;
 mod sweeper;
@@ -20,7 +22,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
 use crate::base::Token;
 use crate::machine::{Answer, Command, Reply};
@@ -107,13 +109,24 @@ impl Engine {
     }
 
     /// A timer that any executor can poll.
-    pub(crate) fn sleep(&self, span: Duration) -> Sleep {
-        let _ours = self.runtime.enter();
-        tokio::time::sleep(span)
+    pub(crate) async fn sleep(&self, span: Duration) {
+        let timer = {
+            let _ours = self.runtime.enter();
+            tokio::time::sleep(span)
+        };
+        #[cfg(feature = "testing")]
+        self.skip_to(timer.deadline()).await;
+        timer.await;
     }
 
     /// The output of `future`, unless `span` passes first.
-    pub(crate) fn within<F: Future>(&self, span: Duration, future: F) -> tokio::time::Timeout<F> {
+    pub(crate) fn within<F: Future>(
+        &self,
+        span: Duration,
+        future: F,
+    ) -> tokio::time::Timeout<impl Future<Output = F::Output>> {
+        #[cfg(feature = "testing")]
+        let future = self.keeping_pace(future);
         let _ours = self.runtime.enter();
         tokio::time::timeout(span, future)
     }

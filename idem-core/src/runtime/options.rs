@@ -34,6 +34,8 @@ pub struct Options {
     pub(crate) worker: Option<String>,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) runtime: Option<tokio::runtime::Handle>,
+    #[cfg(feature = "testing")]
+    pub(super) pace: Option<super::pace::Pace>,
 }
 
 impl Options {
@@ -51,6 +53,8 @@ impl Options {
             worker: None,
             observer: None,
             runtime: None,
+            #[cfg(feature = "testing")]
+            pace: None,
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use idem::store::{Store, StoreErrorKind};
+use idem::testing::Setup;
 use idem::{
     KeyId, Ledger, Observer, Options, Outcome, Query, Receipt, Record, Resolution, State, Step,
     Turn, Warning,
@@ -34,6 +35,7 @@ pub struct World {
     /// No other test has it, even on a store that outlives the run.
     pub namespace: String,
     test: &'static str,
+    open: fn(&Path, TestClock) -> Backend,
     backend: Backend,
     folder: TempDir,
 }
@@ -46,6 +48,7 @@ impl World {
             api: Service::open(folder.path(), clock.clone()),
             namespace: format!("{test}{}", folder.path().file_name().unwrap().display()),
             backend: store(folder.path(), clock.clone()),
+            open: store,
             clock,
             test,
             folder,
@@ -71,6 +74,19 @@ impl World {
         let ledger = Ledger::new(Arc::clone(&link), options.observer(Arc::clone(&log))).unwrap();
         let ledger = ledger.namespace(&self.namespace).unwrap();
         Worker { ledger, link, log, api: self.api.clone() }
+    }
+
+    /// Gives each run of an exploration an empty store of the story's kind.
+    pub fn on_new_stores(&self) -> Setup {
+        let (open, last) = (self.open, Mutex::new(None));
+        Setup::new().store(move |clock| {
+            let folder = TempDir::new().unwrap();
+            let backend = open(folder.path(), clock);
+            let store = (backend.connect)();
+            // Its server and its files last until the next run.
+            *last.lock().unwrap() = Some((backend, folder));
+            store
+        })
     }
 
     pub fn location(&self) -> &str {
