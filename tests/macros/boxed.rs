@@ -140,7 +140,7 @@ impl Shop for Corner {
         #[idem(skip)] _: u8,
     ) -> Paid {
         *self = Self;
-        bank.charge_and_lose_the_reply()
+        bank.charge()
     }
 }
 

@@ -89,7 +89,7 @@ impl Bank {
     method!(
         Self::search,
         async fn written_outside(&self) -> Paid {
-            self.charge_and_lose_the_reply()
+            self.charge()
         }
     );
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use idem::{Class, Error, Ledger, Turn, idempotent};
-use idem_core::testing::TestClock;
 
-use crate::support::{Bank, Paid, PayError, attempt, ledger, ledger_on, refusal};
+use crate::support::{Bank, Paid, PayError, attempt, ledger, refusal};
 
 /// Makes a call in a step of its own, and shows the model what came of it.
 fn seen(turn: &Turn, call: impl FnOnce() -> Paid) -> Paid {
@@ -75,12 +74,12 @@ fn provider_dedupes_resends_one_key_inside_its_window() {
         bank.charge_and_lose_the_reply()
     }
 
-    let (clock, bank) = (TestClock::new(), Bank::default());
-    attempt(&ledger_on(&clock)).scope_blocking(|| {
+    let bank = Bank::default();
+    attempt(&bank.world.ledger()).scope_blocking(|| {
         assert!(matches!(deduped(&bank), Err(PayError::Lost)));
-        clock.advance(Duration::from_hours(23));
+        bank.world.advance(Duration::from_hours(23));
         assert!(matches!(deduped(&bank), Err(PayError::Lost)));
-        clock.advance(Duration::from_hours(2));
+        bank.world.advance(Duration::from_hours(2));
         assert!(matches!(refusal(deduped(&bank)), Error::Unknown(_)));
     });
     assert!(matches!(&bank.provider_keys()[..], [first, second] if first == second));

@@ -3,9 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Mutex;
 
-use idem::{Error, Key, KeyId, Ledger, Options, Run, Step, Verdict};
-use idem_core::store::MemoryStore;
-use idem_core::testing::TestClock;
+use idem::testing::{Fault, World, explore};
+use idem::{Error, Key, KeyId, Ledger, Run, Step, Verdict};
 
 pub type Paid = Result<usize, PayError>;
 pub type Found = Result<Verdict<usize>, PayError>;
@@ -22,17 +21,25 @@ pub enum PayError {
 
 /// Keeps the provider key of each charge. A charge's number is its place among them.
 #[derive(Default)]
-pub struct Bank(Mutex<Vec<String>>);
+pub struct Bank {
+    pub world: World,
+    keys: Mutex<Vec<String>>,
+}
 
 impl Bank {
     pub fn charge(&self) -> Paid {
-        let mut charges = self.0.lock().unwrap();
-        charges.push(idem::current()?.provider_key());
-        Ok(charges.len())
+        let key = idem::current()?.provider_key();
+        let book = || {
+            let mut keys = self.keys.lock().unwrap();
+            keys.push(key);
+            keys.len()
+        };
+        self.world.request("charge", book).map_err(|_| PayError::Lost)
     }
 
     pub fn charge_and_lose_the_reply(&self) -> Paid {
-        self.charge().and(Err(PayError::Lost))
+        self.world.inject("charge", Fault::LoseReply);
+        self.charge()
     }
 
     pub fn find(&self, first: &Run) -> Verdict<usize> {
@@ -41,7 +48,7 @@ impl Bank {
     }
 
     pub fn provider_keys(&self) -> Vec<String> {
-        self.0.lock().unwrap().clone()
+        self.keys.lock().unwrap().clone()
     }
 
     pub fn charges(&self) -> usize {
@@ -51,10 +58,6 @@ impl Bank {
 
 pub fn ledger() -> Ledger {
     idem::open("memory:").unwrap()
-}
-
-pub fn ledger_on(clock: &TestClock) -> Ledger {
-    Ledger::new(MemoryStore::with_clock(clock.clone()), Options::new()).unwrap()
 }
 
 /// The first step of a new attempt at the one turn that these tests share.
@@ -81,12 +84,14 @@ pub async fn assert_guarded(key: Result<Key, Error>, call: impl AsyncFn(&Bank) -
     assert_eq!(bank.charges(), 1);
 }
 
-/// Checks that the call loses its reply, and that its retry finds the charge and makes no other.
+/// Checks that the call charges once under every fault, at a bank that only `verify` can make safe.
 pub async fn assert_verified(call: impl AsyncFn(&Bank) -> Paid) {
-    let (ledger, bank) = (ledger(), Bank::default());
-    assert!(matches!(attempt(&ledger).scope(call(&bank)).await, Err(PayError::Lost)));
-    assert_eq!(attempt(&ledger).scope(call(&bank)).await.unwrap(), 1);
-    assert_eq!(bank.charges(), 1);
+    let _runs = explore(async |world| {
+        let bank = Bank { world: world.clone(), keys: Mutex::default() };
+        let paid = world.deliver(async |ledger| attempt(ledger).scope(call(&bank)).await).await;
+        assert_eq!((paid.unwrap(), bank.charges()), (1, 1));
+    })
+    .await;
 }
 
 /// The name of the record that `idem::run` gives `key`.

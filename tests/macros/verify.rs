@@ -4,12 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use idem::testing::Fault;
 use idem::{Error, Run, Verdict, idempotent};
-use idem_core::testing::TestClock;
 
-use crate::support::{
-    Bank, Found, Paid, PayError, assert_verified, attempt, ledger, ledger_on, refusal,
-};
+use crate::support::{Bank, Found, Paid, PayError, assert_verified, attempt, ledger, refusal};
 
 #[tokio::test]
 async fn it_gets_the_skipped_arguments_in_order_and_then_the_run() {
@@ -25,7 +23,7 @@ async fn it_gets_the_skipped_arguments_in_order_and_then_the_run() {
         #[idem(skip)] (tries,): (u8,),
     ) -> Paid {
         drop(region);
-        bank.charge_and_lose_the_reply()
+        bank.charge()
     }
 
     async fn find(bank: &Bank, region: &str, tries: &u8, first: &Run) -> Found {
@@ -75,22 +73,22 @@ impl Client<'_> {
 
     #[idempotent(verify = Self::find)]
     async fn verified_by_method(&self, cents: u64) -> Paid {
-        self.0.charge_and_lose_the_reply()
+        self.0.charge()
     }
 
     #[idempotent(verify = look_up)]
     fn verified_by_function(&mut self, cents: u64) -> Paid {
-        self.0.charge_and_lose_the_reply()
+        self.0.charge()
     }
 
     #[idempotent(verify = Self::find)]
     async fn verified_by_value(self, cents: u64) -> Paid {
-        self.0.charge_and_lose_the_reply()
+        self.0.charge()
     }
 
     #[idempotent(verify = Self::find)]
     async fn verified_when_shared(self: Arc<Self>, cents: u64) -> Paid {
-        self.0.charge_and_lose_the_reply()
+        self.0.charge()
     }
 }
 
@@ -125,7 +123,7 @@ async fn its_error_means_cannot_tell_and_need_not_be_send() {
 fn did_not_is_believed_only_after_settle() {
     #[idempotent(verify = find, settle = "1h 30m", wait = "0s")]
     fn settles(#[idem(skip)] bank: &Bank) -> Paid {
-        if idem::current()?.is_resend() { bank.charge() } else { Err(PayError::Lost) }
+        bank.charge()
     }
 
     #[expect(clippy::unnecessary_wraps, reason = "`verify` returns a `Result`")]
@@ -133,12 +131,14 @@ fn did_not_is_believed_only_after_settle() {
         Ok(bank.find(first))
     }
 
-    let (clock, bank) = (TestClock::new(), Bank::default());
-    attempt(&ledger_on(&clock)).scope_blocking(|| {
+    let bank = Bank::default();
+    bank.world.inject("charge", Fault::LoseRequest);
+    attempt(&bank.world.ledger()).scope_blocking(|| {
         assert!(matches!(settles(&bank), Err(PayError::Lost)));
-        clock.advance(Duration::from_mins(89));
+        bank.world.advance(Duration::from_mins(89));
         assert!(matches!(refusal(settles(&bank)), Error::Unknown(_)));
-        clock.advance(Duration::from_mins(2));
+        bank.world.advance(Duration::from_mins(2));
         assert_eq!(settles(&bank).unwrap(), 1);
     });
+    assert_eq!(bank.charges(), 1);
 }

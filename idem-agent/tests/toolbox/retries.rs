@@ -1,10 +1,11 @@
 use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
+use std::time::Duration;
 
 use idem::agent::Status::{Failed, NotApplied, Ran, Replayed, Unknown};
 use idem::agent::Tool;
+use idem::testing::World;
 use idem::{OnUnknown, Verdict};
 use serde_json::Value;
 
@@ -96,14 +97,15 @@ async fn the_tries_or_the_budget_end_the_retries() {
 
 #[tokio::test]
 async fn retry_after_is_waited_out_unless_it_is_past_the_budget() {
-    for (asked_for, status, requests) in [(5 * BRIEF, Ran, 2), (DAY, NotApplied, 1)] {
+    for (asked_for, status, requests) in [(Duration::from_secs(29), Ran, 2), (DAY, NotApplied, 1)] {
         let bank = Bank::with([Busy(Some(asked_for))]);
         let tool =
             bank.tool().retry_after(|trouble| if let Busy(wait) = trouble { *wait } else { None });
-        let started = Instant::now();
-        let result = Agent::with(tool).call("charge", cents(1)).await;
+        let world = World::new();
+        let started = world.now();
+        let result = Agent::on(world.ledger(), tool).call("charge", cents(1)).await;
         assert_eq!((result.status, bank.requests()), (status, requests));
-        assert_eq!(started.elapsed() >= asked_for, status == Ran);
+        assert_eq!(world.now().since(started) >= Some(asked_for), status == Ran);
     }
 }
 

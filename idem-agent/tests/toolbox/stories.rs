@@ -7,24 +7,21 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use idem::agent::Status::{Failed, Held, Ran, Replayed, Unknown};
 use idem::agent::{Request, Retry, Tool, ToolCall, ToolResult, Toolbox, Write};
-use idem::store::MemoryStore;
-use idem::{Key, Ledger, Options, Resolution, Step, Verdict};
-use idem_core::testing::TestClock;
+use idem::testing::World;
+use idem::{Key, Resolution, Step, Verdict};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-fn on_clock<A, T>(tool: Tool<Write, A, T, Trouble>) -> (Agent, TestClock)
+fn on_clock<A, T>(tool: Tool<Write, A, T, Trouble>) -> (Agent, World)
 where
     A: serde::de::DeserializeOwned + 'static,
     T: serde::Serialize + 'static,
 {
-    let clock = TestClock::new();
-    let ledger = Ledger::new(MemoryStore::with_clock(clock.clone()), Options::new()).unwrap();
-    let toolbox = Toolbox::new(&ledger).register(tool.retry(Retry::never())).unwrap();
-    (Agent { ledger, toolbox }, clock)
+    let world = World::new();
+    (Agent::on(world.ledger(), tool.retry(Retry::never())), world)
 }
 
 fn verified(bank: &Bank) -> Tool<Write, Charge, Paid, Trouble> {

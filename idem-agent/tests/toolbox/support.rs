@@ -127,7 +127,15 @@ impl Agent {
         T: Serialize + 'static,
         E: Display + 'static,
     {
-        let ledger = idem::open("memory:").unwrap();
+        Self::on(idem::open("memory:").unwrap(), tool)
+    }
+
+    pub fn on<K, A, T, E>(ledger: Ledger, tool: Tool<K, A, T, E>) -> Self
+    where
+        A: serde::de::DeserializeOwned + 'static,
+        T: Serialize + 'static,
+        E: Display + 'static,
+    {
         Self { toolbox: Toolbox::new(&ledger).register(tool).unwrap(), ledger }
     }
 
