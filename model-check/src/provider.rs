@@ -85,13 +85,12 @@ impl Provider {
     }
 
     /// What is not promised: a retry under a new turn id that is reworded, or whose result another
-    /// turn has acknowledged.
+    /// turn has acknowledged. The halves of a bulk call are promised even then.
     fn excuses(&self, first: &Request, second: &Request) -> bool {
         let was_read =
             |&(record, turn): &(KeyId, u8)| record == first.record && turn != second.turn;
         first.turn != second.turn
             && !first.is_half
-            && !second.is_half
             && first.record != second.record
             && (first.wording != second.wording || self.acknowledged.iter().any(was_read))
     }

@@ -243,7 +243,8 @@ fn records_in(conclusion: &Conclusion) -> Vec<Told> {
     }
     match conclusion {
         Conclusion::Unknown { placed: Placed { record, .. }, .. }
-        | Conclusion::Conflict(record) => vec![told(record, record.state())],
+        | Conclusion::Conflict(record)
+        | Conclusion::Barred(record) => vec![told(record, record.state())],
         Conclusion::Held { rivals, .. } => {
             rivals.iter().map(|it| told(&it.placed.record, it.placed.record.state())).collect()
         }

@@ -67,7 +67,7 @@ async fn a_status_goes_by_what_the_server_can_have_done() {
         (408, Class::Unknown),
         (409, Class::Unknown),
         (429, Class::NotApplied),
-        (402, Class::FailedWithCode("402".into())),
+        (402, Class::RejectedWithCode("402".into())),
     ] {
         let reply = format!("HTTP/1.1 {status} No\r\nretry-after: 7\r\ncontent-length: 0\r\n\r\n");
         let response = answered_with(reply).await.unwrap();

@@ -1,5 +1,6 @@
 //! The toolbox as its users meet it. Effects are counted in a fake bank, never in the ledger.
 
+mod afterwards;
 mod arguments;
 mod check;
 mod classifiers;
