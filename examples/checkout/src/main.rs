@@ -1,4 +1,4 @@
-//! Five checkouts against a shop on loopback, each played without idem and with it.
+//! Seven checkouts against a shop on loopback, each played without idem and with it.
 //!
 //! ```sh
 //! cargo run -p checkout
@@ -25,23 +25,22 @@ use story::STORIES;
 use worker::Task;
 
 const USAGE: &str = "\
-Plays five checkouts without idem and with it, and fails if idem's counts are wrong.
+Plays seven checkouts without idem and with it, and fails if idem's counts are wrong.
 
 Usage: checkout [--ledger PATH]
 
-  --ledger PATH  Keep the ledger in this file, to explore afterwards";
+  --ledger PATH  Keep the ledger of the first five in this file, to explore afterwards";
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => {
-            let folder = tempfile::tempdir()?;
-            compare(&folder.path().join("ledger.db").to_string_lossy()).await?;
+            compare(None).await?;
             println!("\nPass `--ledger PATH` to keep the ledger and resolve that call.");
         }
         ["--ledger", path] => {
-            compare(path).await?;
+            compare(Some(path)).await?;
             println!("\nThe ledger is kept in {path}.");
         }
         ["--worker", delivery] => worker::work(serde_json::from_str(delivery)?).await?,
@@ -51,15 +50,19 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn compare(path: &str) -> Result<()> {
-    let ledger = worker::open_ledger(path)?;
+async fn compare(kept: Option<&str>) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let scratch = folder.path().join("ledger.db").to_string_lossy().into_owned();
+    let kept = kept.unwrap_or(&scratch);
+    let tasks = fresh_tasks(&worker::open_ledger(kept)?).await?;
     let (mut rows, mut in_doubt) = (Vec::new(), Vec::new());
-    for (story, task) in STORIES.iter().zip(fresh_tasks(&ledger).await?) {
+    for (story, task) in STORIES.iter().zip(tasks) {
+        let path = if story.is_kept { kept } else { &scratch };
         println!("{} ({}), with idem:", story.title, task.order);
         let without_idem = story.play(&task, None).await?;
         let with_idem = story.play(&task, Some(path)).await?;
         println!("  {}\n", with_idem.log.join("\n  "));
-        in_doubt.extend(unresolved(&ledger, &task).await?);
+        in_doubt.extend(unresolved(&worker::open_ledger(path)?, &task).await?);
         rows.push(Row {
             title: story.title,
             intended: story.intended(),
@@ -80,7 +83,7 @@ async fn compare(path: &str) -> Result<()> {
     Ok(())
 }
 
-/// A task for each story: orders 1001 to 1005, or 2001 to 2005 if the ledger knows those, and so on.
+/// A task for each story: orders 1001 to 1007, or 2001 to 2007 if the ledger knows those, and so on.
 async fn fresh_tasks(ledger: &Ledger) -> Result<Vec<Task>> {
     let mut first = 1001;
     loop {

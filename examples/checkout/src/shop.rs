@@ -9,7 +9,9 @@ use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
-use crate::wire::{self, Book, Created, Refusal, Reply, Request};
+use crate::wire::{self, Book, Charged, Created, Refusal, Reply, Request};
+
+pub const DECLINED_CARD: &str = "tok_declined_0002";
 
 /// How many entries each of [`Book::ALL`] has.
 pub type Counts = [usize; Book::ALL.len()];
@@ -21,6 +23,8 @@ pub enum Fault {
     LoseReply,
     /// The reply never comes, and [`Shop::stalled`] returns.
     Stall,
+    /// The reply is an error, now and to every request with that key. A webhook tells the truth.
+    InternalError,
 }
 
 pub struct Shop {
@@ -32,13 +36,14 @@ pub struct Shop {
 struct Books {
     entries: Vec<Entry>,
     faults: HashMap<Book, Fault>,
+    webhooks: Vec<Charged>,
 }
 
 struct Entry {
     book: Book,
     idempotency_key: Option<String>,
     fields: Value,
-    created: Created,
+    reply: Reply,
 }
 
 impl Shop {
@@ -50,6 +55,7 @@ impl Shop {
             books: Mutex::new(Books {
                 entries: Vec::new(),
                 faults: faults.iter().copied().collect(),
+                webhooks: Vec::new(),
             }),
             stalled: Notify::new(),
         });
@@ -65,6 +71,10 @@ impl Shop {
     /// Waits until a request has taken effect and its sender is stuck waiting for the reply.
     pub async fn stalled(&self) {
         self.stalled.notified().await;
+    }
+
+    pub fn take_webhooks(&self) -> Vec<Charged> {
+        std::mem::take(&mut self.books().webhooks)
     }
 
     pub fn counts(&self) -> Counts {
@@ -85,6 +95,7 @@ impl Shop {
                 match fault {
                     None => reply,
                     Some(Fault::LoseReply) => return Ok(()),
+                    Some(Fault::InternalError) => self.books().spoil_last_reply(),
                     Some(Fault::Stall) => {
                         self.stalled.notify_one();
                         std::future::pending().await
@@ -107,20 +118,35 @@ impl Books {
         // Only payments honour a key, and as at real providers only with the same parameters.
         let key = key.filter(|_| book == Book::Charges);
         match self.entries.iter().find(|entry| key.is_some() && entry.idempotency_key == key) {
-            Some(first) if first.fields == fields => Ok(first.created.clone()),
+            Some(first) if first.fields == fields => first.reply.clone(),
             Some(_) => Err(Refusal::KeyReused),
             None => {
-                let created = Created { id: format!("{}/{}", book.name(), self.entries.len() + 1) };
-                let reply = Ok(created.clone());
-                self.entries.push(Entry { book, idempotency_key: key, fields, created });
+                let id = format!("{}/{}", book.name(), self.entries.len() + 1);
+                let (book, reply) = match fields["card"].as_str() {
+                    Some(DECLINED_CARD) => (Book::Declines, Err(Refusal::Declined)),
+                    _ => (book, Ok(Created { id })),
+                };
+                self.entries.push(Entry {
+                    book,
+                    idempotency_key: key,
+                    fields,
+                    reply: reply.clone(),
+                });
                 reply
             }
         }
     }
 
+    fn spoil_last_reply(&mut self) -> Reply {
+        let entry = self.entries.last_mut().expect("a fault follows an entry");
+        let charge = std::mem::replace(&mut entry.reply, Err(Refusal::Internal))?;
+        self.webhooks.push(Charged { idempotency_key: entry.idempotency_key.clone(), charge });
+        entry.reply.clone()
+    }
+
     fn find(&self, book: Book, reference: &str) -> Reply {
         let mut entries = self.entries.iter().filter(|entry| entry.book == book);
         let entry = entries.find(|entry| entry.fields["reference"] == reference);
-        entry.map(|entry| entry.created.clone()).ok_or(Refusal::NotFound)
+        entry.ok_or(Refusal::NotFound)?.reply.clone()
     }
 }

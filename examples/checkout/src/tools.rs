@@ -1,9 +1,11 @@
 //! The agent's tools. Each declares what makes two calls the same, and how to recover from doubt.
 
-use idem::{Class, Run, Verdict, idempotent};
+use std::sync::Arc;
+
+use idem::{Class, Ledger, Record, Resolution, Run, Verdict, idempotent};
 
 use crate::api::{self, Api};
-use crate::wire::{Created, Refusal};
+use crate::wire::{Charged, Created, Refusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
@@ -11,6 +13,17 @@ pub enum ToolError {
     Shop(#[from] api::Error),
     #[error(transparent)]
     Idem(#[from] idem::Error),
+}
+
+impl ToolError {
+    /// The shop says so to the first caller, and idem to a redelivery.
+    pub fn is_decline(&self) -> bool {
+        matches!(
+            self,
+            Self::Shop(api::Error::Refused(Refusal::Declined))
+                | Self::Idem(idem::Error::Rejected(_))
+        )
+    }
 }
 
 /// A business key: one order per order number, whoever asks. Another total is a conflict.
@@ -34,6 +47,12 @@ pub async fn charge_card(
 ) -> Result<Created, ToolError> {
     // The shop refuses a known key with other parameters, so a re-send gets the first run's `memo`.
     Ok(api.charge(order, card_token, cents, memo, Some(&idem::current()?.provider_key())).await?)
+}
+
+/// The shop's webhook settles the charge that sent its key, however often it is delivered.
+pub async fn on_charged(ledger: &Ledger, event: &Charged) -> Result<Arc<Record>, idem::Error> {
+    let key = event.idempotency_key.as_deref().unwrap_or_default();
+    ledger.confirm(key, Resolution::done(&event.charge)?).await
 }
 
 /// The mail service drops no duplicates, but it can be asked about a message id.
@@ -62,6 +81,7 @@ fn sort_error(error: &ToolError) -> Class {
     match error {
         ToolError::Shop(api::Error::Connect(_)) => Class::NotApplied,
         ToolError::Shop(api::Error::Refused(Refusal::Malformed)) => Class::Failed,
+        ToolError::Shop(api::Error::Refused(Refusal::Declined)) => Class::Rejected,
         _ => Class::Unknown,
     }
 }

@@ -11,17 +11,20 @@ use tokio::net::TcpStream;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Book {
     Orders,
+    Declines,
     Charges,
     Emails,
     Texts,
 }
 
 impl Book {
-    pub const ALL: [Self; 4] = [Self::Orders, Self::Charges, Self::Emails, Self::Texts];
+    pub const ALL: [Self; 5] =
+        [Self::Orders, Self::Declines, Self::Charges, Self::Emails, Self::Texts];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Orders => "orders",
+            Self::Declines => "declines",
             Self::Charges => "charges",
             Self::Emails => "emails",
             Self::Texts => "texts",
@@ -43,8 +46,18 @@ pub struct Created {
     pub id: String,
 }
 
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+/// A webhook: a charge whose request got [`Refusal::Internal`] went through after all.
+pub struct Charged {
+    pub idempotency_key: Option<String>,
+    pub charge: Created,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
+    #[error("the card is declined")]
+    Declined,
+    #[error("something went wrong, perhaps after the request took effect")]
+    Internal,
     #[error("the request is malformed")]
     Malformed,
     #[error("the key was used with other parameters")]

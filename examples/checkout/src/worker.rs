@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use idem::{Ledger, Options, Outcome, Receipt, Turn};
+use anyhow::Context;
+use idem::{Ledger, Options, Outcome, Receipt, State, Turn};
 use serde::{Deserialize, Serialize};
 
 use crate::api::{self, Api};
 use crate::tools::{self, ToolError};
-use crate::wire::Created;
+use crate::wire::{Created, Refusal};
 
 const TOTAL_CENTS: u64 = 8000;
-const CARD_TOKEN: &str = "tok_visa_4242";
 const EMAIL: &str = "customer@example.com";
 const PHONE: &str = "+1 202 555 0100";
 const TRIES: u32 = 3;
+/// The exit code that asks the queue to deliver the task again.
+pub const TRY_LATER: i32 = 75;
 
 /// A queued task. Its ids are the same on every delivery.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,6 +23,8 @@ pub struct Task {
     pub conversation: String,
     pub message: String,
     pub order: String,
+    /// The customer offers each in turn, until one is not declined.
+    pub cards: Vec<String>,
     pub instalments: u64,
     pub wants_text: bool,
 }
@@ -58,8 +62,21 @@ pub async fn work(delivery: Delivery) -> anyhow::Result<()> {
     let guarded = || tools::create_order(api, order, TOTAL_CENTS);
     agent.step(guarded, || api.create_order(order, TOTAL_CENTS)).await?;
     for _ in 0..task.instalments {
-        let guarded = || tools::charge_card(api, order, CARD_TOKEN, cents, memo);
-        agent.step(guarded, || api.charge(order, CARD_TOKEN, cents, memo, None)).await?;
+        let mut cards = task.cards.iter();
+        loop {
+            let card = cards.next().context("every card was declined")?;
+            let guarded = || tools::charge_card(api, order, card, cents, memo);
+            match agent.step(guarded, || api.charge(order, card, cents, memo, None)).await {
+                Ok(_) => break,
+                Err(error) if error.is_decline() => {}
+                // It may have been charged, so the next card must not be.
+                Err(ToolError::Shop(api::Error::Refused(Refusal::Internal))) => {
+                    agent.flush().await;
+                    std::process::exit(TRY_LATER);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
     let guarded = || tools::send_email(api, EMAIL, order, body);
     agent.step(guarded, || api.send_email(EMAIL, order, body, None)).await?;
@@ -71,10 +88,7 @@ pub async fn work(delivery: Delivery) -> anyhow::Result<()> {
             Err(error) => return Err(error.into()),
         }
     }
-    if let Some(turn) = &agent.turn {
-        // The last step's receipts are written in the background.
-        turn.ledger().flush().await;
-    }
+    agent.flush().await;
     Ok(())
 }
 
@@ -99,13 +113,20 @@ impl Agent {
         narrate(&step.receipts());
         result
     }
+
+    /// The last step's receipts are written in the background.
+    async fn flush(&self) {
+        if let Some(turn) = &self.turn {
+            turn.ledger().flush().await;
+        }
+    }
 }
 
 /// The blind retry that most agents have somewhere.
 async fn retry(call: impl AsyncFn() -> Result<Created, ToolError>) -> Result<Created, ToolError> {
     for _ in 1..TRIES {
         match call().await {
-            Err(ToolError::Shop(_)) => {}
+            Err(ref error @ ToolError::Shop(_)) if !error.is_decline() => {}
             Err(ToolError::Idem(error)) if error.is_retryable() => {}
             settled => return settled,
         }
@@ -118,6 +139,8 @@ fn narrate(receipts: &[Receipt]) {
     let outcomes = receipts.iter().map(|receipt| match (receipt.outcome, &receipt.record) {
         (Outcome::Ran, Some(record)) if record.runs() > 1 => "re-sent under the same provider key",
         (Outcome::Replayed, _) if first.outcome == Outcome::Errored => "found by verify",
+        (Outcome::Errored, Some(record)) if record.state() == State::Rejected => "declined",
+        (Outcome::Rejected, _) => "declined before, so not tried again",
         (Outcome::Unknown, _) => "in doubt, so not sent again",
         (outcome, _) => outcome.as_str(),
     });
