@@ -19,7 +19,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, cast
 P = ParamSpec("P")
 T = TypeVar("T")
 Json = dict[str, Any]
-Class = Literal["not_applied", "failed", "unknown"]
+Class = Literal["not_applied", "rejected", "failed", "unknown"]
 
 log = logging.getLogger("idem")
 _CLAIMS_PER_CALL = 16
@@ -84,7 +84,15 @@ class Happened:
     result: Any
 
 
-Verdict = Happened | Literal["did_not", "cannot_tell"]
+@dataclass(frozen=True)
+class Partly:
+    """What `verify` returns for a bulk run: what is done, and the arguments for the rest."""
+
+    done: Any
+    remainder: Json
+
+
+Verdict = Happened | Partly | Literal["did_not", "rejected", "cannot_tell"]
 
 
 class Ledger:
@@ -215,7 +223,7 @@ class Step:
                 if name == "outcomes":
                     outcomes.setdefault(ledger, []).extend(keys)
                 else:
-                    self._turn.seen.setdefault(tool, {}).setdefault(name, []).extend(keys)
+                    _remember(self._turn.seen, tool, name, keys)
         for ledger, due in outcomes.items():
             ledger._deliver(self._turn.origin, due)
 
@@ -224,8 +232,13 @@ class Step:
         calls.append({"call_id": call_id, "arguments": arguments})
         # By text, since Python holds that True == 1.
         step = list({json.dumps(call): call for call in list(calls)}.values())
-        seen = self._seen.get(tool, {})
+        seen = {**self._seen.get(tool, {}), **self._seen.get("", {})}
         return {**self._turn.origin, "call_id": call_id, "step": step, "seen": seen}
+
+
+def _remember(seen: dict[str, Json], tool: str, name: str, entries: list[Any]) -> None:
+    """Rounds go under no tool's name, since one tool's call can end another's round."""
+    seen.setdefault("" if name == "rounds" else tool, {}).setdefault(name, []).extend(entries)
 
 
 _step: ContextVar[tuple[Step, str] | None] = ContextVar("idem_step", default=None)
@@ -293,9 +306,12 @@ def idempotent(
             request = {"tool": tool, "arguments": arguments, **declared, **origin}
 
             def returned(answer: Json) -> None:
+                seen, replayed = answer.get("seen", {}), answer.get("answer") == "replay"
                 if step:
-                    step._shown.append((ledger, tool, answer.get("seen", {})))
-                replayed = answer.get("answer") == "replay"
+                    step._shown.append((ledger, tool, seen))
+                    # Code that books, cancels and books again in one step means all three.
+                    if "rounds" in seen and (replayed or answer.get("state") == "done"):
+                        _remember(step._seen, tool, "rounds", seen["rounds"])
                 _receipt.set(Receipt(replayed, answer.get("age_seconds"), answer.get("notice")))
                 try:
                     ledger.observer(answer)
@@ -314,7 +330,7 @@ def idempotent(
             report: Json = {"state": "unknown", "error": "the tool was interrupted"}
             run = _first_run(answer)
             try:
-                if run.resend:
+                if run.resend or answer.get("approved"):
                     bound.apply_defaults()
                     restorable = {*ignore} - {*secret, *skip}
                     bound.arguments.update(_first_wording(answer, arguments, restorable))
@@ -378,6 +394,8 @@ def _begin(
                 log.warning("verify did not read the run that it was given, so it cannot tell")
             elif isinstance(found, Happened):
                 verdict |= {"finding": "happened", "result": found.result}
+            elif isinstance(found, Partly):
+                verdict |= {"finding": "partly", **vars(found)}
             else:
                 verdict["finding"] = found
     raise LedgerError(None, "the call kept losing its claim; make it again later")
@@ -408,7 +426,7 @@ def _settle(ledger: Ledger, grant: Json, report: Json) -> Json:
         log.warning("the outcome of %.12s is not recorded yet: %s", key, error)
         threading.Thread(target=keep_trying, daemon=True).start()
     state = report["state"]
-    is_final = state == "done" or (state == "failed" and not grant["resend"])
+    is_final = state == "done" or (state in ("failed", "rejected") and not grant["resend"])
     return {"key": key, "seen": {"results": [key] if is_final else []}}
 
 
@@ -445,7 +463,7 @@ def _first_run(grant: Json) -> Run:
 
 
 def _first_wording(grant: Json, arguments: Json, names: set[str]) -> Json:
-    """Those of `names` that a re-send words otherwise. Providers refuse a change under a used key."""
+    """Those of `names` that are worded otherwise than a provider or an approver saw them."""
     first = grant["first_arguments"]
     return {
         name: copy.deepcopy(first[name])

@@ -39,7 +39,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    /// Who the history says resolved a record. Only the token's id is checked.
+    /// Who the history says decided on a record. Only the token's id is checked.
     pub(crate) fn signed(&self, name: &str) -> String {
         match name.trim() {
             "" => format!("token {}", self.token_id),

@@ -32,6 +32,8 @@ mod problem;
 mod server;
 #[doc(hidden)]
 pub mod shapes;
+#[doc(hidden)]
+pub mod standing;
 mod state;
 mod tls;
 mod tokens;

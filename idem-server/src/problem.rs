@@ -4,8 +4,9 @@ use axum::Json;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use idem_core::Error;
 use idem_core::store::{StoreError, StoreErrorKind};
+use idem_core::text::excerpt;
+use idem_core::{Error, Obstacle, Record};
 use serde::Serialize;
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
@@ -38,6 +39,22 @@ impl Problem {
 
     pub(crate) fn invalid(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid", detail)
+    }
+
+    /// A decision that has changed nothing.
+    pub(crate) fn refused(record: &Record, obstacle: Obstacle) -> Self {
+        let code = match obstacle {
+            Obstacle::OtherArguments => "other_arguments",
+            Obstacle::NotAwaiting => "not_awaiting_approval",
+            Obstacle::NoBusinessKey
+            | Obstacle::Unresolved
+            | Obstacle::Superseded
+            | Obstacle::NotClosed => "not_reopenable",
+            _ => "unresolvable",
+        };
+        let (tool, key) = (excerpt(record.tool(), 80), record.key());
+        let detail = format!("`{tool}` (key {key:.12}) was left as it is: {obstacle}");
+        Self::new(StatusCode::CONFLICT, code, detail)
     }
 }
 
@@ -72,7 +89,11 @@ impl From<Error> for Problem {
             Error::Held(_) => "held",
             Error::Failed(_) => "failed",
             Error::ResultUnavailable(_) => "result_unavailable",
-            Error::Unresolvable(_) => "unresolvable",
+            Error::Rejected(_) => "rejected",
+            Error::Partly(_) => "partly",
+            Error::Undone(_) => "undone",
+            Error::AwaitingApproval(_) => "awaiting_approval",
+            Error::Unresolvable(refusal) => return Self::refused(&refusal.record, refusal.reason),
             _ => return Self::invalid(error.to_string()),
         };
         Self::new(StatusCode::CONFLICT, code, error.to_string())

@@ -14,7 +14,8 @@ pub struct Record<'a> {
     provider_key: String,
     namespace: &'a str,
     tool: &'a str,
-    /// `pending`, `done`, `failed`, `not_applied`, `unknown` or `attached`.
+    /// `pending`, `done`, `failed`, `not_applied`, `unknown`, `attached`, `rejected`, `partly` or
+    /// `awaiting_approval`.
     state: &'static str,
     #[serde(flatten)]
     origin: Origin<'a>,
@@ -39,6 +40,29 @@ pub struct Record<'a> {
     parent: Option<KeyId>,
     #[schema(value_type = Option<String>)]
     attached_to: Option<KeyId>,
+    /// Which of its business key's rounds it is, from 0.
+    round: u32,
+    /// Whether a later call has taken its effect back.
+    undone: bool,
+    /// Whether an operator has let its key run again.
+    reopened: bool,
+    /// The record whose effect this call takes back.
+    #[schema(value_type = Option<String>)]
+    undoes: Option<KeyId>,
+    /// While it awaits approval, the number that a decision on these arguments names.
+    approval_request: Option<u32>,
+    approved: bool,
+    partial: Option<Partial>,
+}
+
+/// What happened of a call that is partly done, and what is left.
+#[derive(Serialize, ToSchema)]
+struct Partial {
+    #[schema(value_type = Value)]
+    done: Json,
+    /// The arguments that change in the call for the rest.
+    #[schema(value_type = Value)]
+    remainder: Json,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -114,6 +138,13 @@ impl<'a> Record<'a> {
             tombstone: record.is_tombstone(),
             parent: record.parent(),
             attached_to: record.attached_to(),
+            round: record.round(),
+            undone: record.is_undone(),
+            reopened: record.is_reopened(),
+            undoes: record.undoes(),
+            approval_request: record.approval_request(),
+            approved: record.is_approved(),
+            partial: record.partial().map(|it| Partial { done: it.done, remainder: it.remainder }),
         }
     }
 }

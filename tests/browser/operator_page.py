@@ -1,4 +1,4 @@
-"""Drives the operator's page in Chromium, from signing in to resolving an unknown record.
+"""Drives the operator's page in Chromium, from signing in to resolving and approving calls.
 
 Usage: operator_page.py IDEM CHECKOUT [SCREENSHOTS]
 
@@ -14,7 +14,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from uuid import uuid4
 
 from playwright.sync_api import Page, expect, sync_playwright
 
@@ -62,6 +64,35 @@ def look(page: Page, shots: Path, name: str) -> None:
         assert used <= width, f"{name} needs {used} pixels of {width}"
 
 
+def ask_to_refund(url: str, token: str) -> str:
+    """The ledger's answer to a refund that needs approval."""
+    call = {
+        "claim": str(uuid4()),
+        "tool": "refund",
+        "arguments": {"order": "order-1002", "cents": 8000},
+        "roles": {"key": ["order"]},
+        "policy": {"needs_approval": True},
+    }
+    server = HTTPConnection(url.removeprefix("http://"), timeout=60)
+    headers = {"Authorization": f"Bearer {token}"}
+    server.request("POST", "/v1/calls", json.dumps(call), headers)
+    return str(json.load(server.getresponse())["answer"])
+
+
+def approve_a_refund(page: Page, url: str, token: str, shots: Path) -> None:
+    assert ask_to_refund(url, token) == "awaiting_approval"
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="List them").click()
+    look(page, shots, "queue")
+    page.get_by_role("link", name="refund").click()
+    page.get_by_role("radio", name="Approve").check()
+    page.get_by_role("textbox", name="Reason").fill("The parcel came back")
+    look(page, shots, "awaiting-approval")
+    page.get_by_role("button", name="Decide").click()
+    expect(page.get_by_text("It is approved")).to_be_visible()
+    assert ask_to_refund(url, token) == "run"
+
+
 def resolve_the_text(page: Page, url: str, token: str, shots: Path) -> str:
     """Returns the key of the call that it resolved."""
     page.goto(url)
@@ -96,6 +127,7 @@ def resolve_the_text(page: Page, url: str, token: str, shots: Path) -> str:
     look(page, shots, "resolved")
     key = page.url.rsplit("/", 1)[1]
 
+    approve_a_refund(page, url, token, shots)
     page.get_by_role("link", name="Overview").click()
     expect(page.get_by_text("No record is unknown")).to_be_visible()
     page.get_by_role("button", name="Sign out").click()

@@ -250,6 +250,11 @@ impl Record {
         self.arguments.business_value.as_ref()
     }
 
+    /// Whether it has a business key, given whole or as key arguments. Only that can be reopened.
+    pub fn has_business_key(&self) -> bool {
+        self.kind == Kind::Business
+    }
+
     /// The stored result.
     pub fn result(&self) -> Option<&Json> {
         match &self.life {

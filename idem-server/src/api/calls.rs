@@ -3,6 +3,7 @@
 
 mod answer;
 mod request;
+mod seen;
 
 use std::sync::{Arc, OnceLock};
 
@@ -24,7 +25,8 @@ use crate::body::Body;
 use crate::problem::Problem;
 use crate::state::AppState;
 use answer::{CallAnswer, CallRenewed, CallSettled, TurnRecap};
-use request::{BeginCall, Receipts, RenewCall, SettleCall};
+use request::{BeginCall, RenewCall, SettleCall};
+use seen::Receipts;
 
 pub(crate) fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()

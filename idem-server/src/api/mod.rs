@@ -1,6 +1,9 @@
 //! The HTTP API: its routes, the token check in front of them, and their OpenAPI document.
 
 mod calls;
+mod confirm;
+mod decisions;
+mod ending;
 mod monitoring;
 mod operator;
 pub(crate) mod store;
@@ -38,7 +41,9 @@ struct Frame;
 pub(crate) fn routes(state: &AppState) -> Router<AppState> {
     let (router, document) = OpenApiRouter::with_openapi(<Frame as utoipa::OpenApi>::openapi())
         .merge(calls::routes())
+        .merge(confirm::routes())
         .merge(operator::routes())
+        .merge(decisions::routes())
         .merge(store::routes())
         .routes(routes!(monitoring::metrics))
         .routes(routes!(openapi))

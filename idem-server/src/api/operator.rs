@@ -1,4 +1,4 @@
-//! An operator's queries, and resolving an unknown record.
+//! An operator's queries.
 
 use std::sync::Arc;
 
@@ -6,21 +6,18 @@ use axum::Json;
 use axum::extract::Query as Params;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use idem_core::{
-    Error, Event, HistoryQuery, KeyId, Obstacle, Query, Record, Resolution, State, Timestamp,
-};
+use idem_core::{HistoryQuery, KeyId, Query, Record, State, Timestamp};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::KeyInPath;
 use crate::auth::{Caller, Role};
-use crate::body::{Body, present};
 use crate::problem::Problem;
 use crate::shapes::{self, Paging};
+use crate::standing::later_round;
 use crate::state::AppState;
 
 pub(super) fn routes() -> OpenApiRouter<AppState> {
@@ -28,14 +25,14 @@ pub(super) fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(list_records))
         .routes(routes!(show_record))
         .routes(routes!(list_history))
-        .routes(routes!(resolve_record))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct WhichRecords {
-    /// States, with commas between: `pending`, `done`, `failed`, `not_applied`, `unknown`, `attached`.
+    /// States, with commas between: `pending`, `done`, `failed`, `not_applied`, `unknown`, `attached`,
+    /// `rejected`, `partly`, `awaiting_approval`.
     state: Option<String>,
     tool: Option<String>,
     conversation: Option<String>,
@@ -83,21 +80,32 @@ async fn list_records(
 }
 
 #[derive(Serialize, ToSchema)]
-struct OneRecord<'a> {
+pub(super) struct OneRecord<'a> {
     record: shapes::Record<'a>,
 }
 
-fn shown(record: &Record) -> Response {
+pub(super) fn shown(record: &Record) -> Response {
     Json(OneRecord { record: shapes::Record::of(record) }).into_response()
+}
+
+#[derive(Serialize, ToSchema)]
+struct RecordAmongRounds<'a> {
+    record: shapes::Record<'a>,
+    /// The key of the round that now answers its business key, if that is another.
+    #[schema(value_type = Option<String>)]
+    latest_round: Option<KeyId>,
 }
 
 /// Read one record
 #[utoipa::path(get, path = "/v1/records/{key}", tag = "operator",
     params(("key" = String, Path, description = "The whole key")),
-    responses((status = 200, description = "The record", body = OneRecord)))]
+    responses((status = 200, description = "The record", body = RecordAmongRounds)))]
 async fn show_record(caller: Caller, KeyInPath(key): KeyInPath) -> Result<Response, Problem> {
     caller.require(Role::Operator)?;
-    Ok(shown(&*find(&caller, key).await?))
+    let record = find(&caller, key).await?;
+    let latest_round = later_round(&caller.ledger, &record).await?;
+    Ok(Json(RecordAmongRounds { record: shapes::Record::of(&record), latest_round })
+        .into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -141,84 +149,7 @@ async fn list_history(
     Ok(Json(EntryPage { entries, paging: Paging::of(&page) }).into_response())
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ResolveRecord {
-    state: ResolvedState,
-    /// With `done`, what the tool would have returned. Null is a result; leave it out for none.
-    #[serde(default, deserialize_with = "present")]
-    #[schema(value_type = Option<Value>)]
-    result: Option<Box<RawValue>>,
-    /// The record's `runs` when the provider was checked. A call that has run since is refused.
-    runs: u32,
-    /// What was checked, for the history.
-    reason: String,
-    /// The operator's name, which the history keeps beside the token's id.
-    by: Option<String>,
-}
-
-#[derive(Clone, Copy, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum ResolvedState {
-    Done,
-    Failed,
-    NotApplied,
-}
-
-impl ResolveRecord {
-    fn resolution(&self) -> Result<(State, Resolution), Problem> {
-        Ok(match (self.state, &self.result) {
-            (ResolvedState::Done, Some(result)) => (State::Done, Resolution::done(result)?),
-            (ResolvedState::Done, None) => (State::Done, Resolution::Done(None)),
-            (_, Some(_)) => {
-                return Err(Problem::invalid("only `done` has a `result`; leave it out"));
-            }
-            (ResolvedState::Failed, None) => (State::Failed, Resolution::Failed),
-            (ResolvedState::NotApplied, None) => (State::NotApplied, Resolution::NotApplied),
-        })
-    }
-}
-
-/// Settle an unknown record
-///
-/// Repeating a resolution that landed succeeds, and changes nothing.
-#[utoipa::path(post, path = "/v1/records/{key}/resolve", tag = "operator", request_body = ResolveRecord,
-    params(("key" = String, Path, description = "The whole key")),
-    responses((status = 200, description = "The record as it now stands", body = OneRecord)))]
-async fn resolve_record(
-    caller: Caller,
-    KeyInPath(key): KeyInPath,
-    Body(asked): Body<ResolveRecord>,
-) -> Result<Response, Problem> {
-    caller.require(Role::Operator)?;
-    let (state, resolution) = asked.resolution()?;
-    let by = caller.signed(asked.by.as_deref().unwrap_or_default());
-
-    let seen = find(&caller, key).await?;
-    let (record, obstacle) = if seen.runs() == asked.runs {
-        match caller.ledger.resolve(&seen, resolution.clone(), &by, &asked.reason).await {
-            Ok(record) => return Ok(shown(&record)),
-            Err(Error::Unresolvable(refusal)) => (refusal.record, refusal.reason),
-            Err(error) => return Err(error.into()),
-        }
-    } else {
-        (seen, Obstacle::Changed)
-    };
-
-    let has_landed = caller.ledger.history(key).await?.iter().any(|entry| {
-        (entry.event, entry.state, entry.runs) == (Event::Resolved, state, asked.runs)
-            && entry.by.as_ref() == Some(&by)
-    });
-    let differs =
-        matches!(&resolution, Resolution::Done(result) if result.as_ref() != record.result());
-    if has_landed && !differs {
-        return Ok(shown(&record));
-    }
-    let detail = format!("the record cannot be resolved: {obstacle}");
-    Err(Problem::new(StatusCode::CONFLICT, "unresolvable", detail))
-}
-
-async fn find(caller: &Caller, key: KeyId) -> Result<Arc<Record>, Problem> {
+pub(super) async fn find(caller: &Caller, key: KeyId) -> Result<Arc<Record>, Problem> {
     caller.ledger.record(key).await?.ok_or_else(|| {
         let detail = format!("this token's namespace has no record {key:.12}; it may have expired");
         Problem::new(StatusCode::NOT_FOUND, "not_found", detail)

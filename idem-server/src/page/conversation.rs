@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use idem_core::report::trace::{self, Records};
 use idem_core::report::words;
-use idem_core::{Entry, Error, Event, HistoryQuery, Origin};
+use idem_core::{Entry, Error, Event, HistoryQuery, Origin, State};
 use serde::Deserialize;
 
 use super::refusal::Refusal;
@@ -52,6 +52,8 @@ struct Attempt {
 struct Call {
     row: Row,
     story: String,
+    /// Its record waits for an outcome, an approval or a remainder.
+    waits: bool,
     is_part: bool,
     is_from_elsewhere: bool,
 }
@@ -122,6 +124,8 @@ impl Call {
         Self {
             row,
             story: text::show(&trace::story(record, entries)),
+            waits: record.state().is_unresolved()
+                || matches!(record.state(), State::AwaitingApproval | State::Partly),
             is_part: record.parent().is_some(),
             is_from_elsewhere: record.origin().conversation != here.conversation,
         }

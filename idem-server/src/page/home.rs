@@ -31,6 +31,7 @@ pub(super) struct Choice {
 struct Home {
     session: Session,
     doubts: Doubts,
+    has_approval_requests: bool,
     damaged: usize,
     period: &'static Period,
     periods: &'static [Period],
@@ -61,8 +62,22 @@ pub(super) async fn show(
     query.buckets = period.buckets;
     let stats = tokio::time::timeout(CHART_PATIENCE, ledger.stats(query)).await.ok().transpose()?;
     let chart = stats.map(|stats| Chart::of(stats, period));
-    let damaged = doubts.damaged;
-    Ok(render(StatusCode::OK, &Home { session, doubts, damaged, period, periods: &PERIODS, chart }))
+    let home = Home {
+        has_approval_requests: has_approval_requests(ledger).await?,
+        damaged: doubts.damaged,
+        periods: &PERIODS,
+        session,
+        doubts,
+        period,
+        chart,
+    };
+    Ok(render(StatusCode::OK, &home))
+}
+
+async fn has_approval_requests(ledger: &Ledger) -> Result<bool, Error> {
+    let mut query = Query::default();
+    (query.states, query.limit, query.outlines) = (vec![State::AwaitingApproval], Some(1), true);
+    Ok(!ledger.records(query).await?.items.is_empty())
 }
 
 impl Doubts {

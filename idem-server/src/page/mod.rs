@@ -2,10 +2,10 @@
 
 mod chart;
 mod conversation;
+mod decision;
 mod home;
 mod record;
 mod refusal;
-mod resolve;
 mod search;
 mod session;
 mod sign_in;
@@ -33,7 +33,7 @@ pub(crate) fn routes() -> Router<AppState> {
     Router::new()
         .route("/", get(home::show))
         .route("/ui/search", get(search::show))
-        .route("/ui/records/{key}", get(record::show).post(resolve::submit))
+        .route("/ui/records/{key}", get(record::show).post(decision::submit))
         .route("/ui/conversation", get(conversation::show))
         .route("/ui/sign-in", get(sign_in::show).post(sign_in::submit))
         .route("/ui/sign-out", post(sign_in::sign_out))

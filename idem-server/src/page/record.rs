@@ -8,13 +8,14 @@ use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
 use idem_core::report::words;
-use idem_core::{Event, KeyId, Query, Record, State, Timestamp};
+use idem_core::{Event, KeyId, Query, Record, Timestamp};
 
+use super::decision::{Decision, Question, fingerprint};
 use super::refusal::Refusal;
 use super::render;
-use super::resolve::{Decision, fingerprint};
 use super::session::Session;
 use super::text::{self, Linked, Moment, Row};
+use crate::standing::later_round;
 
 const MOST_MOMENTS: usize = 200;
 const MOST_PARTS: usize = 100;
@@ -32,8 +33,9 @@ struct Dossier {
     /// Its parts.
     rows: Vec<Row>,
     more_parts: usize,
-    /// The fingerprint of a record that can be resolved.
-    seen: Option<String>,
+    question: Option<Question>,
+    /// The record's fingerprint, for the form.
+    seen: String,
     decision: Decision,
     refusal: Option<String>,
 }
@@ -67,27 +69,33 @@ pub(super) async fn page(
     let (record, now) = find(&session, key).await?;
     let history = session.caller.ledger.history(key).await?;
     let parts = session.caller.ledger.parts(&record).await?;
+    let later_round = later_round(&session.caller.ledger, &record).await?;
     let (earlier, latest) = history.split_at(history.len().saturating_sub(MOST_MOMENTS));
     let status = refusal.as_ref().map_or(StatusCode::OK, |refusal| refusal.status);
     let dossier = Dossier {
         session,
         record: Row::of(&record),
         meaning: words::meaning(&record),
-        fields: fields(&record, now),
+        fields: fields(&record, later_round, now),
         succeeded_twice: history.iter().any(|entry| entry.event == Event::Duplicate),
         history: latest.iter().map(|entry| Moment::of(entry, record.origin())).collect(),
         earlier_moments: earlier.len(),
         rows: parts.records.iter().take(MOST_PARTS).map(|part| Row::of(part)).collect(),
         more_parts: parts.missing + parts.records.len().saturating_sub(MOST_PARTS),
-        seen: (record.state() == State::Unknown).then(|| fingerprint(&record)),
+        question: Question::about(&record, later_round.is_some()),
+        seen: fingerprint(&record),
         decision,
         refusal: refusal.map(|refusal| refusal.advice),
     };
     Ok(render(status, &dossier))
 }
 
-fn fields(record: &Record, now: Timestamp) -> Vec<(&'static str, Linked)> {
-    let (origin, failure) = (record.origin(), record.failure());
+fn fields(
+    record: &Record,
+    later_round: Option<KeyId>,
+    now: Timestamp,
+) -> Vec<(&'static str, Linked)> {
+    let (origin, failure, partial) = (record.origin(), record.failure(), record.partial());
     let plain = |text: &str| Linked::plain(text::show(text));
     let value = |json| Linked::plain(text::value(json));
     let past = |at| Linked::plain(text::past(at, now));
@@ -95,6 +103,8 @@ fn fields(record: &Record, now: Timestamp) -> Vec<(&'static str, Linked)> {
         ("Business key", record.business_key().map(value)),
         ("Arguments", (!record.is_tombstone()).then(|| value(record.arguments()))),
         ("Result", record.result().map(value)),
+        ("Done so far", partial.as_ref().map(|partial| value(&partial.done))),
+        ("Remainder", partial.as_ref().map(|partial| value(&partial.remainder))),
         ("Error", failure.map(|failure| plain(&failure.message))),
         ("Error code", failure.and_then(|failure| failure.code.as_deref()).map(plain)),
         ("Provider key", Some(plain(&record.provider_key()))),
@@ -102,6 +112,8 @@ fn fields(record: &Record, now: Timestamp) -> Vec<(&'static str, Linked)> {
         ("Turn", origin.turn.as_deref().map(plain)),
         ("Part of", record.parent().map(Linked::record)),
         ("Attached to", record.attached_to().map(Linked::record)),
+        ("Undoes", record.undoes().map(Linked::record)),
+        ("Latest round", later_round.map(Linked::record)),
         ("Runs", Some(plain(&record.runs().to_string()))),
         ("Replays", Some(plain(&record.replays().to_string()))),
         ("First called", Some(past(record.created_at()))),

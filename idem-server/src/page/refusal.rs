@@ -31,7 +31,7 @@ impl Refusal {
     }
 
     pub fn conflict(advice: &str) -> Self {
-        Self::new(StatusCode::CONFLICT, "Not resolved", advice)
+        Self::new(StatusCode::CONFLICT, "Nothing was changed", advice)
     }
 
     pub fn forged() -> Self {
@@ -46,7 +46,7 @@ impl Refusal {
     }
 
     pub fn unavailable() -> Self {
-        let advice = "Reload in a moment; the server's log has the cause. If you were resolving \
+        let advice = "Reload in a moment; the server's log has the cause. If you were deciding on \
                       a record, its page will say whether that was recorded.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "The ledger is not answering", advice)
     }

@@ -12,16 +12,9 @@ use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
 use super::text::{self, Row, link};
+use crate::standing::STATES;
 
 const PAGE: usize = 50;
-const STATES: [State; 6] = [
-    State::Unknown,
-    State::Pending,
-    State::Done,
-    State::Failed,
-    State::NotApplied,
-    State::Attached,
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -76,7 +69,7 @@ impl Filter {
 struct Search {
     session: Session,
     filter: Filter,
-    states: [&'static str; 6],
+    states: [&'static str; STATES.len()],
     rows: Vec<Row>,
     damaged: usize,
     newest: Option<String>,

@@ -8,6 +8,8 @@ use idem_core::report::words;
 use idem_core::text::{escape, escape_json};
 use idem_core::{Entry, Event, Json, KeyId, Origin, Record, State, Timestamp};
 
+use crate::standing::marks;
+
 const ROW_BYTES: usize = 240;
 const VALUE_BYTES: usize = 8 << 10;
 
@@ -72,6 +74,7 @@ pub(super) struct Row {
     pub key: String,
     pub tool: String,
     pub state: State,
+    pub marks: Option<String>,
     pub arguments: String,
     pub provider_key: String,
     pub conversation: Option<Linked>,
@@ -87,6 +90,7 @@ impl Row {
             key: words::short_key(record),
             tool: show(record.tool()),
             state: record.state(),
+            marks: marks(record),
             arguments: words::call(record, ROW_BYTES),
             provider_key: record.provider_key(),
             conversation: record.origin().conversation.as_deref().map(Linked::conversation),

@@ -1,5 +1,7 @@
 //! The operator's page, as a browser would ask for it.
 
+mod decisions;
+
 use std::time::Duration;
 
 use idem_core::store::MemoryStore;

@@ -6,7 +6,7 @@ use idem_core::{Error, Json, KeyId, Recap, Receipt, State};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::request::Seen;
+use super::seen::Seen;
 use crate::shapes::Record;
 
 /// What a call gets.
@@ -21,6 +21,14 @@ pub(super) enum CallAnswer<'a> {
     Replay(CallEnd<'a>),
     /// An earlier run failed for good.
     Failed(CallEnd<'a>),
+    /// The provider or an approver refused it, and nothing happened.
+    Rejected(CallEnd<'a>),
+    /// Some of an earlier run happened, and only the call for its remainder runs.
+    Partly(CallEnd<'a>),
+    /// An earlier run was undone, and with no turn this could be a late retry of it.
+    Undone(CallEnd<'a>),
+    /// It has not run. Once an operator approves it, the same call does.
+    AwaitingApproval(CallEnd<'a>),
     /// An earlier run took effect, and its result is not stored.
     ResultUnavailable(CallEnd<'a>),
     /// It may be a reworded repeat of a call that the model has not seen.
@@ -41,6 +49,8 @@ pub(super) struct CallClaim<'a> {
     lease_seconds: f64,
     /// Whether an earlier run was made under this provider key.
     resend: bool,
+    /// Whether a person approved `first_arguments`, so that the run must use those, as a re-send must.
+    approved: bool,
     /// With `verify`: the run is of a call with other arguments than this one's.
     #[serde(skip_serializing_if = "Option::is_none")]
     other_call: Option<bool>,
@@ -74,6 +84,14 @@ pub(super) struct CallEnd<'a> {
     /// With `conflict`: the arguments that differ.
     #[serde(skip_serializing_if = "Option::is_none")]
     fields: Option<&'a [String]>,
+    /// With `partly`: what happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    done: Option<Json>,
+    /// With `partly`: the arguments that change in the call for the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    remainder: Option<Json>,
     /// The records that the answer is about, except with `replay`. Only a hold has more than one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     records: Vec<Record<'a>>,
@@ -89,7 +107,7 @@ pub(super) struct CallRenewed {
 pub(super) struct CallSettled {
     #[schema(value_type = String)]
     key: KeyId,
-    /// The record's, which is `unknown` if a re-send failed.
+    /// The record's, which is `unknown` if a re-send failed, and a provider's word if one was confirmed.
     #[schema(value_type = String)]
     state: Option<State>,
     /// Whether another run had succeeded as well.
@@ -109,6 +127,7 @@ pub(super) struct TurnRecap<'a> {
     ran: Vec<Record<'a>>,
     running: Vec<Record<'a>>,
     unknown: Vec<Record<'a>>,
+    awaiting_approval: Vec<Record<'a>>,
 }
 
 impl<'a> From<&'a Lease> for CallClaim<'a> {
@@ -118,6 +137,7 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
             provider_key: record.provider_key(),
             lease_seconds: length.as_secs_f64(),
             resend: *is_resend,
+            approved: record.is_approved(),
             other_call: is_other.then_some(true),
             first_arguments: record.arguments(),
         }
@@ -132,6 +152,8 @@ impl<'a> CallAnswer<'a> {
             retryable: receipt.error.as_ref().is_some_and(Error::is_retryable),
             result: None,
             fields: None,
+            done: None,
+            remainder: None,
             records: Vec::new(),
             age_seconds: receipt.age.map(|age| age.as_secs_f64()),
             ask_again_seconds: None,
@@ -145,6 +167,13 @@ impl<'a> CallAnswer<'a> {
         end.records = Record::all(receipt.record.as_slice());
         Ok(match error {
             Error::Failed(_) => Self::Failed(end),
+            Error::Rejected(_) => Self::Rejected(end),
+            Error::Partly(record) => {
+                let (done, remainder) = record.partial().map(|it| (it.done, it.remainder)).unzip();
+                Self::Partly(CallEnd { done, remainder, ..end })
+            }
+            Error::Undone(_) => Self::Undone(end),
+            Error::AwaitingApproval(_) => Self::AwaitingApproval(end),
             Error::Held(hold) => Self::Held(CallEnd { records: Record::all(&hold.records), ..end }),
             Error::Unknown(doubt) => {
                 let ask_again_seconds = doubt.ask_again_in.map(|span| span.as_secs_f64());
@@ -180,6 +209,7 @@ impl<'a> From<&'a Recap> for TurnRecap<'a> {
             ran: Record::all(&recap.ran),
             running: Record::all(&recap.running),
             unknown: Record::all(&recap.unknown),
+            awaiting_approval: Record::all(&recap.awaiting_approval),
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use idem_core::adapter::{Policy, Roles};
-use idem_core::detached::{ClaimId, Recalled, Report, Request};
-use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, State, Verdict};
+use idem_core::detached::{ClaimId, Report, Request};
+use idem_core::{Class, Error, Invalid, KeyId, OnUnknown, Once, Origin, Replan, Verdict};
 use serde::de::{Error as _, IntoDeserializer};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use uuid::{Uuid, Version};
 
+use super::seen::Seen;
+use crate::api::ending::partial;
 use crate::body::present;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -87,68 +89,10 @@ struct CallPolicy {
     replan: Replan,
     /// How long to wait for another caller: 30 unless given, and 60 at most.
     wait_seconds: Option<f64>,
-}
-
-/// What the model has been shown. An answer has its own share, to add once it is acknowledged.
-#[derive(Default, Deserialize, Serialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Seen {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(value_type = Vec<String>)]
-    pub(super) results: Vec<KeyId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(value_type = Vec<String>)]
-    pub(super) holds: Vec<KeyId>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) unknowns: Vec<SeenUnknown>,
-    /// Records that the host lets a blocked call pass. No answer has these.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schema(value_type = Vec<String>)]
-    pub(super) released: Vec<KeyId>,
-    /// What to send to `/v1/receipts` once it is acknowledged.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) outcomes: Vec<SeenOutcome>,
-}
-
-#[derive(Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SeenOutcome {
-    #[schema(value_type = String)]
-    pub(super) key: KeyId,
-    #[schema(value_type = String)]
-    pub(super) state: State,
-}
-
-/// Outcomes that a model has seen.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Receipts {
-    /// From the `seen` of the answers that are now in the transcript.
-    pub(super) outcomes: Vec<SeenOutcome>,
-}
-
-impl From<&Recalled> for Seen {
-    fn from(seen: &Recalled) -> Self {
-        Self {
-            results: seen.results.iter().copied().collect(),
-            holds: seen.holds.iter().copied().collect(),
-            unknowns: seen.doubts.iter().map(|(&key, &runs)| SeenUnknown { key, runs }).collect(),
-            released: Vec::new(),
-            outcomes: seen
-                .outcomes
-                .iter()
-                .map(|&(key, state)| SeenOutcome { key, state })
-                .collect(),
-        }
-    }
-}
-
-#[derive(Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SeenUnknown {
-    #[schema(value_type = String)]
-    pub(super) key: KeyId,
-    pub(super) runs: u32,
+    /// The tool whose call with the same business key this one takes back.
+    undoes: Option<String>,
+    /// This call runs only once an operator has approved it.
+    needs_approval: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -167,13 +111,20 @@ struct CallVerdict {
     /// The claim that was answered `verify`.
     #[schema(value_type = String, format = "uuid")]
     claim: ClaimId,
-    /// The key in that answer. `verify_others` needs it.
+    /// The key in that answer. `verify_others` and `partly` need it.
     #[schema(value_type = Option<String>)]
     key: Option<KeyId>,
     finding: VerifyFinding,
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Value>)]
     result: Option<Box<RawValue>>,
+    /// With `partly`: what happened, in any form.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<Value>)]
+    done: Option<Box<RawValue>>,
+    /// With `partly`: the arguments that change in the call for the rest.
+    #[schema(value_type = Option<Object>)]
+    remainder: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -181,6 +132,8 @@ struct CallVerdict {
 enum VerifyFinding {
     Happened,
     DidNot,
+    Rejected,
+    Partly,
     CannotTell,
 }
 
@@ -205,7 +158,7 @@ pub(super) struct SettleCall {
     result: Option<Box<RawValue>>,
     /// With any other state. It is stored as sent, so take secrets out first.
     error: Option<String>,
-    /// With `failed`: a code that retries can match on.
+    /// With `failed` or `rejected`: a code that retries can match on.
     error_code: Option<String>,
     /// Say `false` if the tool never read its provider key, so that it is not sent again on the
     /// strength of `provider_dedupes_seconds`.
@@ -222,6 +175,7 @@ pub(super) struct SettleCall {
 enum SettledState {
     Done,
     Failed,
+    Rejected,
     NotApplied,
     Unknown,
 }
@@ -244,25 +198,25 @@ impl BeginCall {
             origin: origin([conversation, turn, call_id, attempt, worker]),
             policy: self.policy.policy()?,
             verifies_others: self.policy.verify_others,
-            seen: Recalled {
-                results: seen.results.iter().copied().collect(),
-                holds: seen.holds.iter().copied().collect(),
-                doubts: seen.unknowns.iter().map(|told| (told.key, told.runs)).collect(),
-                released: seen.released.iter().copied().collect(),
-                outcomes: Vec::new(),
-                rounds: Default::default(),
-            },
+            seen: seen.into(),
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
             verdict_on: self.verdict.as_ref().and_then(|verdict| verdict.key),
-            verdict: self.verdict.as_ref().map(|CallVerdict { claim, finding, result, .. }| {
-                let verdict = match finding {
-                    VerifyFinding::Happened => Verdict::Happened(result.as_deref()),
-                    VerifyFinding::DidNot => Verdict::DidNot,
-                    VerifyFinding::CannotTell => Verdict::CannotTell,
-                };
-                (*claim, verdict)
-            }),
+            verdict: self.verdict.as_ref().map(CallVerdict::verdict).transpose()?,
         })
+    }
+}
+
+impl CallVerdict {
+    fn verdict(&self) -> Result<(ClaimId, Verdict<Option<&RawValue>>), Error> {
+        let is_partly = matches!(self.finding, VerifyFinding::Partly);
+        let verdict = match (&self.finding, partial(is_partly, &self.done, &self.remainder)?) {
+            (_, Some(partial)) => Verdict::Partly(partial),
+            (VerifyFinding::Happened, _) => Verdict::Happened(self.result.as_deref()),
+            (VerifyFinding::DidNot, _) => Verdict::DidNot,
+            (VerifyFinding::Rejected, _) => Verdict::Rejected,
+            (VerifyFinding::CannotTell | VerifyFinding::Partly, _) => Verdict::CannotTell,
+        };
+        Ok((self.claim, verdict))
     }
 }
 
@@ -279,6 +233,7 @@ impl CallPolicy {
         policy.provider_dedupes = span("provider_dedupes_seconds", self.provider_dedupes_seconds)?;
         (policy.verify, policy.safe_to_repeat) = (self.verify, self.safe_to_repeat);
         (policy.on_unknown, policy.replan) = (self.on_unknown, self.replan);
+        (policy.undoes, policy.needs_approval) = (self.undoes.clone(), self.needs_approval);
         Ok(policy)
     }
 }
@@ -293,6 +248,9 @@ impl SettleCall {
             SettledState::Done => return Report::Done(self.result.as_deref()),
             SettledState::Failed => {
                 self.error_code.clone().map_or(Class::Failed, Class::FailedWithCode)
+            }
+            SettledState::Rejected => {
+                self.error_code.clone().map_or(Class::Rejected, Class::RejectedWithCode)
             }
             SettledState::NotApplied => Class::NotApplied,
             SettledState::Unknown => Class::Unknown,

@@ -2,6 +2,7 @@
 
 mod answers;
 mod claims;
+mod outcomes;
 mod python;
 mod stories;
 

@@ -71,6 +71,19 @@ stories! {
     a_resend_needs_the_key_to_have_been_read_and_has_the_first_wording:
         "resends" => [["keyed", "broken"], ["unkeyed", "broken"], ["keyed", "broken"]],
     a_verdict_on_another_call_counts_only_if_verify_read_that_run: "verifying_others" => [20, 20],
+    a_rejection_is_repeated_to_its_turn_until_it_is_acknowledged: "rejections" => ["Mian St", "Mian St", "Main St"],
+    a_seat_is_booked_cancelled_and_booked_in_one_step_or_in_three:
+        "undoing" => ["book 4A", "cancel 4A", "book 4A", "book 4B", "cancel 4B", "book 4B"],
+    half_an_import_is_finished_by_its_remainder: "partly" => [1, 2, 3],
+}
+
+#[tokio::test]
+async fn an_approved_call_has_the_approved_wording_in_another_process() {
+    let client = Client::start().await;
+    assert_eq!(effects_of(&client, "asks_for_approval").await, json!([]));
+    let waiting = client.ledger.records(Default::default()).await.unwrap().items.remove(0);
+    client.ledger.approve(&waiting, "manager", "the parcel came back").await.unwrap();
+    assert_eq!(effects_of(&client, "runs_as_approved").await, json!([[400, "broken"]]));
 }
 
 #[tokio::test]

@@ -15,6 +15,7 @@ from idem import (
     Json,
     Ledger,
     LedgerError,
+    Partly,
     Refused,
     Run,
     Verdict,
@@ -289,6 +290,78 @@ def verifying_others() -> None:
             held = raised(functools.partial(tool, 21))
         assert isinstance(held, Refused), held
         assert (held.kind, held.answer["records"][0]["state"]) == ("held", state)
+
+
+def rejections() -> None:
+    @idempotent(ledger, key=["order"], classify=lambda _: "rejected")
+    def ship(order: str, address: str) -> str:
+        effect(address)
+        if address == "Mian St":
+            raise ValueError("no such street")
+        return "shipped"
+
+    for is_redelivery in (False, True):
+        turn = ledger.turn("chat", "1")
+        for _repeat in range(2):
+            step = turn.step()
+            with step.call():
+                error = raised(lambda: ship("O7", "Mian St"))
+            assert isinstance(error, Refused) == is_redelivery, error
+            step.acknowledge()
+        with ledger.turn("chat", "2").step().call():
+            assert ship("O7", "Main St") == "shipped"
+
+
+def undoing() -> None:
+    @idempotent(ledger, key=["seat"])
+    def book(seat: str) -> int:
+        return effect(f"book {seat}")
+
+    @idempotent(ledger, key=["seat"], undoes="book")
+    def cancel(seat: str) -> int:
+        return effect(f"cancel {seat}")
+
+    for _delivery in range(2):
+        with ledger.turn("chat", "1").step().call():
+            assert [book("4A"), cancel("4A"), book("4A")] == [1, 2, 3]
+        turn = ledger.turn("chat", "2")
+        for serial, tool in enumerate((book, cancel, book), start=4):
+            step = turn.step()
+            with step.call():
+                assert tool("4B") == serial
+            step.acknowledge()
+
+
+def partly() -> None:
+    def find_rows(first: Run) -> Verdict:
+        left = [row for row in first.first_arguments["rows"] if row not in effects]
+        return Partly(effects, {"rows": left})
+
+    @idempotent(ledger, key=["file"], verify=find_rows, settle_seconds=0)
+    def load(file: str, rows: list[int]) -> None:
+        effects.extend(rows[:2])
+        if rows[2:]:
+            raise TimeoutError
+
+    raised(lambda: load("users.csv", [1, 2, 3]))
+    for _retry in range(2):
+        whole = raised(lambda: load("users.csv", [1, 2, 3]))
+        assert isinstance(whole, Refused), whole
+        load("users.csv", **whole.answer["remainder"])
+
+
+@idempotent(ledger, key=["order"], ignore=["reason"], needs_approval=True)
+def repay(order: str, cents: int, reason: str) -> int:
+    return effect([cents, reason])
+
+
+def asks_for_approval() -> None:
+    assert refusal(lambda: repay("O7", 400, "broken")) == "awaiting_approval"
+
+
+def runs_as_approved() -> None:
+    for _retry in range(2):
+        assert repay("O7", 400, "to another account") == 1
 
 
 globals()[sys.argv[1]]()

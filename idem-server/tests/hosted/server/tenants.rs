@@ -10,8 +10,15 @@ use super::*;
 /// In the tool's name and the business key of the record that nobody else may see.
 const PRIVATE: &str = "acme_private";
 
-const FOR_OPERATORS: [&str; 4] =
-    ["/v1/records", "/v1/records/{key}", "/v1/records/{key}/resolve", "/v1/history"];
+const FOR_OPERATORS: [&str; 7] = [
+    "/v1/records",
+    "/v1/records/{key}",
+    "/v1/records/{key}/resolve",
+    "/v1/records/{key}/approve",
+    "/v1/records/{key}/deny",
+    "/v1/records/{key}/reopen",
+    "/v1/history",
+];
 
 const RECORD_PAGE: &str = "/ui/records/{key}";
 const PAGES: [&str; 4] = ["/", "/ui/search?text=acme", "/ui/conversation?id=chat", RECORD_PAGE];
@@ -52,7 +59,9 @@ impl Walk {
                 routes.push((method.to_uppercase().parse().unwrap(), path.clone()));
             }
         }
-        assert!(routes.len() >= 13, "{routes:?}");
+        assert!(routes.len() >= 17, "{routes:?}");
+        // It would settle the record ahead of `resolve`.
+        routes.sort_by_key(|(_, path)| path == "/v1/confirm");
         routes
     }
 
@@ -75,6 +84,14 @@ impl Walk {
             "/v1/receipts" => Some(json!({ "outcomes": [{ "key": self.key, "state": "done" }] })),
             "/v1/records/{key}/resolve" => {
                 Some(json!({ "state": "done", "runs": 1, "reason": "seen" }))
+            }
+            "/v1/records/{key}/approve" | "/v1/records/{key}/deny" => {
+                Some(json!({ "request": 1, "reason": "seen" }))
+            }
+            "/v1/records/{key}/reopen" => Some(json!({ "reason": "seen" })),
+            "/v1/confirm" => {
+                let sent = self.before.0.as_ref().unwrap().provider_key();
+                Some(json!({ "provider_key": sent, "state": "done" }))
             }
             "/v1/store/commands" => {
                 Some(json!({ "format": FORMAT, "expires_at": i64::MAX, "commands": [read] }))

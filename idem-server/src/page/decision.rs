@@ -1,11 +1,11 @@
-//! Resolving an unknown record.
+//! An operator's decisions on a record: resolving, approving, denying and reopening it.
 
 use axum::Form;
 use axum::extract::Path;
 use axum::extract::rejection::{FormRejection, PathRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use idem_core::{KeyId, Record, Resolution};
+use idem_core::{KeyId, Record, Resolution, State};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -20,16 +20,41 @@ use super::text::record_path;
 pub(super) struct Decision {
     proof: String,
     seen: String,
+    /// The state to resolve it as, or `approve`, `deny` or `reopen`.
     pub state: String,
     pub result: String,
     pub reason: String,
     pub name: String,
 }
 
-/// Differs once the record has settled, run again, or been erased and made anew.
+/// What there is to decide.
+#[derive(Clone, Copy)]
+pub(super) enum Question {
+    Resolve,
+    Approve,
+    Reopen,
+}
+
+impl Question {
+    pub(super) fn about(record: &Record, has_later_round: bool) -> Option<Self> {
+        let is_closed = record.has_business_key() && !record.is_reopened();
+        match record.state() {
+            State::Unknown => Some(Self::Resolve),
+            State::AwaitingApproval => Some(Self::Approve),
+            State::Done | State::Failed if is_closed && !has_later_round => Some(Self::Reopen),
+            // It still stands if the call for its remainder came to nothing.
+            State::Partly if is_closed => Some(Self::Reopen),
+            _ => None,
+        }
+    }
+}
+
+/// Differs once the record has settled, run again, asked for approval of other arguments, or been
+/// erased and made anew.
 pub(super) fn fingerprint(record: &Record) -> String {
     let created = record.created_at().millis();
-    format!("{}-{}-{created}", record.state(), record.runs())
+    let request = record.approval_request().unwrap_or_default();
+    format!("{}-{}-{request}-{created}", record.state(), record.runs())
 }
 
 pub(super) async fn submit(
@@ -57,14 +82,21 @@ impl Decision {
     async fn apply(&self, session: &Session, record: &Record) -> Result<(), Refusal> {
         if self.seen != fingerprint(record) {
             return Err(Refusal::conflict(
-                "The record changed after the form was shown. Read it as it stands now, \
-                 and if it is still unknown, check the provider again.",
+                "The record changed after the form was shown. Read it as it stands now, and \
+                 decide again: it may have run again, or ask for approval of other arguments.",
             ));
         }
-        let caller = &session.caller;
-        let by = caller.signed(&self.name);
+        let (ledger, by) = (&session.caller.ledger, session.caller.signed(&self.name));
         // The ledger itself refuses any change from here on.
-        caller.ledger.resolve(record, self.resolution()?, by, &self.reason).await?;
+        match self.state.as_str() {
+            "approve" => ledger.approve(record, by, &self.reason).await,
+            "deny" => ledger.deny(record, by, &self.reason).await,
+            "reopen" => ledger.reopen(record, by, &self.reason).await,
+            _ if record.approval_request().is_some() => {
+                return Err(Refusal::invalid("Choose approve or deny."));
+            }
+            _ => ledger.resolve(record, self.resolution()?, by, &self.reason).await,
+        }?;
         Ok(())
     }
 
@@ -72,6 +104,7 @@ impl Decision {
         match (self.state.as_str(), self.result.trim()) {
             ("done", "") => Ok(Resolution::Done(None)),
             ("failed", "") => Ok(Resolution::Failed),
+            ("rejected", "") => Ok(Resolution::Rejected),
             ("not_applied", "") => Ok(Resolution::NotApplied),
             ("done", result) => {
                 // The JSON stays text, so that no number is rounded.
@@ -82,10 +115,10 @@ impl Decision {
                 })?;
                 Ok(Resolution::done(result)?)
             }
-            ("failed" | "not_applied", _) => Err(Refusal::invalid(
+            ("failed" | "rejected" | "not_applied", _) => Err(Refusal::invalid(
                 "Only a record that is done has a result. Clear the result, or choose done.",
             )),
-            _ => Err(Refusal::invalid("Choose done, failed or not applied.")),
+            _ => Err(Refusal::invalid("Choose done, rejected, failed or not applied.")),
         }
     }
 }
