@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use idem::store::RecordScan;
-use idem::{Ledger, Query, Record, Timestamp};
+use idem::{Key, Ledger, Query, Record, Timestamp};
+use serde_json::value::RawValue;
 
 use crate::exit::{Exit, Result, Stop};
 use crate::location::Location;
@@ -38,13 +39,30 @@ pub async fn record(
         several => {
             let candidates = several.iter().map(|record| {
                 let (key, state) = (record.key(), record.state());
-                format!("{key:.16}  {state:<11}  {} in {}", record.tool(), record.namespace())
+                format!("{key:.16}  {state:<17}  {} in {}", record.tool(), record.namespace())
             });
             let message = format!("several keys start with {key}; give more digits:");
             let more = page.more.then(|| "and more".to_owned());
             Err(Exit::NotFound.because(message).with(candidates).with(more))
         }
     }
+}
+
+/// The key of the round that answers a new call of `tool` with this business key.
+pub async fn standing_round(
+    ledger: &Ledger,
+    location: &Location,
+    tool: &str,
+    value: &RawValue,
+) -> Result<String> {
+    let latest = ledger.latest(&Key::business(tool, value)?).await?;
+    latest.map(|record| record.key().to_string()).ok_or_else(|| {
+        let scope = scope(location, false);
+        let hint = r#"hint: a string of digits needs its quotes, as in '"1002"', and several key arguments make an object"#;
+        Exit::NotFound
+            .because(format!("no record of `{tool}` in {scope} has the business key {value}"))
+            .with([hint.to_owned()])
+    })
 }
 
 /// The error for a conversation of which this namespace knows nothing.

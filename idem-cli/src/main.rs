@@ -4,6 +4,8 @@
 
 mod commands;
 mod damage;
+mod decision;
+mod ending;
 mod exit;
 mod find;
 mod location;

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use idem::{State, Timestamp};
+use idem_server::standing::STATES;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{Span, SpanRelativeTo, ZonedDateTime};
+use serde_json::value::{RawValue, to_raw_value};
 
 const MOMENTS: &str = "write a time such as `90m`, `3h ago`, `yesterday`, `2026-12-01`, \
                        `2026-12-01 14:30` or `2026-12-01T14:30:00Z`";
@@ -98,10 +100,22 @@ pub fn key(text: &str) -> Result<String, String> {
         .to_owned())
 }
 
+/// A whole provider key.
+pub fn provider_key(text: &str) -> Result<String, String> {
+    key(text).ok().filter(|key| key.contains('-')).ok_or_else(|| {
+        "pass all 36 characters of the key that the provider was sent; \
+         `idem resolve` takes a record's own key"
+            .to_owned()
+    })
+}
+
+/// A business key's value. Text that is not JSON is a string, so that `O7` needs no quotes.
+pub fn business_key(text: &str) -> Result<Box<RawValue>, serde_json::Error> {
+    serde_json::from_str(text).or_else(|_| to_raw_value(text))
+}
+
 pub fn state(text: &str) -> Result<State, String> {
-    use State::{Attached, Done, Failed, NotApplied, Pending, Unknown};
-    let states = [Pending, Done, Failed, NotApplied, Unknown, Attached];
     let name = text.trim().to_lowercase().replace('-', "_");
-    let found = states.into_iter().find(|state| state.as_str() == name);
-    found.ok_or_else(|| format!("the states are {}", states.map(State::as_str).join(", ")))
+    let found = STATES.into_iter().find(|state| state.as_str() == name);
+    found.ok_or_else(|| format!("the states are {}", STATES.map(State::as_str).join(", ")))
 }

@@ -40,6 +40,11 @@ fn redeem(#[idem(key, secret)] voucher: &str, #[idem(secret)] pin: u64, memo: &s
     Ok(())
 }
 
+#[idempotent(approval)]
+fn repay(#[idem(key)] order: u8, #[idem(secret)] card: &str, memo: &str) -> Result<usize> {
+    Ok(usize::from(order) + card.len() + memo.len())
+}
+
 #[derive(Debug, Deserialize, Serialize)]
 struct Card {
     number: String,
@@ -156,7 +161,7 @@ fn make_calls(ledger: &Ledger, places: &mut Places) -> Result<()> {
         places.add("checkpoint", format!("{:?} {turn:?} {step:?}", turn.checkpoint()));
         Ok(())
     };
-    use Outcome::{Conflict, Errored, Held, Ran, Replayed, Unknown};
+    use Outcome::{AwaitingApproval, Conflict, Errored, Held, Ran, Replayed, Unknown};
     attempt(&|_| drop(charge(SECRET, CONTROL)), &[Ran])?;
     attempt(&|_| drop(charge(SECRET, CONTROL)), &[Replayed])?;
     attempt(&|_| drop(charge(OTHER_SECRET, CONTROL)), &[Held])?;
@@ -166,6 +171,9 @@ fn make_calls(ledger: &Ledger, places: &mut Places) -> Result<()> {
     attempt(&|_| drop(wire("the bank", SECRET, CONTROL)), &[Unknown])?;
     attempt(&|_| drop(checkout(SECRET, CONTROL)), &[Errored; 3])?;
     attempt(&|_| drop(checkout(SECRET, CONTROL)), &[Unknown, Errored])?;
+    for order in 0..4 {
+        attempt(&|_| drop(repay(order, SECRET, CONTROL)), &[AwaitingApproval])?;
+    }
 
     // It fails, is then in doubt, and at last has a secret of the wrong type.
     for pin in [json!(PIN), json!(PIN), json!(SECRET)] {
@@ -251,6 +259,8 @@ fn search_the_proxy(path: &Path, places: &mut Places) -> Result<()> {
 fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
     let records = block_on(idem::open(path)?.records(Query::default()))?.items;
     let mut in_doubt = records.iter().filter(|record| record.state() == State::Unknown);
+    let mut waiting = records.iter().filter(|record| record.state() == State::AwaitingApproval);
+    let redeemed = records.iter().find(|record| record.tool() == "redeem").unwrap();
     for (round, format) in [None, Some("--json")].into_iter().enumerate() {
         let copy = path.with_file_name(format!("copy-{round}.db"));
         let mut idem =
@@ -266,11 +276,19 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         assert!(audit.contains("cannot find [secret]") && audit.contains("[secret] timed out"));
         let key = in_doubt.next().unwrap().key().to_string();
         idem(&["resolve", &key, "--failed", "--by", "on-call", "--reason", "asked the bank"])?;
+        for verb in ["approve", "deny"] {
+            let key = waiting.next().unwrap().key().to_string();
+            idem(&[verb, &key, "--request", "1", "--by", "on-call", "--reason", "read it"])?;
+        }
+        idem(&["confirm", &redeemed.provider_key(), "--done"])?;
         idem(&["purge", "--dry-run"])?;
         idem(&["purge"])?;
         idem(&["backup", copy.to_str().unwrap()])?;
         places.add("a backup", fs::read(copy)?);
     }
+    let key = redeemed.key().to_string();
+    places
+        .add_output(path, &["reopen", &key, "--by", "on-call", "--reason", "a gift", "--json"])?;
     places.add_output(path, &["completions", "bash"])?;
     for record in in_doubt {
         let key = record.key().to_string();

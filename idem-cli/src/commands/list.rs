@@ -12,7 +12,8 @@ use crate::{find, parse};
 
 #[derive(clap::Args)]
 pub struct List {
-    /// Only these states: pending, done, failed, not_applied, unknown, attached
+    /// Only these states: pending, done, failed, not_applied, unknown, attached, rejected, partly,
+    /// awaiting_approval
     #[arg(long, value_delimiter = ',', value_parser = parse::state)]
     state: Vec<State>,
 
@@ -114,7 +115,7 @@ fn rows(page: &Page<Arc<Record>>, with_namespace: bool) -> Vec<Vec<Cell>> {
         vec![
             record.namespace().into(),
             words::short_key(record).into(),
-            record.state().into(),
+            Cell::standing(record),
             record.tool().into(),
             words::age(record.created_at(), page.now).into(),
             u64::from(record.runs()).into(),

@@ -1,13 +1,16 @@
 //! The subcommands, one to a file.
 
+mod approval;
 mod audit;
 mod backup;
 mod check;
 mod completions;
+mod confirm;
 mod erase;
 mod list;
 mod mcp;
 mod purge;
+mod reopen;
 mod resolve;
 mod serve;
 mod show;
@@ -29,8 +32,16 @@ pub enum Command {
     Show(show::Show),
     /// Show a conversation's turns, attempts and calls as a tree
     Trace(trace::Trace),
-    /// Settle an unknown record as done, failed or not applied
+    /// Settle an unknown record as done, rejected, failed, not applied or partly done
     Resolve(resolve::Resolve),
+    /// Settle a call on its provider's word, as a webhook would
+    Confirm(confirm::Confirm),
+    /// Let a call that awaits approval run, when it is next made
+    Approve(approval::Approval),
+    /// Reject a call that awaits approval
+    Deny(approval::Approval),
+    /// Let a business key that is done, partly done or failed run again
+    Reopen(reopen::Reopen),
     /// Count duplicates and unknown records by tool, and check thresholds
     Stats(stats::Stats),
     /// Export the history as JSON Lines, oldest first
@@ -65,6 +76,10 @@ impl Command {
             Self::Show(show) => show.run(location, out).await.or_else(|stop| survey(Err(stop))),
             Self::Trace(trace) => survey(trace.run(location, out).await),
             Self::Resolve(resolve) => resolve.run(location, out).await,
+            Self::Confirm(confirm) => confirm.run(location, out).await,
+            Self::Approve(approval) => approval.approve(location, out).await,
+            Self::Deny(approval) => approval.deny(location, out).await,
+            Self::Reopen(reopen) => reopen.run(location, out).await,
             Self::Stats(stats) => survey(stats.run(location, out).await),
             Self::Audit(audit) => survey(audit.run(location, out).await),
             Self::Purge(purge) => survey(purge.run(location, out).await),

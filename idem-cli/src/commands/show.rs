@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use idem::{Entry, Event, Json, Ledger, Parts, Record, State, Timestamp};
+use idem::{Entry, Event, Json, KeyId, Ledger, Parts, Record, State, Timestamp};
+use idem_server::standing::later_round;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::exit::Result;
 use crate::location::{Access, Location};
@@ -13,11 +15,28 @@ use crate::{find, parse};
 /// The columns given to arguments or a result. `--json` has them whole.
 const VALUE_WIDTH: usize = 2000;
 
+const ENDINGS: [&str; 5] = [
+    "--done [--result JSON]",
+    "--rejected",
+    "--failed",
+    "--not-applied",
+    "--partly --result JSON --remainder JSON",
+];
+
 #[derive(clap::Args)]
 pub struct Show {
     /// The first digits of a key, or a provider key
-    #[arg(value_parser = parse::key)]
-    key: String,
+    #[arg(value_parser = parse::key, required_unless_present = "tool")]
+    key: Option<String>,
+
+    /// With --business-key, in place of KEY: the tool
+    #[arg(long, requires = "business_key", conflicts_with_all = ["key", "all_namespaces"])]
+    tool: Option<String>,
+
+    /// Show the round that stands for this business key: JSON, or else a string
+    #[arg(long, value_name = "VALUE", value_parser = parse::business_key)]
+    #[arg(requires = "tool", conflicts_with = "key")]
+    business_key: Option<Box<RawValue>>,
 
     /// Look in every namespace
     #[arg(long)]
@@ -29,6 +48,7 @@ struct Dossier {
     record: Arc<Record>,
     history: Vec<Entry>,
     parts: Parts,
+    later_round: Option<KeyId>,
 }
 
 #[derive(Serialize)]
@@ -37,13 +57,18 @@ struct Shown<'a> {
     history: Vec<json::Entry<'a>>,
     parts: Vec<json::Record<'a>>,
     missing_parts: usize,
+    latest_round: Option<KeyId>,
     attached_to: Option<Box<Shown<'a>>>,
 }
 
 impl Show {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
         let ledger = location.open(Access::Read)?;
-        let (record, now) = find::record(&ledger, location, &self.key, self.all_namespaces).await?;
+        let key = match self.tool.zip(self.business_key) {
+            Some((tool, value)) => find::standing_round(&ledger, location, &tool, &value).await?,
+            None => self.key.unwrap_or_default(),
+        };
+        let (record, now) = find::record(&ledger, location, &key, self.all_namespaces).await?;
         let ledger = ledger.namespace(record.namespace())?;
         let mut original = None;
         if let Some(key) = record.attached_to()
@@ -68,7 +93,8 @@ impl Show {
 impl Dossier {
     async fn read(ledger: &Ledger, record: Arc<Record>) -> Result<Self> {
         let history = ledger.history(record.key()).await?;
-        Ok(Self { history, parts: ledger.parts(&record).await?, record })
+        let later_round = later_round(ledger, &record).await?;
+        Ok(Self { history, parts: ledger.parts(&record).await?, later_round, record })
     }
 
     fn shown<'a>(&'a self, original: Option<&'a Self>) -> Shown<'a> {
@@ -77,12 +103,13 @@ impl Dossier {
             history: self.history.iter().map(json::Entry::of).collect(),
             parts: json::Record::all(&self.parts.records),
             missing_parts: self.parts.missing,
+            latest_round: self.later_round,
             attached_to: original.map(|original| Box::new(original.shown(None))),
         }
     }
 
     fn print(&self, now: Timestamp, out: &mut Output) -> Result {
-        out.table(&fields(&self.record, now))?;
+        out.table(&fields(&self.record, self.later_round, now))?;
         if self.history.iter().any(|entry| entry.event == Event::Duplicate) {
             let warning = "Two runs of this call succeeded: look for a duplicate at the provider.";
             out.line("")?;
@@ -101,10 +128,7 @@ impl Dossier {
             });
             out.table(&rows.collect::<Vec<_>>())?;
         }
-        if self.record.state() == State::Unknown {
-            print_next_step(&self.record, out)?;
-        }
-        Ok(())
+        print_next_step(&self.record, out)
     }
 
     fn print_parts(&self, out: &mut Output) -> Result {
@@ -114,7 +138,7 @@ impl Dossier {
         }
         out.section("Parts")?;
         let rows = records.iter().map(|part| {
-            vec![words::short_key(part).into(), part.state().into(), part.tool().into()]
+            vec![words::short_key(part).into(), Cell::standing(part), part.tool().into()]
         });
         out.table(&rows.collect::<Vec<_>>())?;
         if *missing > 0 {
@@ -127,15 +151,15 @@ impl Dossier {
     }
 }
 
-fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
-    let origin = record.origin();
+fn fields(record: &Record, later_round: Option<KeyId>, now: Timestamp) -> Vec<Vec<Cell>> {
+    let (origin, partial) = (record.origin(), record.partial());
     let value = |json: &Json| Cell::from(escape_json(json.as_str())).clipped(VALUE_WIDTH);
     let text = |text: &Option<String>| text.as_deref().map(Cell::from);
     let past = |at| Cell::from(format!("{} ({} ago)", words::time(at), words::age(at, now)));
     let key = |key| Cell::from(format!("{key:.12}"));
     let fields = [
         ("Tool", Some(record.tool().into())),
-        ("State", Some(record.state().into())),
+        ("State", Some(Cell::standing(record))),
         ("Meaning", Some(words::meaning(record).into())),
         ("Key", Some(record.key().to_string().into())),
         ("Provider key", Some(record.provider_key().into())),
@@ -144,9 +168,13 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
         ("Turn", text(&origin.turn)),
         ("Part of", record.parent().map(key)),
         ("Attached to", record.attached_to().map(key)),
+        ("Undoes", record.undoes().map(key)),
+        ("Latest round", later_round.map(key)),
         ("Business key", record.business_key().map(value)),
         ("Arguments", (!record.is_tombstone()).then(|| value(record.arguments()))),
         ("Result", record.result().map(value)),
+        ("Done so far", partial.as_ref().map(|partial| value(&partial.done))),
+        ("Remainder", partial.as_ref().map(|partial| value(&partial.remainder))),
         ("Error", record.failure().map(|failure| failure.message.as_str().into())),
         ("Error code", record.failure().and_then(|failure| text(&failure.code))),
         ("Runs", Some(record.runs().to_string().into())),
@@ -158,14 +186,24 @@ fn fields(record: &Record, now: Timestamp) -> Vec<Vec<Cell>> {
     fields.into_iter().filter_map(|(name, value)| Some(vec![Cell::heading(name), value?])).collect()
 }
 
+/// The commands that would settle a record which waits for a person.
 fn print_next_step(record: &Record, out: &mut Output) -> Result {
-    let mut command =
-        format!("idem resolve {} --if-runs {}", words::short_key(record), record.runs());
-    if record.namespace() != crate::location::DEFAULT_NAMESPACE {
-        command += &format!(" --namespace {}", words::shell_word(record.namespace()));
+    let key = words::short_key(record);
+    let namespace = match record.namespace() {
+        crate::location::DEFAULT_NAMESPACE => String::new(),
+        other => format!(" --namespace {}", words::shell_word(other)),
+    };
+    if let Some(request) = record.approval_request() {
+        out.section("Read the arguments, then run one of")?;
+        for verb in ["approve", "deny"] {
+            out.line(format!("idem {verb} {key} --request {request}{namespace} --reason TEXT"))?;
+        }
+    } else if record.state() == State::Unknown {
+        out.section("Ask the provider what happened, then run one of")?;
+        let command = format!("idem resolve {key} --if-runs {}{namespace}", record.runs());
+        for ending in ENDINGS {
+            out.line(format!("{command} --reason TEXT {ending}"))?;
+        }
     }
-    out.section("Ask the provider what happened, then run one of")?;
-    ["--done [--result JSON]", "--failed", "--not-applied"]
-        .into_iter()
-        .try_for_each(|ending| out.line(format!("{command} --reason TEXT {ending}")))
+    Ok(())
 }

@@ -2,14 +2,18 @@
 
 use std::collections::hash_map;
 
-use idem::{Damage, Entry, Error, Event, HistoryQuery, Ledger, Origin};
+use idem::{Damage, Entry, Error, Event, HistoryQuery, Ledger, Origin, Record};
 use idem_core::report::trace::{Attempt, Call, Records, Turn, story, tree};
+use idem_server::standing::marks;
 use serde::Serialize;
 
 use crate::exit::Result;
 use crate::find;
 use crate::location::{Access, Location};
-use crate::output::{Cell, Output, json, words};
+use crate::output::{Cell, Output, escape_json, json, words};
+
+/// `show` has the whole of it.
+const REMAINDER_BYTES: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Trace {
@@ -105,7 +109,7 @@ impl Trace {
     }
 
     fn call_row(&self, branch: &str, Call { record, entries }: &Call<'_>) -> Vec<Cell> {
-        let mut story = story(record, entries);
+        let mut story = story(record, entries) + &sequel(record);
         if !self.is_of(record.origin()) {
             let home = record.origin().conversation.as_deref();
             story += &home.map_or(" (first run outside any conversation)".to_owned(), |home| {
@@ -123,6 +127,16 @@ impl Trace {
             arguments.unwrap_or_else(|| words::arguments(record)),
         ]
     }
+}
+
+/// How a call's record stands now, where its own entries do not say.
+fn sequel(record: &Record) -> String {
+    let undoes = record.undoes().map(|key| format!("undoes {key:.12}"));
+    let remainder = record.partial().map(|partial| {
+        format!("remainder {}", escape_json(&partial.remainder.excerpt(REMAINDER_BYTES)))
+    });
+    let notes: Vec<_> = [marks(record), undoes, remainder].into_iter().flatten().collect();
+    if notes.is_empty() { String::new() } else { format!(" [{}]", notes.join(", ")) }
 }
 
 /// Each item with the branch that leads to it, and the line that continues beneath it.

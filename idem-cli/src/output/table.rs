@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use idem::State;
+use idem::{Record, State};
+use idem_server::standing::marks;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::escape;
@@ -26,6 +27,17 @@ impl Cell {
 
     pub fn headings(names: &[&str]) -> Vec<Self> {
         names.iter().copied().map(Self::heading).collect()
+    }
+
+    /// A record's state, and what that alone would hide: `done (undone)`.
+    pub fn standing(record: &Record) -> Self {
+        let state = Self::from(record.state());
+        match marks(record) {
+            Some(marks) => {
+                Self { style: state.style, ..format!("{} ({marks})", record.state()).into() }
+            }
+            None => state,
+        }
     }
 
     pub fn alarming(self) -> Self {
@@ -72,9 +84,10 @@ impl From<State> for Cell {
     fn from(state: State) -> Self {
         let style = match state {
             State::Done => AnsiColor::Green.on_default(),
-            State::Failed => AnsiColor::Red.on_default(),
+            State::Failed | State::Rejected => AnsiColor::Red.on_default(),
             State::Unknown => AnsiColor::Yellow.on_default().bold(),
-            State::Pending => AnsiColor::Cyan.on_default(),
+            State::Partly => AnsiColor::Yellow.on_default(),
+            State::Pending | State::AwaitingApproval => AnsiColor::Cyan.on_default(),
             _ => Style::new(),
         };
         Self { style, ..state.as_str().into() }

@@ -3,6 +3,7 @@
 mod audit;
 mod damage;
 mod looking;
+mod outcomes;
 mod output;
 #[cfg(unix)]
 mod postgres;

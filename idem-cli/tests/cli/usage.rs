@@ -16,6 +16,10 @@ fn no_operators_subcommand_creates_a_ledger() {
         "erase c1",
         "backup copy.db",
         "resolve abcd --done --reason seen",
+        "confirm 7d444840-9dc0-41d1-b245-5ffdce74fad2 --done",
+        "approve abcd --request 1 --reason seen",
+        "deny abcd --request 1 --reason seen",
+        "reopen abcd --reason seen",
     ] {
         let args: Vec<_> = command.split(' ').chain(["--ledger", "typo.db"]).collect();
         desk.idem(&args).exits(5).remarks("typo.db` does not exist");

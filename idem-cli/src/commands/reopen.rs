@@ -1,0 +1,21 @@
+//! `idem reopen`
+
+use crate::decision::{Decision, report};
+use crate::exit::Result;
+use crate::location::Location;
+use crate::output::Output;
+
+#[derive(clap::Args)]
+pub struct Reopen {
+    #[command(flatten)]
+    decision: Decision,
+}
+
+impl Reopen {
+    /// A key names one round, so the ledger refuses this if another has run since.
+    pub async fn run(self, location: &Location, out: &mut Output) -> Result {
+        let (ledger, record, by) = self.decision.open(location).await?;
+        let record = ledger.reopen(&record, &by, &self.decision.reason).await?;
+        report(&record, "Reopened", &format!(", by {by}"), out)
+    }
+}
