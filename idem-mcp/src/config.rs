@@ -3,6 +3,7 @@
 mod contract;
 mod entry;
 mod listed;
+mod undoing;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -66,6 +67,10 @@ impl Config {
         }
         for (name, entry) in &tools {
             entry.check().map_err(|fix| source.mistake(name.span().start, fix))?;
+        }
+        for (name, entry) in &tools {
+            undoing::check(name.get_ref(), entry, &tools)
+                .map_err(|(offset, fix)| source.mistake(offset, fix))?;
         }
         Ok(Self { source, server: server.map(Spanned::into_inner), tools })
     }

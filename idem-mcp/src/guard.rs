@@ -114,7 +114,7 @@ impl Guard {
             ledger: self.0.ledger.clone(),
             id: idem_core::text::excerpt(request.id, 200),
             key,
-            policy: contract.policy(self.0.scope.turn.is_some()),
+            policy: self.policy(contract),
             doubts_errors: contract.doubts_errors(),
             has_secrets: !contract.roles().secret.is_empty(),
             arguments,
@@ -130,10 +130,15 @@ impl Guard {
         self.exchange(&meta).map_err(|error| result::refusal(&error, None))
     }
 
-    /// The policy of the provisional claim on such a tool.
-    #[cfg(feature = "rmcp")]
     pub(crate) fn policy(&self, contract: &Contract) -> adapter::Policy {
-        contract.policy(self.0.scope.turn.is_some())
+        let mut policy = contract.policy(self.0.scope.turn.is_some());
+        policy.undoes = contract.undoes().map(|tool| self.recorded_name(tool));
+        policy
+    }
+
+    /// What the ledger calls one of the server's tools.
+    pub(crate) fn recorded_name(&self, tool: &str) -> String {
+        format!("{}/{tool}", self.server())
     }
 
     fn key(&self, contract: &Contract, json: &RawValue, meta: &Object) -> Result<Key, Error> {
@@ -145,7 +150,7 @@ impl Guard {
             arguments = arguments.keyed_by(BUSINESS_KEY, value);
         }
         let once = contract.once().filter(|_| !arguments.has_key());
-        let key = Key::from_args(format!("{}/{}", self.server(), contract.tool()), arguments)?;
+        let key = Key::from_args(self.recorded_name(contract.tool()), arguments)?;
         once.into_iter().try_fold(key, Key::once)
     }
 

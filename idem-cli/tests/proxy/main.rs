@@ -4,6 +4,7 @@ mod check;
 mod endings;
 mod framing;
 mod http;
+mod outcomes;
 mod relay;
 mod remote;
 #[path = "../cli/served.rs"]

@@ -67,6 +67,11 @@ impl Contract {
         self.entry.once.map(Once::from)
     }
 
+    /// The tool that it takes back, as the server knows it.
+    pub(crate) fn undoes(&self) -> Option<&str> {
+        self.entry.undoes.as_ref().map(|tool| tool.get_ref().as_str())
+    }
+
     /// Without a turn, nothing tells a reworded retry from the next call, so holds are opt-in.
     pub(crate) fn policy(&self, has_turn: bool) -> Policy {
         let entry = &self.entry;
@@ -75,6 +80,7 @@ impl Contract {
         policy.provider_dedupes = entry.provider_dedupes.map(|span| span.0);
         policy.safe_to_repeat = entry.safe_to_repeat.unwrap_or_default();
         policy.on_unknown = entry.on_unknown.unwrap_or_default();
+        policy.needs_approval = entry.approval.unwrap_or_default();
         policy.timeout = entry.timeout.map(|span| span.0);
         policy.wait = entry.wait.map(|span| span.0);
         policy
@@ -94,7 +100,11 @@ impl fmt::Display for Contract {
                 write!(f, "; {role} {}", fields.join(", "))?;
             }
         }
+        if let Some(tool) = self.undoes() {
+            write!(f, "; undoes {}", quote(tool, 80))?;
+        }
         let choices = [
+            (entry.approval == Some(true), "needs approval"),
             (self.once() == Some(Once::Turn), "once in a turn"),
             (self.once() == Some(Once::Conversation), "once in a conversation"),
             (entry.replan == Some(Replan::Hold), "a reworded retry is held"),

@@ -17,6 +17,8 @@ pub(super) struct Entry {
     ignore: Option<Spanned<Fields>>,
     secret: Option<Spanned<Fields>>,
     pub(super) once: Option<OnceIn>,
+    pub(super) undoes: Option<Spanned<String>>,
+    pub(super) approval: Option<bool>,
     pub(super) replan: Option<Replan>,
     pub(super) provider_dedupes: Option<Span>,
     pub(super) safe_to_repeat: Option<bool>,

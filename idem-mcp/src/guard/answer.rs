@@ -12,7 +12,7 @@ const NEVER_RAN: [i64; 5] = [-32700, -32600, -32601, INVALID_PARAMS, -32042];
 /// What to change in the request before it is sent. `None` leaves a member as it came.
 #[derive(Debug)]
 pub struct Outgoing {
-    /// `params.arguments`, when a re-send has to be worded as the first run was.
+    /// `params.arguments`, when it has to be worded as a provider or an approver saw it.
     pub arguments: Option<Box<RawValue>>,
     /// `params._meta`, with the provider key added, for a tool that has `provider_dedupes`.
     pub meta: Option<Box<RawValue>>,

@@ -167,14 +167,12 @@ impl Running {
                         self.claim.failed(Class::NotApplied, "the server asked for input");
                     }
                 }
-                self.claim.settle().await;
-                Response::Result(result)
+                self.conclude().await.1.unwrap_or(Response::Result(result))
             }
             Answer::Error(error) => match read_error(&error) {
                 (true, reason) if !self.claim.current().follows_doubt() => {
                     self.claim.failed(Class::NotApplied, &reason);
-                    self.claim.settle().await;
-                    Response::Error(error)
+                    self.conclude().await.1.unwrap_or(Response::Error(error))
                 }
                 (_, reason) => self.fail(Class::Unknown, &reason, None).await,
             },
@@ -183,10 +181,24 @@ impl Running {
         }
     }
 
+    /// Records the run. If it failed and its provider has meanwhile said how it ended, the client is
+    /// told that instead.
+    async fn conclude(&mut self) -> (Receipt, Option<Response>) {
+        let (receipt, word) = self.claim.conclude::<Box<RawValue>>().await;
+        let response = word.map(|word| match word {
+            Ok(stored) => result::replay(&stored, &receipt),
+            Err(error) => result::refusal(&error, Some(&receipt)),
+        });
+        (receipt, response)
+    }
+
     /// Records a run that has no outcome, and adds the notice to `result` or to the reason.
     async fn fail(mut self, class: Class, reason: &str, result: Option<Object>) -> Response {
         let reason = self.claim.failed(class, reason);
-        let receipt = self.claim.settle().await;
+        let receipt = match self.conclude().await {
+            (_, Some(providers_word)) => return providers_word,
+            (receipt, None) => receipt,
+        };
         let to_decide = self.asks_model && !receipt.can_recover && is_in_doubt(&receipt);
         let notice = match receipt.record.clone().filter(|_| to_decide) {
             Some(record) => Notice::for_error(&self.claim.tell_doubt(record)),

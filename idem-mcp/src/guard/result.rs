@@ -52,8 +52,7 @@ impl Object {
     /// Tells the model by a text block, and the client by `_meta`, that this is no plain result.
     pub(super) fn labelled(self, notice: Option<Notice>, receipt: Option<&Receipt>) -> Response {
         let outcome = match receipt.map_or(Outcome::Refused, |receipt| receipt.outcome) {
-            Outcome::Errored if receipt.is_some_and(is_in_doubt) => State::Unknown.as_str(),
-            Outcome::Errored => State::NotApplied.as_str(),
+            Outcome::Errored => receipt.map_or(State::Unknown, state_after_error).as_str(),
             outcome => outcome.as_str(),
         };
         let meta = self.get("_meta").and_then(Self::parse).unwrap_or_default();
@@ -80,6 +79,15 @@ pub(super) fn is_in_doubt(receipt: &Receipt) -> bool {
     receipt.record.as_ref().is_none_or(|record| record.state().is_unresolved())
 }
 
+/// What the client is told of a run that gave no result. Only the record can say that it had no
+/// effect, and one that a webhook has made done or partly done says the opposite.
+fn state_after_error(receipt: &Receipt) -> State {
+    match receipt.record.as_ref().map(|record| record.state()) {
+        Some(state @ (State::NotApplied | State::Rejected | State::Failed)) => state,
+        _ => State::Unknown,
+    }
+}
+
 /// What a result says in its text blocks, or else its JSON.
 pub(super) fn words(result: &RawValue) -> String {
     let blocks = Object::parse(result).and_then(|it| it.read::<Vec<Value>>("content"));
@@ -104,7 +112,9 @@ pub(crate) fn replay(result: &RawValue, receipt: &Receipt) -> Response {
 pub(crate) fn refusal(error: &Error, receipt: Option<&Receipt>) -> Response {
     let notice = receipt.and_then(Notice::of).or_else(|| Notice::for_error(error));
     let message = match error {
-        Error::Failed(record) => record.failure().map(|failure| failure.message.clone()),
+        Error::Failed(record) | Error::Rejected(record) => {
+            record.failure().map(|failure| failure.message.clone())
+        }
         Error::Store(cause) => {
             tracing::error!(target: "idem", "a call did not run: {cause}");
             None
@@ -122,7 +132,10 @@ pub(crate) fn relabel(response: &Response, receipt: &Receipt) -> Option<Response
     }
     let result = match response {
         Response::Result(result) if receipt.outcome == Outcome::Replayed => Object::parse(result)?,
-        _ if !is_in_doubt(receipt) => return None,
+        _ if receipt.outcome == Outcome::Replayed => return None,
+        _ if matches!(state_after_error(receipt), State::NotApplied | State::Failed) => {
+            return None;
+        }
         Response::Result(result) => Object::parse(result)?.with("isError", true),
         Response::Error(error) => Object::failure(Some(&super::answer::read_error(error).1)),
     };

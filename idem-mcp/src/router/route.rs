@@ -109,7 +109,7 @@ impl<S: Send + Sync + 'static> Guarded<S> {
         arguments: &RawValue,
         context: ToolCallContext<'_, S>,
     ) -> Returned {
-        let tool = format!("{}/{}", self.guard.server(), self.contract.tool());
+        let tool = self.guard.recorded_name(self.contract.tool());
         let work = adapter::with_receipts(async { (self.inner.call)(context).await });
         let policy = self.guard.policy(&self.contract);
         match self.probation.run::<Box<RawValue>, _>((&tool, arguments), policy, work).await {

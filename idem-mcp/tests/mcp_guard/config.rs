@@ -28,6 +28,11 @@ fn hints_decide_unless_the_entry_does() {
         ("", json!(null), "write"),
         ("tools.refund.kind = 'write'", read, "write"),
         ("tools.refund.key = 'order'", idempotent, "write; key \"order\""),
+        (
+            "tools.pay.key = 'order'\ntools.refund = { key = 'order', undoes = 'pay', approval = true }",
+            json!({}),
+            "write; key \"order\"; undoes \"pay\"; needs approval",
+        ),
         ("tools.refund.kind = 'read'", json!({}), "passes through: configured as a read"),
     ] {
         assert_eq!(contract(config, annotations).unwrap(), expected, "{config}");
@@ -68,6 +73,15 @@ fn a_mistake_is_named_with_its_line() {
         ("[tools.refund]\nprovider_dedupes = '0s'", 1, "cannot be zero"),
         ("[tools.refund]\nsafe_to_repeat = true\non_unknown = 'refuse'", 1, "remove `on_unknown`"),
         ("[tools.refund]\n[tools.refund]", 2, "duplicate"),
+        ("[tools.refund]\nkey = 'order'\nundoes = 'refund'", 3, "undoes itself"),
+        ("[tools.refund]\nkey = 'order'\nundoes = 'pya'", 3, "\"pya\", which has no entry"),
+        ("[tools.pay]\n[tools.refund]\nundoes = 'pay'", 3, "has no key and undoes"),
+        (
+            "[tools.pay]\nkey = 'id'\n[tools.refund]\nundoes = 'pay'\nkey = 'order'",
+            4,
+            "the key \"id\"",
+        ),
+        ("[tools.refund]\napproval = 'yes'", 2, "a boolean"),
         ("server = 'a/b'", 1, "`server` takes"),
     ] {
         let error = contract(config, json!({})).unwrap_err();

@@ -2,6 +2,7 @@
 
 mod config;
 mod keys;
+mod outcomes;
 mod router;
 mod rules;
 mod stories;
