@@ -93,7 +93,7 @@ impl Handler {
         body.check_declaration()?;
 
         let result = to_rig(&answer, body.take_error());
-        let is_held = matches!(answer.status, Status::Held | Status::Unknown);
+        let is_held = matches!(answer.status, Status::Held | Status::Unknown | Status::Partly);
         let hold = answer.notice.filter(|_| is_held);
         call.answer.get_or_init(|| Answered { is_error: !result.is_success(), hold });
         Ok(result)

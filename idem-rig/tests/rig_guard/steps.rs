@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem::{Query, State};
+use idem::{Partial, Query, Resolution, State};
 use idem_rig::Tools;
 use rig_agent::agent::{
     DispatchAction, DispatchEvent, InvalidToolCallAction, InvalidToolCallContext, OutcomeAction,
@@ -12,7 +12,7 @@ use rig_agent::agent::{
 use rig_agent::core::error::{ErrorKind, ErrorReport};
 use rig_agent::core::tool::ContextValue;
 use rig_agent::test_utils::MockCompletionModel;
-use rig_agent::tool::ToolContext;
+use rig_agent::tool::{ToolContext, ToolExecutionError};
 use rig_agent::{AgentBuilder, AgentHook, HookContext};
 use serde_json::json;
 use tokio::sync::Barrier;
@@ -124,6 +124,20 @@ async fn a_result_that_a_hook_turned_into_an_error_is_not_acknowledged() {
 async fn a_hold_that_a_hook_rewrote_still_holds() {
     let shop = Shop::new([charge("ada"), outage(), charge("Ada L."), charge("Ada L."), done()]);
     shop.run().await.unwrap_err();
+    let hook = Withholds(|event| OutcomeAction::rewrite_tool_result(event, "an error"));
+    shop.run().add_hook(hook).await.unwrap();
+    assert_eq!(shop.bank.customers(), ["ada"]);
+}
+
+#[tokio::test]
+async fn a_remainder_that_a_hook_rewrote_has_not_been_seen() {
+    let shop = Shop::new([charge("ada"), outage(), charge("ada"), charge("Ada L."), done()]);
+    *shop.bank.next_error.lock() = Some(ToolExecutionError::other("timed out"));
+    shop.run().await.unwrap_err();
+    let lost = shop.ledger.records(Query::default()).await.unwrap().items.remove(0);
+    let half = Resolution::Partly(Partial::new("half", json!({"customer": "bob"})).unwrap());
+    shop.ledger.resolve(&lost, half, "on-call", "asked the bank").await.unwrap();
+
     let hook = Withholds(|event| OutcomeAction::rewrite_tool_result(event, "an error"));
     shop.run().add_hook(hook).await.unwrap();
     assert_eq!(shop.bank.customers(), ["ada"]);
