@@ -22,6 +22,9 @@ pub fn io(error: &std::io::Error) -> Class {
 /// | 408, 409, 499 | unknown: a gateway may time out on a request that it passed on, and Stripe answers 409 while the first request runs |
 /// | any other 4xx | rejected, with the status as its code |
 /// | 1xx, 3xx, 5xx | unknown |
+///
+/// A status cannot tell that a provider has seen the key before, as Stripe does with a 400 of the type
+/// `idempotency_error`. Sort such a reply as unknown first: `docs/recipes.md` shows how.
 pub fn http_status(status: u16) -> Option<Class> {
     Some(match status {
         200..=299 => return None,

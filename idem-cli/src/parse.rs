@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idem::{State, Timestamp};
-use idem_server::standing::STATES;
+use idem_core::report::standing::STATES;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{Span, SpanRelativeTo, ZonedDateTime};
 use serde_json::value::{RawValue, to_raw_value};

@@ -61,10 +61,6 @@ fn signature(Tool { function, result, .. }: &Tool) -> Result<()> {
 }
 
 fn options(options: &Options) -> Result<()> {
-    refuse(
-        options.settle.as_ref().filter(|_| options.verify.is_none()).map(|settle| &settle.word),
-        "`settle` says when to believe `verify`; add `verify = function`, or remove `settle`",
-    )?;
     for given in [&options.provider_dedupes, &options.timeout].into_iter().flatten() {
         let word = &given.word;
         let fix = format!("`{word}` cannot be zero; lengthen it or remove it");

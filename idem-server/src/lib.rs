@@ -32,8 +32,6 @@ mod problem;
 mod server;
 #[doc(hidden)]
 pub mod shapes;
-#[doc(hidden)]
-pub mod standing;
 mod state;
 mod tls;
 mod tokens;

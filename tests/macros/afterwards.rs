@@ -115,6 +115,7 @@ struct Till {
     balance: u64,
 }
 
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "the macro lends every parameter")]
 impl Till {
     fn covers(&self, _order: &str, cents: &u64) -> Result<(), PayError> {
         if *cents <= self.balance { Ok(()) } else { Err(PayError::Declined) }

@@ -10,6 +10,7 @@ on_every_store!(
     a_step_keyed_import_takes_one_remainder_from_all_turns,
     rows_that_are_found_early_keep_the_whole_from_being_sent_again,
     a_refused_remainder_does_not_open_the_whole,
+    an_operator_reopens_a_key_whose_remainder_is_refused,
     a_remainder_that_no_call_could_have_is_refused,
 );
 
@@ -106,6 +107,22 @@ async fn a_refused_remainder_does_not_open_the_whole(world: World) -> Result<()>
     }
     call(REST).await?;
     assert_eq!(api.effects(), each_row_once());
+    Ok(())
+}
+
+async fn an_operator_reopens_a_key_whose_remainder_is_refused(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let call = async |rows| worker.scope(import(api, "users.csv", rows)).await;
+    assert!(call(&ROWS).await.is_err());
+    world.clock.advance(SETTLE);
+    assert_rest_is_left(call(&ROWS).await);
+    api.refuse_next(ToolError::Refused);
+    assert!(call(REST).await.is_err());
+    assert_rest_is_left(call(&REST[1..]).await);
+
+    let latest = worker.latest(&idem::Key::business("import", "users.csv")?).await?.unwrap();
+    worker.reopen(&latest, "on-call", "row 7 is malformed").await?;
+    assert_eq!((call(&REST[1..]).await?, api.count()), (3, 9));
     Ok(())
 }
 

@@ -13,6 +13,7 @@ on_every_store!(
     without_a_turn_a_rejection_blocks_nothing,
     a_twin_that_waited_shares_the_rejection,
     a_rejection_that_verify_finds_is_not_retried,
+    a_correction_of_a_call_in_doubt_asks_whether_that_was_refused,
     a_rejected_once_call_runs_in_another_turn_and_not_in_a_redelivery,
     again_after_a_rejection_is_the_keys_one_effect,
     a_rejection_after_a_part_has_run_is_final,
@@ -163,6 +164,26 @@ async fn a_rejection_that_verify_finds_is_not_retried(world: World) -> Result<()
     assert_rejected(worker.scope(debit(api, "O7")).await);
     assert_eq!(api.count(), 0);
     assert_eq!(worker.scope(debit(api, "O7")).await?, 1);
+    Ok(())
+}
+
+async fn a_correction_of_a_call_in_doubt_asks_whether_that_was_refused(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let pay = async |card: &str, verdict: Verdict<usize>| {
+        let call = worker.call(Key::business("pay", "O7")?.with_args(card)?);
+        let call = call.verify(async |run: &Run| {
+            assert_eq!(run.arguments().as_str(), r#""first""#);
+            Ok(verdict.clone())
+        });
+        call.run(async || api.perform(card).await).await
+    };
+    api.refuse_next(ToolError::TimedOut);
+    assert!(pay("first", Verdict::CannotTell).await.is_err());
+    let conflict = refusal(pay("second", Verdict::DidNot).await);
+    assert_matches!(conflict, Error::Conflict(_));
+    assert_mentions(conflict, &["may have taken effect"]);
+    pay("second", Verdict::Rejected).await?;
+    assert_eq!(api.effects(), ["second"]);
     Ok(())
 }
 

@@ -15,6 +15,8 @@ on_every_store!(
     a_late_success_keeps_a_rejected_key_from_running_again,
     a_late_success_is_not_replayed_to_a_corrected_call,
     an_unknown_provider_key_is_refused,
+    a_late_success_after_a_wrong_verdict_raises_an_alert,
+    a_retry_outside_a_turn_is_told_of_a_rejection_before_it_runs,
 );
 
 #[idempotent(classify = sort_error)]
@@ -128,7 +130,7 @@ async fn a_late_success_after_another_run_raises_an_alert(world: World) -> Resul
         assert!(worker.scope(payout(api, id, 40)).await.is_err());
         let first = api.keys_received().pop().unwrap();
         worker.resolve_doubt("payout", wrong).await?;
-        worker.scope(payout(api, id, 40)).await?;
+        worker.step().scope(payout(api, id, 40)).await?;
 
         let record = worker.confirm(&first, Resolution::done(1)?).await?;
         worker.confirm(&first, Resolution::done(1)?).await?;
@@ -183,5 +185,33 @@ async fn an_unknown_provider_key_is_refused(world: World) -> Result<()> {
         assert_mentions(error, &["has sent the provider key"]);
     }
     assert_eq!(worker.only_record().await, before);
+    Ok(())
+}
+
+async fn a_late_success_after_a_wrong_verdict_raises_an_alert(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let pay = async || {
+        let call = worker.call(idem::Key::business("pay", "P7")?);
+        let call = call.verify(async |run: &idem::Run| Ok(api.look_up(&run.provider_key())));
+        call.run(async || api.perform_with_key("pay", idem::current()?.provider_key()).await).await
+    };
+    api.land_next_late();
+    assert!(pay().await.is_err());
+    world.clock.advance(SETTLE);
+    assert_eq!(pay().await?.value, 2);
+    for (serial, alerts) in [(2, 0), (1, 1), (1, 1)] {
+        worker.confirm(&api.keys_received()[0], Resolution::done(serial)?).await?;
+        assert_eq!(duplicates(&worker), alerts);
+    }
+    Ok(())
+}
+
+async fn a_retry_outside_a_turn_is_told_of_a_rejection_before_it_runs(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(worker.scope(payout(api, "P7", 40)).await.is_err());
+    worker.confirm(&api.keys_received()[0], Resolution::Rejected).await?;
+    assert_matches!(refusal(worker.scope(payout(api, "P7", 40)).await), Error::Rejected(_));
+    assert_eq!(worker.scope(payout(api, "P7", 40)).await?, 1);
     Ok(())
 }

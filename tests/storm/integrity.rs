@@ -35,14 +35,14 @@ pub async fn read_everything(
     ledger: &Ledger,
 ) -> Result<(Vec<Arc<Record>>, Vec<Entry>)> {
     check_structure(location)?;
-    let records = records(ledger).await?;
+    let (rows, records) = (listing(ledger, true).await?, records(ledger).await?);
     let history = every_page(async |cursor| {
         let mut query = HistoryQuery::default();
         query.cursor = cursor;
         ledger.entries(query).await
     });
     let history = history.await?;
-    for (table, decoded) in [("records", records.len()), ("history", history.len())] {
+    for (table, decoded) in [("records", rows.len()), ("history", history.len())] {
         let rows: usize = ask(location, &format!("SELECT CAST(count(*) AS text) FROM {table}"))?
             .trim()
             .parse()?;
@@ -52,8 +52,13 @@ pub async fn read_everything(
 }
 
 pub async fn records(ledger: &Ledger) -> Result<Vec<Arc<Record>>> {
+    listing(ledger, false).await
+}
+
+async fn listing(ledger: &Ledger, pins: bool) -> Result<Vec<Arc<Record>>> {
     every_page(async |cursor| {
         let mut query = Query::default();
+        query.pins = pins;
         query.cursor = cursor;
         ledger.records(query).await
     })

@@ -10,11 +10,6 @@ fn replan(#[idem(key)] _order: u8) -> Result<(), String> {
     Ok(())
 }
 
-#[idempotent(settle = "30s")]
-fn settle() -> Result<(), String> {
-    Ok(())
-}
-
 #[idempotent(safe_to_repeat, on_unknown = "refuse")]
 fn on_unknown() -> Result<(), String> {
     Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use idem::{Entry, Event, Json, KeyId, Ledger, Parts, Record, State, Timestamp};
-use idem_server::standing::later_round;
+use idem_core::report::standing::later_round;
 use serde::Serialize;
 use serde_json::value::RawValue;
 

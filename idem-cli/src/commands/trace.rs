@@ -3,8 +3,8 @@
 use std::collections::hash_map;
 
 use idem::{Damage, Entry, Error, Event, HistoryQuery, Ledger, Origin, Record};
+use idem_core::report::standing::marks;
 use idem_core::report::trace::{Attempt, Call, Records, Turn, story, tree};
-use idem_server::standing::marks;
 use serde::Serialize;
 
 use crate::exit::Result;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use idem::{Record, State};
-use idem_server::standing::marks;
+use idem_core::report::standing::marks;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::escape;

@@ -126,6 +126,12 @@ impl Begin {
     pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
         let mut caller = self.blank(txn)?;
 
+        if self.answer.is_some()
+            && let Some((_, record)) = standing(txn, caller.key)?
+        {
+            // The verdict may end that round.
+            self.hear(txn, record)?;
+        }
         let mut choice = self.choose_round(txn, &caller)?;
         if let Some(refusal) = choice.refusal.take() {
             return Ok(refusal);
@@ -232,7 +238,9 @@ impl Call<'_> {
         let is_identical = record.has_arguments_of(&self.caller);
         let binds_arguments =
             !matches!(record.state(), State::NotApplied | State::AwaitingApproval | State::Partly);
-        if is_own && binds_arguments && !is_identical {
+        // If the first arguments came to nothing, these are their correction.
+        let may_be_correction = self.begin.verifies_rivals && self.can_verify(&record);
+        if is_own && binds_arguments && !is_identical && !may_be_correction {
             return Ok(Begun::Conflict(txn.whole(record)?));
         }
         Ok(match record.state() {
@@ -243,7 +251,11 @@ impl Call<'_> {
             State::Done | State::Failed if record.life.delivery() == Some(Delivery::Lost) => {
                 Begun::Settled(self.offer(txn, record)?)
             }
-            State::Done | State::Failed | State::Rejected | State::Partly => {
+            State::Rejected => {
+                let record = txn.apply(record, Change::Tell { token })?;
+                Begun::Settled(self.placed(txn, record)?)
+            }
+            State::Done | State::Failed | State::Partly => {
                 Begun::Settled(self.placed(txn, record)?)
             }
             // In these three, the reply to this command was lost, and it has been sent again.
@@ -305,6 +317,16 @@ impl Call<'_> {
         self.claim(txn, Arc::new(corrected), None)
     }
 
+    /// Whether `record` is in doubt, and the call is the one to ask `verify` about it now.
+    fn can_verify(&self, record: &Record) -> bool {
+        let is_askable = matches!(&record.life, Life::Unknown { doubt, inquiry, .. }
+        if !doubt.is_disproved && inquiry.is_none_or(|it| it.token == self.begin.token));
+        is_askable
+            && self.begin.policy.verify
+            && record.unwinding.is_none()
+            && !self.begin.has_asked_about(record)
+    }
+
     fn recover(&self, txn: &mut Txn<'_>, record: Arc<Record>) -> Result<Begun, StoreError> {
         let &Begin { token, lease, ref policy, ref answer, ref sight, .. } = self.begin;
         if record.unwinding.is_some() {
@@ -314,7 +336,7 @@ impl Call<'_> {
         let is_disproved = record.life.doubt().is_some_and(|it| it.is_disproved);
         let is_key_useless = record.life.doubt().is_some_and(|it| it.is_unkeyed || it.is_declined);
         let has_asked = self.begin.has_asked_about(&record);
-        if policy.verify && !has_asked && !is_disproved {
+        if self.can_verify(&record) {
             let (is_own, record) =
                 (self.is_own(&record), txn.apply(record, Change::Inquire { token, lease })?);
             return Ok(Begun::Verify { placed: self.placed(txn, record)?, is_own });

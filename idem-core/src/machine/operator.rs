@@ -27,7 +27,14 @@ pub(super) fn rule(
     ruling: &Ruling,
     reason: &str,
 ) -> Result<Answer, StoreError> {
-    let record = txn.current(key)?;
+    let mut record = txn.current(key)?;
+    if let Some(remainder) =
+        record.as_ref().filter(|it| *ruling == Ruling::Reopen && !it.may_have_effect())
+        && let Some(whole) = remainder.round.completes
+    {
+        // What keeps the key closed is the partly done round before it.
+        record = txn.current(remainder.round_id().numbered(whole).key())?;
+    }
     let Some(record) = record.clone().filter(|record| record.resolved_by != Some(token)) else {
         return Ok(Answer::Record(record));
     };
@@ -89,7 +96,7 @@ pub(super) fn confirm(
     }
     let stand_in = txn.behind(key)?.filter(|it| it.key != key && it.may_have_effect());
     let is_second = ending.is_success()
-        && (stand_in.is_some() || confirms_a_second_effect(&record, generation));
+        && (stand_in.is_some() || confirms_a_second_effect(&record, generation, ending));
     let change = Change::Confirm { generation, ending: ending.clone() };
     // A run that is under way reports its own outcome, at the position that it has.
     let mut record = match record.state() {
@@ -97,7 +104,7 @@ pub(super) fn confirm(
         _ => txn.announce(record, change)?,
     };
     if is_second {
-        let detail = Some("another of its provider keys ran as well".to_owned());
+        let detail = Some("the provider confirms another run than the recorded one".to_owned());
         txn.log(&record, (Event::Duplicate, detail), txn.origin, 1);
     }
     if is_second || txn.has_found_duplicate {

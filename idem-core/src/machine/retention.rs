@@ -151,7 +151,7 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
         }
         Life::Failed { .. } => Life::Failed { failure: None, delivery },
         Life::Partly { .. } => Life::Partly { report: Json::null(), is_cut: false },
-        _ => Life::Rejected { failure: None },
+        _ => Life::Rejected { failure: None, told: None },
     };
     record.arguments = Stored::plain(Json::null(), record.arguments.fingerprint);
     record.runs =

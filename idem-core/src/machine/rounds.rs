@@ -10,7 +10,7 @@ use super::begin::{Begin, Begun, Placed};
 use super::links::pin;
 use super::txn::{Found, Txn};
 use crate::base::{KeyId, Kind};
-use crate::model::{Record, Round, RoundId, State, StoreError};
+use crate::model::{Life, Record, Round, RoundId, State, StoreError};
 
 /// A round, and the record that answers for it.
 pub(super) type Standing = (RoundId, Arc<Record>);
@@ -226,7 +226,9 @@ impl Begin {
         let next = Choice::of(RoundId { root, number: opened.unwrap_or(0) });
         let Some((id, record)) = standing(txn, root)? else { return Ok(next) };
         let is_identical = record.has_arguments_of(caller);
-        let is_concerned = record.was_run_by(self.token) || self.follows(&record);
+        // Outside a turn, this is the one chance to say that a person or a webhook has refused it.
+        let is_untold = matches!(record.life, Life::Rejected { told, .. } if !is_known_new && !record.tombstone && told.is_none_or(|it| it == self.token));
+        let is_concerned = is_untold || record.was_run_by(self.token) || self.follows(&record);
         let is_untried = matches!(record.state(), State::NotApplied | State::AwaitingApproval);
         if is_identical && (is_concerned || (is_untried && record.round.completes.is_none())) {
             return Ok(Choice::of(id));

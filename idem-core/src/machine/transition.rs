@@ -49,6 +49,8 @@ pub(crate) enum Change {
     Withdraw { token: Token },
     /// A call is about to return its outcome.
     Offer,
+    /// A call is about to return a rejection.
+    Tell { token: Token },
     /// A model has seen this outcome.
     Deliver { outcome: State },
     /// The outcome turns out not to have reached the client that a relay sent it to.
@@ -138,6 +140,14 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
         }
         Change::Withdraw { token } => withdraw(record, token, now),
         Change::Offer => redeliver(record, |was| was == Delivery::Lost, Delivery::Offered),
+        Change::Tell { token } => match &record.life {
+            Life::Rejected { failure, told: None } if record.kind.is_business() => {
+                Some(quietly(record, |next| {
+                    next.life = Life::Rejected { failure: failure.clone(), told: Some(token) }
+                }))
+            }
+            _ => None,
+        },
         Change::Deliver { outcome } => {
             redeliver(record, |_| record.state() == outcome, Delivery::Delivered)
         }
@@ -490,7 +500,7 @@ impl Record {
         Some(match ending {
             Ending::Done(result) => done(Some(result)),
             Ending::DoneWithoutResult => done(None),
-            Ending::Rejected(_) if self.live_parts == 0 => Life::Rejected { failure },
+            Ending::Rejected(_) if self.live_parts == 0 => Life::Rejected { failure, told: by },
             // After a rejection the next call would start afresh, and repeat a part that is done.
             Ending::Failed(_) | Ending::Rejected(_) => Life::Failed { failure, delivery },
             Ending::Partly(report) => Life::Partly { report, is_cut: false },

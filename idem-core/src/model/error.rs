@@ -40,9 +40,10 @@ pub enum Error {
     /// The key was first used with other arguments.
     #[error(
         "{} was first called with a different {}, so this call did not run; \
-         repeat the first arguments, or use another key for another intent",
-        .0.record.label(),
-        .0.field_list()
+         {}", .0.record.label(), .0.field_list(), match .0.record.state().is_unresolved() {
+            true => "that call may have taken effect, so repeat its arguments or wait until it is settled",
+            false => "repeat the first arguments, or use another key for another intent",
+        }
     )]
     Conflict(Conflict),
 

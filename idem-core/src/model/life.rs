@@ -119,6 +119,9 @@ pub(crate) enum Life {
     Rejected {
         #[serde(default, skip_serializing_if = "is_default")]
         failure: Option<Failure>,
+        /// The first claim that learnt of it. None has, if it came from outside a run.
+        #[serde(default, skip_serializing_if = "is_default")]
+        told: Option<Token>,
     },
     Partly {
         /// A [`Partial`](super::Partial).

@@ -268,7 +268,7 @@ impl Record {
         match &self.life {
             Life::Unknown { failure, .. }
             | Life::Failed { failure, .. }
-            | Life::Rejected { failure }
+            | Life::Rejected { failure, .. }
             | Life::NotApplied { failure, .. } => failure.as_ref(),
             _ => None,
         }

@@ -17,8 +17,8 @@ use super::KeyInPath;
 use crate::auth::{Caller, Role};
 use crate::problem::Problem;
 use crate::shapes::{self, Paging};
-use crate::standing::later_round;
 use crate::state::AppState;
+use idem_core::report::standing::later_round;
 
 pub(super) fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()

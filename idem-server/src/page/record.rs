@@ -15,7 +15,7 @@ use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
 use super::text::{self, Linked, Moment, Row};
-use crate::standing::later_round;
+use idem_core::report::standing::later_round;
 
 const MOST_MOMENTS: usize = 200;
 const MOST_PARTS: usize = 100;

@@ -12,7 +12,7 @@ use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
 use super::text::{self, Row, link};
-use crate::standing::STATES;
+use idem_core::report::standing::STATES;
 
 const PAGE: usize = 50;
 

@@ -8,7 +8,7 @@ use idem_core::report::words;
 use idem_core::text::{escape, escape_json};
 use idem_core::{Entry, Event, Json, KeyId, Origin, Record, State, Timestamp};
 
-use crate::standing::marks;
+use idem_core::report::standing::marks;
 
 const ROW_BYTES: usize = 240;
 const VALUE_BYTES: usize = 8 << 10;

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::{Ending, Finding, Transition, logged, quietly};
 use crate::base::{Digest, Json, MAX_MESSAGE_BYTES, Timestamp, Token, clip};
-use crate::model::{Delivery, Event, Failure, Lease, Life, Obstacle, Record, State, Stored};
+use crate::model::{
+    Delivery, Event, Failure, Lease, Life, Obstacle, Permit, Record, State, Stored,
+};
 
 /// The code of the failure that a denied approval leaves.
 const DENIED: &str = "denied";
@@ -80,15 +82,25 @@ pub(super) fn answer(
     }
 }
 
-/// Whether "done" for `generation` is news, and another provider key may have had an effect too.
-pub(crate) fn confirms_a_second_effect(record: &Record, generation: u32) -> bool {
+/// Whether "done" for `generation` is news, and another run may have had an effect too.
+pub(crate) fn confirms_a_second_effect(record: &Record, generation: u32, ending: &Ending) -> bool {
     let runs = &record.runs;
     let is_by_earlier_run =
         matches!(record.life, Life::Done { by: Some(by), .. } if runs.earlier.contains(&by));
     let has_later = generation < runs.generation && record.may_have_effect() && !is_by_earlier_run;
-    !record.tombstone
-        && !runs.confirmed.contains(&generation)
-        && (has_later || !runs.confirmed.is_empty())
+    let has_other_key =
+        !runs.confirmed.contains(&generation) && (has_later || !runs.confirmed.is_empty());
+    // These two send one provider key again, to a provider that may not know it again.
+    let was_sent_twice = matches!(record.permit(), Some(Permit::Verify | Permit::AskModel));
+    let value = |json: &Json| json.decode::<serde_json::Value>().ok();
+    let has_other_result = match (&record.life, ending) {
+        (
+            Life::Done { result: Some(stored), is_cut: false, duplicated_by: None, .. },
+            Ending::Done(told),
+        ) => was_sent_twice && value(stored) != value(told),
+        _ => false,
+    };
+    !record.tombstone && (has_other_key || has_other_result)
 }
 
 pub(super) fn confirm(
@@ -107,7 +119,8 @@ pub(super) fn confirm(
                 next.conclude(ending.clone(), None, Delivery::Lost, now)
             }),
             State::Pending if record.runs.foretold.is_none() => {
-                let life = record.life_after(ending.clone(), None, Delivery::Lost)?;
+                let owner = record.life.lease().map(|lease| lease.token);
+                let life = record.life_after(ending.clone(), owner, Delivery::Lost)?;
                 let detail = format!("{}, once its run has ended", ending.words());
                 confirmed(&detail, &|next| next.runs.foretold = Some(Box::new(life.clone())))
             }
@@ -157,7 +170,7 @@ pub(super) fn deny(record: &Record, reason: String, now: Timestamp) -> Option<Tr
     let message = clip(&format!("a person denied the approval: {reason}"), MAX_MESSAGE_BYTES);
     let failure = Failure { code: Some(DENIED.to_owned()), ..Failure::new(message) };
     Some(logged(record, Event::Denied, Some(reason), |next| {
-        next.enter(Life::Rejected { failure: Some(failure) }, now);
+        next.enter(Life::Rejected { failure: Some(failure), told: None }, now);
     }))
 }
 

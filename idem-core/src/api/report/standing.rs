@@ -1,6 +1,8 @@
 //! Where a record stands, as both the command and the operator's page tell it.
 
-use idem_core::{Error, KeyId, Ledger, Record, State};
+use crate::api::Ledger;
+use crate::base::KeyId;
+use crate::model::{Error, Record, State};
 
 /// Every state, with those that wait for a person first.
 pub const STATES: [State; 9] = [
