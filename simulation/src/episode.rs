@@ -63,7 +63,7 @@ pub fn measure(seed: u64, host: Host, protection: Protection, model: Model) -> E
     })
 }
 
-fn in_simulated_time<T>(seed: u64, episode: impl Future<Output = T>) -> T {
+pub fn in_simulated_time<T>(seed: u64, episode: impl Future<Output = T>) -> T {
     // The toolbox draws the pauses between its retries from this.
     fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();

@@ -11,16 +11,17 @@ mod turn;
 use std::sync::Arc;
 
 use futures_util::future::{LocalBoxFuture, ready};
-use idem::{KeyId, Ledger};
+use idem::{KeyId, Ledger, Turn};
 use idem_core::detached::Recalled;
 
 use crate::answer::Answer;
 use crate::errand::Errand;
+use crate::http_client::Client;
 use crate::model::Request;
 use crate::tool::Tool;
 use crate::world::World;
 
-const CONVERSATION: &str = "conversation";
+pub const CONVERSATION: &str = "conversation";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Host {
@@ -39,6 +40,21 @@ pub enum Memory {
     Checkpoint(String),
     Seen(Recalled),
     Nothing,
+}
+
+impl Memory {
+    pub fn of(turn: &Turn) -> Self {
+        Self::Checkpoint(serde_json::to_string(&turn.checkpoint()).unwrap())
+    }
+
+    /// An attempt at `turn` that goes on from here.
+    pub fn resume(&self, ledger: &Ledger, turn: &str) -> Turn {
+        let attempt = match self {
+            Self::Checkpoint(stored) => ledger.resume(serde_json::from_str(stored).unwrap()),
+            _ => ledger.turn(CONVERSATION, turn),
+        };
+        attempt.unwrap()
+    }
 }
 
 /// The answers to the calls of one response, in their order.
@@ -143,7 +159,7 @@ impl Host {
             Self::Builder => Box::new(in_process(builder::dispatch)),
             Self::Macro => Box::new(in_process(attribute::dispatch)),
             Self::Toolbox => Box::new(in_process(toolbox::dispatch)),
-            Self::Http => Box::new(http::Client::new(world, ledger, turn, memory)),
+            Self::Http => Box::new(http::OverHttp::new(Client::new(world, ledger, turn, memory))),
             Self::Mcp => Box::new(mcp::Client::new(world, ledger, tool, Some(turn))),
             Self::McpWithoutTurn => Box::new(mcp::Client::new(world, ledger, tool, None)),
             Self::Rig => Box::new(rig::Worker::new(world, ledger, tool, turn, memory)),

@@ -7,6 +7,7 @@ mod episode;
 mod errand;
 mod fault;
 mod host;
+mod http_client;
 mod lineup;
 mod link;
 mod model;

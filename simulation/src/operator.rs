@@ -1,6 +1,7 @@
 //! Checks the ledger against the provider, and resolves doubt truthfully but not at once.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use idem::{Record, Replan, Resolution, State};
 use serde_json::json;
@@ -19,14 +20,7 @@ pub async fn operate(world: &World, tool: Tool) {
     let mut rounds_in_doubt = BTreeMap::new();
     loop {
         let mut noticed = world.records().await;
-        let mut places = BTreeMap::new();
-        for (place, record) in noticed.iter().filter_map(|it| Some((it.index().place?, it))) {
-            if let Some(other) = places.insert(place, record) {
-                world.require(false, || {
-                    format!("two records share a place: {}", json!([other, record]))
-                });
-            }
-        }
+        check_places(world, &noticed);
         for parent in noticed.extract_if(.., |record| record.tool() == RESUMABLE) {
             if parent.state() == State::Unknown && may_never_resume(world, tool) {
                 let rounds = rounds_in_doubt.entry((parent.key(), parent.runs())).or_insert(0);
@@ -51,6 +45,18 @@ pub async fn operate(world: &World, tool: Tool) {
         for record in &noticed {
             let receipt = world.provider.lock().foresee(&record.provider_key());
             resolve(world, record, receipt).await;
+        }
+    }
+}
+
+/// A real store would refuse two records at one place in its index.
+pub fn check_places(world: &World, records: &[Arc<Record>]) {
+    let mut places = BTreeMap::new();
+    for (place, record) in records.iter().filter_map(|it| Some((it.index().place?, it))) {
+        if let Some(other) = places.insert(place, record) {
+            world.require(false, || {
+                format!("two records share a place: {}", json!([other, record]))
+            });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{LocalBoxFuture, ready};
 use idem::{KeyId, Ledger, Step, Turn};
 
-use super::{Answers, CONVERSATION, Memory, Session};
+use super::{Answers, Memory, Session};
 use crate::answer::Answer;
 use crate::errand::Errand;
 use crate::model::Request;
@@ -20,11 +20,7 @@ pub struct InProcess {
 
 impl InProcess {
     pub fn new(ledger: &Ledger, turn: &str, memory: &Memory, dispatch: Dispatch) -> Self {
-        let turn = match memory {
-            Memory::Checkpoint(stored) => ledger.resume(serde_json::from_str(stored).unwrap()),
-            _ => ledger.turn(CONVERSATION, turn),
-        };
-        Self { turn: turn.unwrap(), step: None, dispatch }
+        Self { turn: memory.resume(ledger, turn), step: None, dispatch }
     }
 }
 
@@ -43,7 +39,7 @@ impl Session for InProcess {
     }
 
     fn memory(&self) -> Memory {
-        Memory::Checkpoint(serde_json::to_string(&self.turn.checkpoint()).unwrap())
+        Memory::of(&self.turn)
     }
 }
 
