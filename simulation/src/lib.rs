@@ -1,6 +1,7 @@
 //! Drives every host through seeded episodes of faults, in simulated time, against a provider
 //! that keeps the true count. `docs/simulation.md` has the model.
 
+pub mod aftermath;
 mod agent;
 mod answer;
 mod episode;

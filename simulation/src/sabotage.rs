@@ -21,6 +21,24 @@ pub enum Sabotage {
     RetryWindow,
     /// `again` does not find the business key that it repeats.
     Original,
+    /// A rejection counts as "nothing happened".
+    Rejection,
+    /// Each claim on a business key seems to come from a turn of its own.
+    Pins,
+    /// A tool does not say what it undoes.
+    Undoing,
+    /// A failed tool does not say which parts it has to compensate.
+    Unwinding,
+    /// A verdict of "partly" counts as "did not happen".
+    Remainder,
+    /// A webhook about an earlier provider key counts for the latest.
+    WebhookKey,
+    /// The reconciler believes "did not happen" at once.
+    Settling,
+    /// No call needs approval.
+    Approval,
+    /// A business key does not meet its turn's calls that were keyed in another way.
+    DeployCheck,
 }
 
 impl Sabotage {
@@ -29,6 +47,8 @@ impl Sabotage {
         link.hazard().await;
         let now = world.records().await;
         let mut command = json!(command);
+        let has_business_key = command.pointer("/op/begin/recipe/business").is_some();
+        let says_partly = command.pointer("/op/begin/answer/finding/partly").is_some();
         match (self, command.pointer_mut("/op/end")) {
             (Self::Fencing, Some(end)) => {
                 let record =
@@ -64,8 +84,41 @@ impl Sabotage {
                     command["op"]["begin"]["tool"] = json!("another");
                 }
             }
+            (Self::Rejection, Some(end)) => {
+                if let Some(failure) = end["end"]["ending"].get("rejected") {
+                    end["end"]["ending"] = json!({"not_applied": failure});
+                }
+            }
+            (Self::Pins, _) if has_business_key => {
+                command["origin"]["turn"] = command["op"]["begin"]["token"].clone();
+            }
+            (Self::Undoing, _) => replace(&mut command, "/op/begin/policy/undoes", json!(null)),
+            (Self::Unwinding, _) => replace(&mut command, "/op/unwind/unwinding/parts", json!([])),
+            (Self::Remainder, _) if says_partly => {
+                replace(&mut command, "/op/begin/answer/finding", json!("did_not"));
+            }
+            (Self::WebhookKey, _) => {
+                let is_it = |key| json!(key) == command["op"]["confirm"]["key"];
+                let record = json!(now.iter().find(|it| is_it(it.key())));
+                if let Some(latest) = record.pointer("/runs/generation") {
+                    replace(&mut command, "/op/confirm/generation", latest.clone());
+                }
+            }
+            (Self::Settling, _) => replace(&mut command, "/op/answer/believable_at", json!(0)),
+            (Self::Approval, _) => {
+                replace(&mut command, "/op/begin/policy/needs_approval", json!(false));
+            }
+            (Self::DeployCheck, _) if has_business_key => {
+                replace(&mut command, "/op/begin/sight", json!(null));
+            }
             _ => {}
         }
         serde_json::from_str(&command.to_string()).unwrap()
+    }
+}
+
+fn replace(command: &mut Value, pointer: &str, with: Value) {
+    if let Some(member) = command.pointer_mut(pointer) {
+        *member = with;
     }
 }
