@@ -13,7 +13,7 @@ use super::caller::{Caller, Details};
 use super::current::{Current, Run, Running};
 use crate::api::Scoped;
 use crate::api::scope::Entry;
-use crate::base::{Json, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Secrets, clip};
+use crate::base::{Json, KeyId, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Secrets, clip};
 use crate::machine::{Ending, Placed};
 use crate::model::{Class, Error, Failure, Outcome, Receipt, Record, State, Unwinding, Warning};
 use crate::protocol::{Conclusion, Event, Report};
@@ -230,7 +230,13 @@ impl Claim {
     /// ledger did not let them start.
     async fn compensate(&mut self) -> Option<Stop> {
         let compensations = std::mem::take(&mut *self.current.0.compensations.lock());
+        let is_named = |part: &KeyId| compensations.iter().any(|it| it.part == *part);
         let failure = match (&self.current.0.record.unwinding, &self.ending) {
+            // The body stopped short of a part. Once an earlier one is undone, no retry would reach it.
+            (Some(earlier), _) if !earlier.parts.iter().all(is_named) => {
+                self.ending = Ending::Unknown(earlier.failure.clone());
+                return None;
+            }
             (Some(earlier), _) => earlier.failure.clone(),
             _ if compensations.is_empty() || !self.current.0.open_parts.lock().is_empty() => {
                 return None;
