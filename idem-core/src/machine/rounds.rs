@@ -69,6 +69,20 @@ fn round(txn: &mut Txn<'_>, id: RoundId) -> Result<Option<Standing>, StoreError>
     Ok(txn.behind(id.key())?.map(|record| (id, record)))
 }
 
+/// Whether `caller` is the remainder of the round `from`, or of a later one that was partly done too.
+fn is_left_over(txn: &mut Txn<'_>, from: RoundId, caller: &Record) -> Result<bool, StoreError> {
+    let opened = txn.get(from.root)?.map_or(0, |first| first.round.opened);
+    for number in from.number..=opened.max(from.number) {
+        if let Some((_, record)) = round(txn, from.numbered(number))?
+            && record.state() == State::Partly
+            && txn.whole(record)?.has_remainder(caller)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// The call that is taking `record` back, if its outcome is open.
 pub(super) fn open_undo(txn: &mut Txn<'_>, record: &Record) -> Found {
     let undo = record.round.undoing.map(|key| txn.behind(key)).transpose()?.flatten();
@@ -202,7 +216,7 @@ impl Begin {
             let is_past = match record.state() {
                 State::NotApplied | State::AwaitingApproval => true,
                 State::Rejected => !record.has_arguments_of(caller),
-                State::Partly => txn.whole(Arc::clone(&record))?.has_remainder(caller),
+                State::Partly => !record.has_arguments_of(caller) && is_left_over(txn, id, caller)?,
                 State::Failed if record.is_reopened() => true,
                 State::Done | State::Failed => done > record.round.undoes.map(|it| it.number),
                 State::Pending | State::Unknown | State::Attached => false,
