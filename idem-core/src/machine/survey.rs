@@ -151,6 +151,8 @@ pub(super) struct Survey<'a> {
     completing: Option<KeyId>,
     /// The call has no request for approval of its own, so an identical one can serve it.
     can_join_queue: bool,
+    /// The call finishes what may have begun, which no call that is keyed in another way holds up.
+    is_under_way: bool,
     /// The last position on the shelf, as far as it was read.
     pub(super) last_position: u64,
     /// Another turn's record that answers the call, or else the first of this turn's that does.
@@ -187,6 +189,7 @@ impl<'a> Survey<'a> {
             passing,
             completing: None,
             can_join_queue: own.key == caller.key && !is_resend && !own.is_approved(),
+            is_under_way: is_resend && own.may_have_effect(),
             last_position: 0,
             answer,
             twin,
@@ -195,7 +198,7 @@ impl<'a> Survey<'a> {
         };
         if begin.has_shelf() {
             survey.read_shelf(txn)?;
-        } else if caller.kind == Kind::Business && !is_resend {
+        } else if caller.kind == Kind::Business && !survey.is_under_way {
             let rivals = deploy::rivals(txn, sight, caller, MOST_RIVALS)?;
             survey.rivals.extend(rivals.into_iter().map(|rival| (rival, Meeting::Holds)));
         }
@@ -259,7 +262,7 @@ impl<'a> Survey<'a> {
             while let Some(entry) = scan.next(txn)? {
                 let Some(position) = entry.position else {
                     let rival = deploy::rival(txn, self.sight, &entry)?
-                        .filter(|_| !self.terms.is_resend && !self.is_decided());
+                        .filter(|_| !self.is_under_way && !self.is_decided());
                     self.rivals.extend(rival.map(|rival| (rival, Meeting::Holds)));
                     continue;
                 };
