@@ -76,6 +76,12 @@ impl Running {
                 let record = earlier.iter().fold(record, |record, whole| record.filled_from(whole));
                 let state = match end.ending {
                     Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
+                    // That refusal was another run's, and this one's error does not tell of it.
+                    Ending::NotApplied(_)
+                        if matches!(record.state(), State::Rejected | State::Failed) =>
+                    {
+                        State::Unknown
+                    }
                     Ending::Failed(_) | Ending::Rejected(_) | Ending::NotApplied(_)
                         if !matches!(record.state(), State::Done | State::Partly) =>
                     {
