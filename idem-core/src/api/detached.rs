@@ -167,8 +167,11 @@ pub async fn begin(
 pub async fn renew(ledger: &Ledger, key: KeyId, claim: ClaimId) -> Result<Option<Duration>, Error> {
     let (engine, token) = (ledger.engine(), claim.0);
     let lease = engine.options.lease;
-    let record =
-        engine.change(ledger.command(&Arc::default(), Op::Renew { key, token, lease })).await?;
+    let record = engine
+        .change(
+            ledger.command(&Arc::default(), Op::Renew { key, token, lease, is_unstarted: false }),
+        )
+        .await?;
     Ok(record.filter(|record| record.is_leased_to(token)).map(|_| lease))
 }
 

@@ -262,7 +262,7 @@ impl Call<'_> {
             State::Unknown if record.is_leased_to(token) => {
                 Begun::Verify { placed: self.placed(txn, record)?, is_own }
             }
-            _ if record.open_run(token).is_some() => {
+            _ if record.open_run(token).is_some() && record.state().is_unresolved() => {
                 if self.begin.has_missed_window(&record, txn.now) {
                     let record = txn.apply(record, Change::Withdraw { token })?;
                     return Ok(Begun::Unknown {

@@ -61,6 +61,9 @@ pub(crate) enum Op {
         key: KeyId,
         token: Token,
         lease: Duration,
+        /// The claim came late, and its tool has yet to start.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_unstarted: bool,
     },
     End {
         key: KeyId,
@@ -179,8 +182,12 @@ impl Command {
                 None => None,
             }),
             Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?, txn.now),
-            &Op::Renew { key, token, lease } => {
-                change(&mut txn, key, token, Change::Renew { token, lease })?
+            &Op::Renew { key, token, lease, is_unstarted } => {
+                // Once it was found absent it has held nothing, so another call may have taken its place.
+                match txn.get(key)?.filter(|it| is_unstarted && it.is_verified_absent()) {
+                    Some(given_up) => Answer::Record(Some(given_up)),
+                    None => change(&mut txn, key, token, Change::Renew { token, lease })?,
+                }
             }
             &Op::End { key, token, ref end } => {
                 match change(&mut txn, key, token, Change::End { token, end: end.clone() })? {

@@ -268,7 +268,7 @@ impl Asking {
 
     fn confirm(&mut self, grant: Grant, now: Duration, tries: u32) -> Move {
         let Begin { token, lease, .. } = self.begin;
-        let renew = Op::Renew { key: grant.placed.record.key, token, lease };
+        let renew = Op::Renew { key: grant.placed.record.key, token, lease, is_unstarted: true };
         self.stage = Stage::Confirming { grant, at: now, tries };
         Move::Do(Action::Send(renew))
     }

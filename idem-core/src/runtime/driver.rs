@@ -147,8 +147,12 @@ impl Driver {
         let lease = self.call.lease();
         if self.tenure.as_ref().map(|tenure| tenure.token) != lease.map(|(_, token)| token) {
             self.tenure = lease.map(|(key, token)| {
-                let renewal =
-                    self.command(Op::Renew { key, token, lease: self.engine.options.lease });
+                let renewal = self.command(Op::Renew {
+                    key,
+                    token,
+                    lease: self.engine.options.lease,
+                    is_unstarted: false,
+                });
                 self.engine.hold(token, renewal, self.timeout)
             });
         }

@@ -115,7 +115,11 @@ impl Engine {
             return Ok(None);
         };
         self.start();
-        let _tenure = self.hold(token, command(Op::Renew { key, token, lease }), LONGEST_INQUIRY);
+        let _tenure = self.hold(
+            token,
+            command(Op::Renew { key, token, lease, is_unstarted: false }),
+            LONGEST_INQUIRY,
+        );
         let settle = record.runs.settle.unwrap_or(self.options.settle_time());
         let believable_at = Some(record.believable_at(settle, lease));
         let mut asking = ask(record);

@@ -111,7 +111,12 @@ impl Call {
     }
 
     pub(super) fn renew(&self) -> Command {
-        self.command(Op::Renew { key: self.key(), token: self.begin.token, lease: LEASE })
+        self.command(Op::Renew {
+            key: self.key(),
+            token: self.begin.token,
+            lease: LEASE,
+            is_unstarted: false,
+        })
     }
 
     pub(super) fn end(&self, ending: Ending) -> Command {
