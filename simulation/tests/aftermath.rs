@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use idem_simulation::aftermath::{Topic, cast, check};
-use idem_simulation::{Errors, Fault, Sabotage, Tally, seeds};
+use idem_simulation::{Errors, Fault, Host, Sabotage, Tally, seeds};
 
 const DEFAULT_SEEDS: Range<u64> = 0..6000;
 
@@ -133,4 +133,21 @@ fn an_effect_without_approval_is_caught() {
 #[test]
 fn a_second_effect_across_a_deploy_is_caught() {
     assert_caught(Sabotage::DeployCheck, Topic::Deploys, "a duplicated effect");
+}
+
+/// Each is a story that needs a coincidence.
+#[test]
+fn the_promises_hold_in_rare_races() {
+    use {Host::*, Topic::*};
+    let races = [
+        (170, Checkouts, Macro, "the store fails a part's replay in a retry that compensates"),
+        (111, Imports, Toolbox, "the call for a remainder is partly done too"),
+        (4805, Deploys, Builder, "the other release runs a call that was found absent"),
+        (2779, Seats, Http, "a fenced run is throttled, and its successor is declined"),
+        (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),
+    ];
+    for (seed, topic, host, race) in races {
+        let broken = check(seed, (topic, host), None).broken;
+        assert!(broken.is_empty(), "{race}: {broken:?}");
+    }
 }

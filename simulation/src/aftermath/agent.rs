@@ -10,7 +10,7 @@ use super::errand::{Asker, Errand};
 use super::host::{Reply, Session};
 use super::model::{Told, Transcript, Wording};
 use super::oracle::check_value;
-use super::plot::{Release, Topic};
+use super::plot::{Plot, Release, Topic};
 use super::stage::Stage;
 use crate::fault::Fault;
 use crate::host::Memory;
@@ -24,8 +24,25 @@ pub struct Turn {
     pub began_with: Transcript,
     /// The first wish that is not this turn's.
     pub until: Cell<usize>,
-    pub saved: RefCell<Option<(Transcript, Memory)>>,
+    pub saved: RefCell<Option<Saved>>,
     pub deliveries: Cell<usize>,
+}
+
+#[derive(Clone)]
+pub struct Saved {
+    transcript: Transcript,
+    memory: Memory,
+    release: Release,
+}
+
+impl Saved {
+    /// A model that has read of a doubt may go past it with other arguments. idem cannot tell that
+    /// from its identical retry, if a deploy has changed the step key in between.
+    fn can_resume(&self, plot: &Plot, release: Release) -> bool {
+        let has_lost_its_key =
+            plot.changes_keys() && self.release != release && self.release.keys.is_empty();
+        !(has_lost_its_key && self.transcript.has_read_an_error)
+    }
 }
 
 /// Why an attempt stopped.
@@ -55,10 +72,13 @@ async fn work(
     link: &Link,
 ) -> Stop {
     let (world, plot) = (&stage.world, &stage.plot);
-    let saved = turn.saved.borrow().clone().filter(|_| world.pick(0..2) == 0);
-    let (mut transcript, memory) = saved
-        .inspect(|_| world.count("resume"))
-        .unwrap_or_else(|| (turn.began_with.clone(), Memory::Nothing));
+    let saved = turn.saved.borrow().clone();
+    let saved = saved.filter(|it| world.pick(0..2) == 0 && it.can_resume(plot, release));
+    let (mut transcript, memory) = match saved.inspect(|_| world.count("resume")) {
+        Some(saved) => (saved.transcript, saved.memory),
+        None => (turn.began_with.clone(), Memory::Nothing),
+    };
+    let save = |transcript, memory| turn.saved.replace(Some(Saved { transcript, memory, release }));
     let mut session = Session::open(stage, ledger, turn.number, memory, release);
     let mut has_lost_results = false;
     for _ in 0..STEPS {
@@ -83,13 +103,13 @@ async fn work(
         transcript.read(stage, &told);
         // Only the checkpoint tells a turn's second booking from a retry of its first.
         if plot.topic != Topic::Seats && world.strikes(Fault::CrashBeforeAcknowledging) {
-            turn.saved.replace(Some((transcript, session.memory())));
+            save(transcript, session.memory());
             link.kill();
             return Stop::Interrupted;
         }
         session.acknowledge().await;
         link.hazard().await;
-        turn.saved.replace(Some((transcript.clone(), session.memory())));
+        save(transcript.clone(), session.memory());
 
         let awaits_approval = matches!(told, Told::AwaitingApproval);
         let is_stuck = awaits_approval || matches!(told, Told::Error);
