@@ -8,6 +8,7 @@ on_every_store!(
     an_argument_that_is_added_with_its_default_keeps_the_key,
     a_retry_across_any_change_of_roles_does_not_run,
     a_model_that_has_read_of_the_old_call_goes_on,
+    a_doubt_that_was_read_holds_its_retry_after_a_deploy,
     business_keys_of_one_shape_do_not_hold_each_other,
 );
 
@@ -78,6 +79,27 @@ async fn a_model_that_has_read_of_the_old_call_goes_on(world: World) -> Result<(
         let call = || shown(&redelivery, pay(api, &tool, arguments(after, "O9")));
         assert_matches!(refusal(call().await), Error::Held(_));
         assert_eq!(call().await?, serial + 2);
+    }
+    Ok(())
+}
+
+async fn a_doubt_that_was_read_holds_its_retry_after_a_deploy(world: World) -> Result<()> {
+    let (worker, api, before) = (world.worker(), &world.api, (Plain, Plain, None));
+    for after in [(Plain, Plain, Some(Plain)), (Plain, Ignore, None), (InKey, Plain, None)] {
+        let (tool, turn, count) = (format!("{after:?}"), worker.attempt(), api.count());
+        api.lose_next_reply();
+        assert!(shown(&turn, pay(api, &tool, arguments(before, "O7"))).await.is_err());
+        assert_matches!(
+            refusal(shown(&turn, pay(api, &tool, arguments(before, "O7"))).await),
+            Error::Unknown(_)
+        );
+
+        let resumed = worker.resume(turn.checkpoint())?;
+        assert_matches!(
+            refusal(shown(&resumed, pay(api, &tool, arguments(after, "O7"))).await),
+            Error::Held(_)
+        );
+        assert_eq!(shown(&resumed, pay(api, &tool, arguments(after, "O8"))).await?, count + 2);
     }
     Ok(())
 }

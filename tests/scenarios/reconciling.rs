@@ -13,6 +13,7 @@ on_every_store!(
     one_worker_at_a_time_asks_about_a_record,
     a_verifier_that_panics_or_ignores_its_run_settles_nothing,
     the_ledger_reconciles_by_itself,
+    re_sends_that_are_turned_away_do_not_put_off_a_verdict,
 );
 
 async fn find(api: &Service, run: &Run) -> ToolResult<Verdict<usize>> {
@@ -131,5 +132,25 @@ async fn the_ledger_reconciles_by_itself(world: World) -> Result<()> {
     register(&worker, &world.api)?;
     until(async || worker.only_record().await.state() == State::Done).await;
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn re_sends_that_are_turned_away_do_not_put_off_a_verdict(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    register(&worker, api)?;
+    for error in [ToolError::TimedOut, ToolError::RateLimited, ToolError::RateLimited] {
+        world.clock.advance(SETTLE / 2);
+        api.refuse_next(error);
+        let call = worker
+            .call(idem::Key::business("disburse", "P7")?)
+            .provider_dedupes(DAY)
+            .classify(sort_error);
+        assert!(
+            call.run(async || api.perform_with_key("P7", idem::current()?.provider_key()).await)
+                .await
+                .is_err()
+        );
+    }
+    assert_eq!(pass(&worker).await?, [1, 0, 0, 0]);
     Ok(())
 }

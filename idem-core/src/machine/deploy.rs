@@ -30,7 +30,26 @@ pub(super) fn rivals(
             rivals.extend(rival(txn, sight, &entry)?);
         }
     }
+    if sight.seen.last().is_some() {
+        let mut doubts = Scan::watched(caller.tool_tag(), None);
+        while rivals.len() < most
+            && let Some(record) = doubts.next(txn)?
+        {
+            let is_read = record.shares_turn_with(caller)
+                && record.position.is_some_and(|it| sight.seen.contains(it));
+            rivals.extend(is_read.then(|| retried_doubt(sight, caller, record)).flatten());
+        }
+    }
     Ok(rivals)
+}
+
+/// A model that has read of a doubt is not held by it again, and is told that repeating the call is
+/// safe. After a deploy that repeat has another key, so `record` holds it once more.
+pub(super) fn retried_doubt(sight: &Sight, caller: &Record, record: Arc<Record>) -> Option<Rival> {
+    let holds = record.state().is_unresolved()
+        && !sight.has_read_of(record.key, &record)
+        && record.arguments.differs_only_in_form(&caller.arguments);
+    holds.then(|| Rival { via: record.key, placed: Placed { record, position: None } })
 }
 
 /// The record at a shelf's `entry`, if it should hold a call that is keyed in another way.

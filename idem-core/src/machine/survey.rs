@@ -312,7 +312,12 @@ impl<'a> Survey<'a> {
         let is_ours = record.shares_turn_with(self.caller);
         // The shelf has had its say on this turn's records and links, unless they were seen.
         if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
-            self.passing.extend(self.sight.seen.contains(position).then_some(record));
+            if self.sight.seen.contains(position) && record.key != self.own {
+                match deploy::retried_doubt(self.sight, self.caller, Arc::clone(&record)) {
+                    Some(rival) if !self.is_under_way => self.rivals.push((rival, Meeting::Holds)),
+                    _ => self.passing.push(record),
+                }
+            }
         } else if !self.has_answered(&record) || self.sight.of(record.key, &record) != Seen::No {
             let tie = if is_ours { Tie::ThisTurn } else { Tie::None };
             self.meet(txn, record.key, Placed { record, position: None }, tie)?;

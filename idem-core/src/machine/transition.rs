@@ -292,7 +292,12 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
         && (record.live_parts == 0 || is_refusal);
     Some(logged(record, Event::Settled, Some(detail), |next| {
         next.runs.latest = Some(LatestRun { reported: true, ..run });
-        let has_started = !matches!(ending, Ending::NotStarted | Ending::Superseded);
+        // A re-send that certainly did nothing must not put off the time when "did not" is believed.
+        let has_started = match ending {
+            Ending::NotStarted | Ending::Superseded => false,
+            Ending::NotApplied(_) => !run.follows_doubt(),
+            _ => true,
+        };
         if clears_doubt {
             if ending == Ending::Superseded {
                 next.retention_secs = 0;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use super::{Record, Stored};
-use crate::base::excerpt;
+use crate::base::{Json, excerpt};
 
 /// The detail of [`Error::Conflict`](crate::Error::Conflict).
 #[derive(Clone, Debug)]
@@ -37,6 +37,21 @@ impl Conflict {
         let names = self.fields.iter().take(NAMED).map(|name| format!("`{}`", excerpt(name, 80)));
         let more = self.fields.len().checked_sub(NAMED).filter(|more| *more > 0);
         names.chain(more.map(|more| format!("and {more} more"))).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Stored {
+    /// Whether the two have other names or roles, and agree on every argument that counts in both.
+    pub(crate) fn differs_only_in_form(&self, other: &Self) -> bool {
+        let members = |of: &Self| of.shown.decode::<BTreeMap<String, Json>>().ok();
+        let Some((ours, theirs)) = members(self).zip(members(other)) else { return false };
+        let is_ignored = |name| self.ignored.contains(name) || other.ignored.contains(name);
+        let agree = ours
+            .iter()
+            .all(|(name, value)| is_ignored(name) || theirs.get(name).is_none_or(|it| it == value));
+        agree
+            && (ours.keys().ne(theirs.keys())
+                || (&self.keys, &self.ignored) != (&other.keys, &other.ignored))
     }
 }
 
