@@ -32,6 +32,8 @@ pub struct Declaration {
     pub policy: Policy,
     /// The ids and arguments of the step's calls.
     pub step: Vec<(String, Box<RawValue>)>,
+    /// The call undoes or can be undone, so the turn cannot go on without the answer to its settle.
+    pub needs_rounds: bool,
 }
 
 /// The code that runs in the client.
@@ -178,8 +180,11 @@ impl Client {
         };
         let settle =
             || detached::settle(&self.ledger, (key, claim), self.origin(call), report(), true);
-        let settled = self.send(settle).await.flatten();
-        let (receipt, news) = settled.map(|it| (it.receipt, it.seen)).unzip();
+        let mut settled = self.send(settle).await;
+        while settled.is_none() && call.needs_rounds {
+            settled = self.send(settle).await;
+        }
+        let (receipt, news) = settled.flatten().map(|it| (it.receipt, it.seen)).unzip();
         Ended { result, receipt, claimed: Some(record), news: news.unwrap_or_default() }
     }
 

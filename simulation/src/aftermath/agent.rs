@@ -18,6 +18,8 @@ use crate::link::Link;
 use crate::provider::ToolError;
 
 const STEPS: usize = 60;
+/// Each re-send starts `settle` anew, so a caller that never rests keeps a verdict from counting.
+const REST: Duration = Duration::from_mins(5);
 
 pub struct Turn {
     pub number: usize,
@@ -121,6 +123,7 @@ async fn work(
         }
         world.pause(100..if is_stuck { 20_000 } else { 2000 }).await;
     }
+    tokio::time::sleep(REST).await;
     Stop::Interrupted
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::model::Wording;
 use super::plot::Act;
-use super::provider::{Entry, Fate, Request, send};
+use super::provider::{Fate, Request, send};
 use super::stage::Stage;
 use crate::fault::Fault;
 use crate::provider::ToolError;
@@ -172,24 +172,27 @@ impl Job {
         let (stage, asker) = (&errand.stage, errand.asker()?);
         let (turn, wish) = (asker.turn, asker.wish);
         let request = Request { act, wording, provider_key, takes_back, call, turn, wish };
-        let is_resent =
-            stage.provider.lock().entries_for(wish).any(|it| resends(stage, asker, &request, it));
+        let is_resent = resends(stage, asker, &request);
         stage.world.require(!is_resent, || format!("a refused request was sent again: {act:?}"));
         send(stage, request).await
     }
 }
 
 /// Whether `request` tries a declined one again, although no model or later turn has asked for that.
-fn resends(stage: &Stage, asker: &Asker, request: &Request, earlier: &Entry) -> bool {
-    let first = &earlier.request;
-    let is_dropped_by_provider =
-        stage.plot.provider_dedupes && first.provider_key == request.provider_key;
-    let is_unread = first.turn == request.turn && !asker.refusals_read.contains(&first.call);
-    earlier.fate == Fate::Declined
-        && first.act == request.act
-        && first.wording.is_same_call(&request.wording)
-        && !is_dropped_by_provider
-        && (is_unread || first.call == request.call)
+/// A model asks for it by calling after it has read that decline, or a later one.
+fn resends(stage: &Stage, asker: &Asker, request: &Request) -> bool {
+    let provider = stage.provider.lock();
+    let declined = provider.entries_for(request.wish).filter(|it| it.fate == Fate::Declined);
+    let declined: Vec<_> = declined.map(|it| &it.request).collect();
+    declined.iter().enumerate().any(|(number, first)| {
+        let is_dropped_by_provider =
+            stage.plot.provider_dedupes && first.provider_key == request.provider_key;
+        let is_read = declined[number..].iter().any(|it| asker.refusals_read.contains(&it.call));
+        first.act == request.act
+            && first.wording.is_same_call(&request.wording)
+            && !is_dropped_by_provider
+            && ((first.turn == request.turn && !is_read) || first.call == request.call)
+    })
 }
 
 /// A part's rejection is the checkout's, and any other notice about a part is not.

@@ -88,5 +88,6 @@ fn declare(tool: Tool, call: &Request, step: &[Request]) -> Declaration {
         again: call.label(),
         policy,
         step: step.iter().map(|call| (call.id.clone(), arguments(call))).collect(),
+        needs_rounds: false,
     }
 }

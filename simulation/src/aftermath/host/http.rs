@@ -9,7 +9,7 @@ use serde_json::value::to_raw_value;
 use super::{CALL_ID, as_json};
 use crate::aftermath::errand::{Errand, sort, verify};
 use crate::aftermath::model::Wording;
-use crate::aftermath::plot::{Act, Release};
+use crate::aftermath::plot::{Act, Release, Topic};
 use crate::http_client::{Client, ClientTool, Declaration, Ended};
 use crate::provider::ToolError;
 use crate::tool::DEDUPE_WINDOW;
@@ -37,6 +37,7 @@ pub async fn call(
         again: None,
         policy,
         step: Vec::new(),
+        needs_rounds: plot.topic == Topic::Seats,
     };
     client.make(&declaration, &(errand, act)).await
 }
