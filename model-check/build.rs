@@ -16,11 +16,11 @@ const SWITCHES: [[&str; 4]; 8] = [
     ["NoRetryWindow", "machine/survey.rs", "record.age(txn.now) < self.begin.window", "true"],
     ["UnreadKeyIsTrusted", "protocol/run.rs", "!report.has_read_provider_key", "false"],
     ["HoldsLeaveNoLink", "machine/claim.rs", "meeting == Meeting::Holds", "false"],
-    ["HoldsAreNeverSeen", "machine/survey.rs", "has(record.mention_as_twin())", "false"],
+    ["HoldsAreNeverSeen", "machine/sight.rs", "has(record.mention_as_twin())", "false"],
     ["TurnsAreNotPinned", "machine/rounds.rs", "is_implicitly_pinned(&first, caller)", "false"],
     [
         "ApprovalOutlivesArguments",
-        "machine/begin.rs",
+        "machine/answer.rs",
         "(Life::UNTOUCHED, false)",
         "(Life::UNTOUCHED, record.approval.is_granted)",
     ],

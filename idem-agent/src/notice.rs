@@ -44,7 +44,8 @@ impl Notice {
             (Outcome::Replayed, _) if receipt.record.as_ref().is_some_and(|it| it.is_undone()) => {
                 return Some(Self(format!(
                     "This call was already made{}, so it did not run again, and it has since been undone. \
-         The result is that of the earlier run, and no longer holds.",
+         The result is that of the earlier run, and no longer holds; it can be made anew once the \
+                     user asks again.",
                     ago(receipt)
                 )));
             }

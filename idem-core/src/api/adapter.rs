@@ -16,7 +16,7 @@ pub use super::scope::with_receipts;
 use super::{Ledger, Scope, Scoped};
 use crate::base::Arguments;
 pub use crate::base::{Roles, check_json};
-pub use crate::model::Policy;
+pub use crate::model::{Bound, Policy};
 use crate::model::{Error, Key, Once};
 use crate::runtime::ToolLabel;
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::begin::{Begin, Begun, Call, Parent, Placed};
+use super::answer::Call;
+use super::begin::{Begin, Begun, Parent, Placed};
 use super::links::{attach, remind};
 use super::meet::Meeting;
 use super::rounds::{blocked_by, open_undo};

@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use super::begin::Placed;
-use super::survey::{Rival, Sight};
+use super::sight::Sight;
+use super::survey::Rival;
 use super::txn::{Scan, Txn};
 use crate::model::{Record, StoreError};
 

@@ -1,9 +1,11 @@
 //! Every decision that idem makes. Nothing here touches a runtime, a clock or a database.
 
+mod answer;
 mod begin;
 mod bounds;
 mod claim;
 mod deploy;
+mod ending;
 mod links;
 mod meet;
 mod notes;
@@ -13,6 +15,7 @@ mod properties;
 mod retention;
 mod ripple;
 mod rounds;
+mod sight;
 mod survey;
 mod transition;
 mod txn;
@@ -26,12 +29,13 @@ use serde::{Deserialize, Serialize};
 use crate::base::{KeyId, Timestamp, Token, is_default};
 use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Unwinding};
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
+pub(crate) use ending::{End, Ending, Finding};
 pub(crate) use notes::{Note, Noted};
 pub(crate) use operator::Ruling;
 pub use retention::Removed;
-pub(crate) use survey::{Cleared, Rival, Sight};
+pub(crate) use sight::Sight;
+pub(crate) use survey::{Cleared, Rival};
 use transition::{Change, transition};
-pub(crate) use transition::{End, Ending, Finding};
 use txn::Txn;
 pub use view::{View, Write};
 

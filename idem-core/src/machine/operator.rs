@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
+use super::ending::Ending;
 use super::rounds::last_effect;
-use super::transition::{Change, Ending, confirms_a_second_effect, obstacle};
+use super::transition::{Change, confirms_a_second_effect, obstacle};
 use super::txn::Txn;
 use crate::base::{KeyId, Kind, Token};
 use crate::model::{Event, Life, Obstacle, Record, State, StoreError};

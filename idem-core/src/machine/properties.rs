@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::transition::{Change, End, Ending, Finding, Transition, transition};
+use super::ending::{End, Ending, Finding};
+use super::transition::{Change, Transition, transition};
 use crate::base::{Digest, Json, KeyId, Kind, Timestamp, Token};
 use crate::model::{Failure, Permit, Record, State, Stored};
 

@@ -241,7 +241,9 @@ impl Begin {
         let Some((id, record)) = standing(txn, root)? else { return Ok(next) };
         let is_identical = record.has_arguments_of(caller);
         // Outside a turn, this is the one chance to say that a person or a webhook has refused it.
-        let is_untold = matches!(record.life, Life::Rejected { told, .. } if !is_known_new && !record.tombstone && told.is_none_or(|it| it == self.token));
+        let is_untold = !is_known_new
+            && !record.tombstone
+            && matches!(record.life, Life::Rejected { told, .. } if told.is_none_or(|it| it == self.token));
         let is_concerned = is_untold || record.was_run_by(self.token) || self.follows(&record);
         let is_untried = matches!(record.state(), State::NotApplied | State::AwaitingApproval);
         if is_identical && (is_concerned || (is_untried && record.round.completes.is_none())) {

@@ -13,110 +13,16 @@ use super::begin::{Begin, Placed};
 use super::deploy;
 use super::links::reminder_key;
 use super::meet::{Earlier, Meeting, Seen, Standing, Terms, Tie};
+use super::sight::Sight;
 use super::transition::Change;
 use super::txn::{Scan, Txn};
-use crate::base::{Digest, KeyId, Kind, Numbers, is_default};
-use crate::model::{
-    Delivery, Life, OnUnknown, Progress, Record, State, StoreError, conversation_places,
-};
+use crate::base::{Digest, KeyId, Kind, Numbers};
+use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
 
 /// How many records a hold has room for. The others go on holding.
 const SHOWN: usize = 5;
 /// With this many in the way, a call is held without looking further for one that answers it.
 const MOST_RIVALS: usize = 64;
-
-/// What a call's attempt and process know.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Sight {
-    /// Positions on the call's shelf that the model has seen, or that are empty for good.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) seen: Numbers,
-    /// The positions of the step's own calls.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) step: Numbers,
-    /// The keys of results that the model saw, and the [marks](Record::mention) of what else it was
-    /// shown.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) marks: Arc<BTreeSet<KeyId>>,
-    /// Records that the host says may hold nothing, by key or by mark.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) released: Arc<BTreeSet<KeyId>>,
-    /// Records in doubt that the model may decide on, each with its count of runs.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) doubts: Arc<BTreeMap<KeyId, u32>>,
-    /// The step's other calls. One that has its hash of arguments here comes before this call, for
-    /// a record that would answer it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) siblings: BTreeMap<KeyId, Option<Digest>>,
-    /// Records whose receipts this process has yet to write.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) delivered: BTreeSet<KeyId>,
-    /// Records whose receipts it has yet to take back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) retracted: BTreeSet<KeyId>,
-    /// How far the attempt has followed the rounds of the call's key.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) own: Progress,
-    /// The same for that key under the tool that the call undoes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) undone_tool: Progress,
-}
-
-impl Sight {
-    pub(super) fn knows_doubt(&self, record: &Record) -> bool {
-        self.doubts.get(&record.key) == Some(&record.runs.count)
-    }
-
-    pub(super) fn has_read_of(&self, via: KeyId, record: &Record) -> bool {
-        self.of(via, record) != Seen::No
-    }
-
-    fn of(&self, via: KeyId, record: &Record) -> Seen {
-        let has = |mark| self.marks.contains(&mark);
-        // Checkpoints of version 1 mark a doubt as they do an outcome.
-        let mentions = || [record.mention(), record.mention_of_outcome()];
-        let names = || [via, record.key].into_iter().chain(mentions());
-        let is_released =
-            !self.released.is_empty() && names().any(|it| self.released.contains(&it));
-        match () {
-            () if self.marks.is_empty() && !is_released => Seen::No,
-            () if has(via) || has(record.key) => Seen::AsResult,
-            // One that is open still answers an identical call.
-            () if is_released && !record.state().is_unresolved() => Seen::AsResult,
-            () if has(record.mention_as_twin()) => Seen::AsTwin,
-            () if is_released || mentions().into_iter().any(has) => Seen::Mentioned,
-            () => Seen::No,
-        }
-    }
-}
-
-impl Record {
-    /// Marks the record as shown in a hold or as a doubt. It is news again once that doubt has an
-    /// outcome, or if it is not applied and someone then runs it.
-    pub(crate) fn mention(&self) -> KeyId {
-        let whole = self.mention_of_outcome();
-        if self.state().is_unresolved() {
-            KeyId::of("seen-open", &[whole.as_bytes()])
-        } else {
-            whole
-        }
-    }
-
-    fn mention_of_outcome(&self) -> KeyId {
-        KeyId::of("seen", &[self.key.as_bytes(), &self.runs.generation.to_be_bytes()])
-    }
-
-    /// Marks it as known to be done, to a caller who could not be given its result.
-    pub(crate) fn mention_without_result(&self) -> KeyId {
-        KeyId::of("seen-bare", &[self.mention().as_bytes()])
-    }
-
-    /// Marks its outcome as shown in the hold on an identical call.
-    pub(crate) fn mention_as_twin(&self) -> KeyId {
-        KeyId::of("seen-twin", &[self.mention().as_bytes(), self.state().as_str().as_bytes()])
-    }
-}
 
 /// A record that stands in a call's way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -22,8 +22,11 @@ pub struct Conflict {
 
 impl Conflict {
     pub(crate) fn between(record: Arc<Record>, retry: &Stored) -> Self {
-        let fields =
-            if record.tombstone { Vec::new() } else { differing_fields(&record.arguments, retry) };
+        let fields = if record.tombstone {
+            Vec::new()
+        } else {
+            retry.bound().differing_from(&record.arguments.bound())
+        };
         Self { record, fields }
     }
 
@@ -41,6 +44,14 @@ impl Conflict {
 }
 
 impl Stored {
+    pub(super) fn bound(&self) -> Bound<'_> {
+        Bound::of(
+            self.shown.as_str(),
+            |name| self.keys.contains(name) || self.ignored.contains(name),
+            &self.secret,
+        )
+    }
+
     /// Whether the two have other names or roles, and agree on every argument that counts in both.
     pub(crate) fn differs_only_in_form(&self, other: &Self) -> bool {
         let members = |of: &Self| of.shown.decode::<BTreeMap<String, Json>>().ok();
@@ -55,30 +66,37 @@ impl Stored {
     }
 }
 
-fn differing_fields(first: &Stored, retry: &Stored) -> Vec<String> {
-    let (Some(old), Some(new)) = (bound_members(first), bound_members(retry)) else {
-        return Vec::new();
-    };
-    let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-    let is_secret = |name: &String| first.secret.contains(name) || retry.secret.contains(name);
-    let visible = |name: &String| {
-        old.get(name) != new.get(name)
-            && !(is_secret(name) && old.contains_key(name) && new.contains_key(name))
-    };
-    let any_visible = names.iter().any(|name| visible(name));
-    names
-        .into_iter()
-        .filter(|name| if any_visible { visible(name) } else { is_secret(name) })
-        .cloned()
-        .collect()
+/// One call's stored arguments, as far as they have to match another's.
+#[doc(hidden)]
+pub struct Bound<'a> {
+    /// The canonical text of each, unless they have no names.
+    pub(super) members: Option<BTreeMap<String, &'a str>>,
+    secret: &'a [String],
 }
 
-/// The canonical text of each argument that has to match, if the arguments have names.
-pub(super) fn bound_members(arguments: &Stored) -> Option<BTreeMap<String, &str>> {
-    let members: BTreeMap<String, &RawValue> =
-        serde_json::from_str(arguments.shown.as_str()).ok()?;
-    let bound = members
-        .into_iter()
-        .filter(|(name, _)| !arguments.keys.contains(name) && !arguments.ignored.contains(name));
-    Some(bound.map(|(name, value)| (name, value.get())).collect())
+impl<'a> Bound<'a> {
+    /// From the stored JSON, less the arguments that are `unbound`.
+    pub fn of(shown: &'a str, unbound: impl Fn(&String) -> bool, secret: &'a [String]) -> Self {
+        let members = serde_json::from_str::<BTreeMap<String, &RawValue>>(shown).ok().map(|all| {
+            all.into_iter()
+                .filter(|(name, _)| !unbound(name))
+                .map(|(name, value)| (name, value.get()))
+                .collect()
+        });
+        Self { members, secret }
+    }
+
+    /// The names of those that differ, given that the two have different fingerprints.
+    pub fn differing_from(&self, first: &Bound<'_>) -> Vec<String> {
+        let (Some(old), Some(new)) = (&first.members, &self.members) else { return Vec::new() };
+        let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+        let (hidden, visible): (Vec<_>, Vec<_>) = names.into_iter().partition(|&name| {
+            (first.secret.contains(name) || self.secret.contains(name))
+                && old.contains_key(name)
+                && new.contains_key(name)
+        });
+        let changed: Vec<_> =
+            visible.into_iter().filter(|&name| old.get(name) != new.get(name)).collect();
+        if changed.is_empty() { hidden } else { changed }.into_iter().cloned().collect()
+    }
 }

@@ -18,7 +18,7 @@ mod record;
 mod round;
 mod store_error;
 
-pub use conflict::Conflict;
+pub use conflict::{Bound, Conflict};
 pub use damage::Damage;
 pub use entry::{Entry, Event};
 pub use error::{Doubt, Error, Obstacle, Unavailable, Unresolvable};

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::conflict::bound_members;
 use super::{Error, Life, Record, Stored};
 use crate::base::{Invalid, Json, canonical, excerpt};
 
@@ -41,7 +40,7 @@ impl Partial {
     /// The stored form, unless no call could be the remainder of `whole`, or the same call would.
     pub(crate) fn report_on(&self, whole: &Record) -> Result<Json, Invalid> {
         let arguments = &whole.arguments;
-        if let Some(bound) = bound_members(arguments) {
+        if let Some(bound) = arguments.bound().members {
             let fix = "the remainder is an object with each argument that changes";
             let changed: Members =
                 self.remainder.decode().map_err(|error| Invalid::caused_by(fix, error))?;
@@ -66,12 +65,12 @@ impl Partial {
     /// Whether `call` is what this leaves of `whole`.
     fn leaves(&self, whole: &Stored, call: &Stored) -> bool {
         let (Some(mut expected), Ok(changed)) =
-            (bound_members(whole), self.remainder.decode::<Members>())
+            (whole.bound().members, self.remainder.decode::<Members>())
         else {
             return call.shown == self.remainder;
         };
         expected.extend(changed.iter().map(|(name, value)| (name.clone(), value.as_str())));
-        bound_members(call) == Some(expected)
+        call.bound().members == Some(expected)
     }
 }
 

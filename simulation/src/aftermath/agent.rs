@@ -10,7 +10,7 @@ use super::errand::{Asker, Errand};
 use super::host::{Reply, Session};
 use super::model::{Told, Transcript, Wording};
 use super::oracle::check_value;
-use super::plot::{Plot, Release, Topic};
+use super::plot::{Release, Topic};
 use super::stage::Stage;
 use crate::fault::Fault;
 use crate::host::Memory;
@@ -34,17 +34,6 @@ pub struct Turn {
 pub struct Saved {
     transcript: Transcript,
     memory: Memory,
-    release: Release,
-}
-
-impl Saved {
-    /// A model that has read of a doubt may go past it with other arguments. idem cannot tell that
-    /// from its identical retry, if a deploy has changed the step key in between.
-    fn can_resume(&self, plot: &Plot, release: Release) -> bool {
-        let has_lost_its_key =
-            plot.changes_keys() && self.release != release && self.release.keys.is_empty();
-        !(has_lost_its_key && self.transcript.has_read_an_error)
-    }
 }
 
 /// Why an attempt stopped.
@@ -75,12 +64,12 @@ async fn work(
 ) -> Stop {
     let (world, plot) = (&stage.world, &stage.plot);
     let saved = turn.saved.borrow().clone();
-    let saved = saved.filter(|it| world.pick(0..2) == 0 && it.can_resume(plot, release));
+    let saved = saved.filter(|_| world.pick(0..2) == 0);
     let (mut transcript, memory) = match saved.inspect(|_| world.count("resume")) {
         Some(saved) => (saved.transcript, saved.memory),
         None => (turn.began_with.clone(), Memory::Nothing),
     };
-    let save = |transcript, memory| turn.saved.replace(Some(Saved { transcript, memory, release }));
+    let save = |transcript, memory| turn.saved.replace(Some(Saved { transcript, memory }));
     let mut session = Session::open(stage, ledger, turn.number, memory, release);
     let mut has_lost_results = false;
     for _ in 0..STEPS {

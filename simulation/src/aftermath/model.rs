@@ -51,8 +51,6 @@ pub struct Transcript {
     pub refusals_read: BTreeSet<String>,
     /// Of this wish, in this turn.
     pub refusals_lately: usize,
-    /// About this wish. It may have been the notice of a doubt.
-    pub has_read_an_error: bool,
     card: u64,
     /// By order, the receipts that it has.
     receipts: BTreeMap<u64, BTreeSet<usize>>,
@@ -109,14 +107,13 @@ impl Transcript {
                 stage.world.count("other arguments while waiting");
                 self.card ^= 1;
             }
-            Told::Error => self.has_read_an_error = true,
+
             _ => {}
         }
     }
 
     pub fn next_wish(&mut self) {
         (self.wish, self.refusals_lately, self.card) = (self.wish + 1, 0, 0);
-        self.has_read_an_error = false;
     }
 
     fn has_receipts_for(&self, wish: &Wish) -> bool {
