@@ -43,7 +43,7 @@ pub use base::{Args, Arguments, Invalid, Json, KeyId, Role, Timestamp, limits};
 pub use machine::Removed;
 pub use model::{
     Class, Conflict, Damage, Doubt, Entry, Error, Event, Failure, Hold, Key, Observer, Obstacle,
-    OnUnknown, Once, Origin, Outcome, Partial, Receipt, Record, Replan, State, Unavailable,
+    OnUnknown, Once, Origin, Outcome, Partial, Receipt, Record, Replan, Stamp, State, Unavailable,
     Unresolvable, Verdict, Warning,
 };
 pub use protocol::Checkpoint;

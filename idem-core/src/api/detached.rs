@@ -243,9 +243,9 @@ fn storable(ledger: &Ledger, key: KeyId, result: Option<&RawValue>) -> Option<Js
 }
 
 fn check_origin(origin: &Origin) -> Result<(), Invalid> {
-    let Origin { conversation, turn, attempt, call_id, worker } = origin;
-    let names = ["conversation id", "turn id", "attempt", "call id", "worker"];
-    let values = [conversation, turn, attempt, call_id, worker];
+    let Origin { conversation, turn, lane, attempt, call_id, worker } = origin;
+    let names = ["conversation id", "turn id", "lane's name", "attempt", "call id", "worker"];
+    let values = [conversation, turn, lane, attempt, call_id, worker];
     let mut given = names.into_iter().zip(values).filter_map(|(n, v)| Some((n, v.as_deref()?)));
     given.try_for_each(|(name, value)| check_name(name, value).map(drop))
 }
@@ -384,7 +384,7 @@ impl Recalled {
         let [conversation, turn] = ids.map(str::to_owned);
         let occurrences = wanted.into_iter().map(|(arguments, mut wanted)| {
             let (conversation, turn) = (conversation.clone(), turn.clone());
-            let first = Recipe::Step { conversation, turn, occurrence: 0, arguments };
+            let first = Recipe::Step { conversation, turn, lane: None, occurrence: 0, arguments };
             // Each call takes one free number at most, so later ones cannot matter.
             let (mut acknowledged, mut number) = (Numbers::default(), 0);
             while wanted > 0 {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::scope::Entry;
 use super::{Ledger, Scoped, Turn};
 use crate::base::KeyId;
-use crate::model::{Key, Receipt};
+use crate::model::{Error, Key, Receipt, Stamp};
 use crate::protocol::Shown;
 use crate::runtime::Stage;
 
@@ -83,6 +83,22 @@ impl Step {
         for (call_id, key) in calls {
             self.0.stage.seat(key, given(call_id), None, within);
         }
+    }
+
+    /// The stamp to store beside the result of the call `call_id`, whatever that result was. It covers
+    /// the stamps that this step came [after](Ledger::step_after), so those of a transcript's last step
+    /// are enough. There is none before a conversation's first write, or for a step of a [`Turn`].
+    pub fn stamp(&self, call_id: impl AsRef<str>) -> Option<Stamp> {
+        self.0.stage.with(|step| step.stamp(given(call_id.as_ref())))
+    }
+
+    /// A step of the sub-agent, or the branch of a forked conversation, that is called `name`. The name
+    /// must be the same on every retry.
+    ///
+    /// A lane has step keys, holds and stamps of its own: two lanes that make one call make two effects,
+    /// and each one's retry replays. Business keys and `once` reach across lanes.
+    pub fn lane(&self, name: impl AsRef<str>) -> Result<Self, Error> {
+        Ok(self.turn().lane(name.as_ref())?.step())
     }
 
     /// Leaves a call out of [`Step::acknowledge`], because the model was not shown its result.

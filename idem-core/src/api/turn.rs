@@ -1,6 +1,6 @@
 //! One attempt at a turn, as a host holds it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::{Ledger, Step};
 use crate::base::{Invalid, KeyId, Token, check_name};
-use crate::model::Error;
-use crate::protocol::{self, Attempt, Checkpoint, Subject};
+use crate::model::{Error, Trail};
+use crate::protocol::{self, Attempt, Checkpoint, Evidence, Subject};
 use crate::runtime::Stage;
 
 /// One attempt at a turn. It starts having seen nothing, so its calls meet those of earlier
@@ -42,10 +42,19 @@ pub(super) struct Inner {
     subject: Arc<Subject>,
     /// Its host has no turn ids, so no redelivery will bring this one.
     pub(super) is_made_up: bool,
+    /// Present if the host has stamps.
+    stamps: Option<Arc<Stamps>>,
+    lanes: Mutex<BTreeMap<String, Turn>>,
     /// Its name in the history.
     name: String,
     pub(super) attempt: Arc<Mutex<Attempt>>,
     pub(super) habits: Mutex<Habits>,
+}
+
+/// A transcript's stamps, of any conversation or lane.
+struct Stamps {
+    trails: Vec<Trail>,
+    is_damaged: bool,
 }
 
 /// What tells a host that forgets to acknowledge.
@@ -59,28 +68,52 @@ pub(super) struct Habits {
 
 impl Turn {
     pub(super) fn new(ledger: Ledger, ids: [&str; 2], attempt: Attempt) -> Result<Self, Error> {
-        Ok(Self::at(ledger, turn_of(ids)?, attempt, false))
+        Ok(Inner::new(ledger, turn_of(ids, None)?, attempt).into())
     }
 
     /// A turn for one request of a host that has no turn ids.
     pub(super) fn made_up(ledger: Ledger, ids: [&str; 2], attempt: Attempt) -> Result<Self, Error> {
-        Ok(Self::at(ledger, turn_of(ids)?, attempt, true))
+        Ok(Inner { is_made_up: true, ..Inner::new(ledger, turn_of(ids, None)?, attempt) }.into())
     }
 
-    fn at(ledger: Ledger, subject: Subject, attempt: Attempt, is_made_up: bool) -> Self {
-        let (subject, attempt) = (Arc::new(subject), Arc::new(Mutex::new(attempt)));
-        let name = Token::random().short();
-        Self(Arc::new(Inner {
-            ledger,
-            subject,
-            is_made_up,
-            name,
-            attempt,
-            habits: Mutex::default(),
-        }))
+    pub(super) fn stamped(
+        ledger: Ledger,
+        ids: [&str; 2],
+        stamps: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self, Error> {
+        let (mut trails, mut is_damaged) = (Vec::new(), false);
+        // A host may well keep an empty text where a result had no stamp.
+        for stamp in stamps.into_iter().filter(|it| !it.as_ref().trim().is_empty()) {
+            let trail = Trail::parse(stamp.as_ref().trim());
+            is_damaged |= trail.is_none();
+            trails.extend(trail);
+        }
+        let stamps = Some(Arc::new(Stamps { trails, is_damaged }));
+        Ok(Inner { stamps, ..Inner::new(ledger, turn_of(ids, None)?, Attempt::default()) }.into())
     }
 
-    pub(super) fn resume(ledger: Ledger, checkpoint: Checkpoint) -> Result<Self, Error> {
+    /// The attempt of one of its sub-agents or branches.
+    pub(super) fn lane(&self, name: &str) -> Result<Self, Error> {
+        let name = check_name("lane's name", name)?;
+        let mut lanes = self.0.lanes.lock();
+        if let Some(lane) = lanes.get(name) {
+            return Ok(lane.clone());
+        }
+        // Escaped, so that no two ways of nesting give one path.
+        let own = name.replace('\\', "\\\\").replace('/', "\\/");
+        let path = self.0.subject.lane().map_or(own.clone(), |outer| format!("{outer}/{own}"));
+        let subject = turn_of(self.0.subject.ids(), Some(&path))?;
+        let inner = Inner::new(self.0.ledger.clone(), subject, Attempt::default());
+        let lane = Self::from(Inner { stamps: self.0.stamps.clone(), ..inner });
+        lanes.insert(name.to_owned(), lane.clone());
+        Ok(lane)
+    }
+
+    pub(super) fn lane_path(&self) -> Option<&str> {
+        self.0.subject.lane()
+    }
+
+    pub(super) fn resume(ledger: Ledger, mut checkpoint: Checkpoint) -> Result<Self, Error> {
         if *checkpoint.namespace != *ledger.namespace {
             let taken_in = &checkpoint.namespace;
             let fix = format!(
@@ -88,14 +121,24 @@ impl Turn {
             );
             return Err(Invalid::new(fix).into());
         }
-        let (conversation, turn) = (checkpoint.conversation.clone(), checkpoint.turn.clone());
-        Self::new(ledger, [&conversation, &turn], checkpoint.into_attempt())
+        let subject =
+            turn_of([&checkpoint.conversation, &checkpoint.turn], checkpoint.lane.as_deref())?;
+        let resume = |(name, lane)| Ok::<_, Error>((name, Self::resume(ledger.clone(), lane)?));
+        let lanes = std::mem::take(&mut checkpoint.lanes)
+            .into_iter()
+            .map(resume)
+            .collect::<Result<_, _>>()?;
+        Ok(Inner {
+            lanes: Mutex::new(lanes),
+            ..Inner::new(ledger, subject, checkpoint.into_attempt())
+        }
+        .into())
     }
 
     /// The one step in which all the calls inside a run of `parent` are made.
     pub(super) fn body_of(ledger: Ledger, parent: KeyId, within: Option<&Self>) -> Step {
         let attempt = within.map(|turn| turn.0.attempt.lock().afresh()).unwrap_or_default();
-        Self::at(ledger, Subject::Body { parent }, attempt, false).step()
+        Self::from(Inner::new(ledger, Subject::Body { parent }, attempt)).step()
     }
 
     /// The conversation's id.
@@ -116,12 +159,17 @@ impl Turn {
     /// Starts a step: the tool calls of one model response. If the previous step was not
     /// acknowledged, this one is its retry.
     pub fn step(&self) -> Step {
-        let Inner { ledger, subject, attempt, habits, .. } = &*self.0;
-        let step = protocol::Step::new(
+        let Inner { ledger, subject, attempt, habits, stamps, .. } = &*self.0;
+        let mut step = protocol::Step::new(
             Arc::clone(&ledger.namespace),
             Arc::clone(subject),
             &attempt.lock(),
         );
+        if let Some(stamps) = stamps {
+            let scope = Trail::scope_of(&ledger.namespace, self.conversation(), subject.lane());
+            let trail = Trail::merged(&stamps.trails, scope, self.id());
+            step = step.after(Evidence { trail, is_damaged: stamps.is_damaged });
+        }
         let mut habits = habits.lock();
         habits.steps += 1;
         Step::new(self.clone(), habits.steps, Stage::new(step, Arc::clone(attempt)))
@@ -130,7 +178,16 @@ impl Turn {
     /// What this attempt has acknowledged. Take it after [`Step::acknowledge`].
     pub fn checkpoint(&self) -> Checkpoint {
         let names = [&self.0.ledger.namespace, self.conversation(), self.id()];
-        Checkpoint::of(&self.0.attempt.lock(), names)
+        let mut checkpoint = Checkpoint::of(&self.0.attempt.lock(), names);
+        checkpoint.lane = self.lane_path().map(str::to_owned);
+        checkpoint.lanes = self
+            .0
+            .lanes
+            .lock()
+            .iter()
+            .map(|(name, lane)| (name.clone(), lane.checkpoint()))
+            .collect();
+        checkpoint
     }
 
     /// Stops the record `key` from holding this attempt's calls, at once. Under `replan = "block"`,
@@ -144,9 +201,27 @@ impl Turn {
     }
 }
 
-fn turn_of([conversation, turn]: [&str; 2]) -> Result<Subject, Error> {
-    let conversation = check_name("conversation id", conversation)?.to_owned();
-    Ok(Subject::Turn { conversation, turn: check_name("turn id", turn)?.to_owned() })
+impl Inner {
+    fn new(ledger: Ledger, subject: Subject, attempt: Attempt) -> Self {
+        let (subject, attempt) = (Arc::new(subject), Arc::new(Mutex::new(attempt)));
+        let (name, (is_made_up, stamps, lanes, habits)) =
+            (Token::random().short(), Default::default());
+        Self { ledger, subject, is_made_up, stamps, lanes, name, attempt, habits }
+    }
+}
+
+impl From<Inner> for Turn {
+    fn from(inner: Inner) -> Self {
+        Self(Arc::new(inner))
+    }
+}
+
+fn turn_of([conversation, turn]: [&str; 2], lane: Option<&str>) -> Result<Subject, Error> {
+    Ok(Subject::Turn {
+        conversation: check_name("conversation id", conversation)?.to_owned(),
+        turn: check_name("turn id", turn)?.to_owned(),
+        lane: lane.map(|path| check_name("lane's name", path).map(str::to_owned)).transpose()?,
+    })
 }
 
 impl fmt::Debug for Turn {

@@ -75,6 +75,11 @@ impl KeyId {
         Self::of("again", &[self.as_bytes(), label.as_bytes()])
     }
 
+    /// The same in a lane, if there is one.
+    pub(crate) fn in_lane(self, lane: Option<&str>) -> Self {
+        lane.map_or(self, |lane| Self::of("in-lane", &[self.as_bytes(), lane.as_bytes()]))
+    }
+
     /// Shaped as a version 4 UUID, which is all that the strictest providers take.
     pub(crate) fn provider_key(&self, generation: u32) -> String {
         let generation = generation.to_string();

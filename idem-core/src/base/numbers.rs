@@ -52,6 +52,14 @@ impl Numbers {
         }
     }
 
+    pub(crate) fn without(&self, others: &Self) -> Self {
+        let left = self.0.iter().flat_map(|&(first, last)| {
+            let gaps = others.gaps(first).take_while(move |gap| *gap.start() <= last);
+            gaps.map(move |gap| (*gap.start(), last.min(*gap.end())))
+        });
+        Self(left.collect())
+    }
+
     /// The runs that are not in the set, from `start` up. The last has no end.
     pub(crate) fn gaps(&self, start: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
         let starts = self.0.iter().map(|&(_, last)| last.checked_add(1));

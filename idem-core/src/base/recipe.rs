@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     Numbered,
     Nested,
     Part,
+    /// No call: it numbers a turn whose host has stamps.
+    Turn,
 }
 
 impl Kind {
@@ -29,13 +31,40 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Recipe {
-    Business { value: Digest },
-    Step { conversation: String, turn: String, occurrence: u64, arguments: Digest },
-    Numbered { conversation: Arc<str>, step: u64, arguments: Digest },
-    OnceInTurn { conversation: String, turn: String, arguments: Digest },
-    OnceInConversation { conversation: String, arguments: Digest },
-    Nested { parent: KeyId, occurrence: u64, arguments: Digest },
-    Part { parent: KeyId, label: String },
+    Business {
+        value: Digest,
+    },
+    Step {
+        conversation: String,
+        turn: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lane: Option<String>,
+        occurrence: u64,
+        arguments: Digest,
+    },
+    Numbered {
+        conversation: Arc<str>,
+        step: u64,
+        arguments: Digest,
+    },
+    OnceInTurn {
+        conversation: String,
+        turn: String,
+        arguments: Digest,
+    },
+    OnceInConversation {
+        conversation: String,
+        arguments: Digest,
+    },
+    Nested {
+        parent: KeyId,
+        occurrence: u64,
+        arguments: Digest,
+    },
+    Part {
+        parent: KeyId,
+        label: String,
+    },
 }
 
 impl Recipe {
@@ -44,10 +73,14 @@ impl Recipe {
         let mut digits = itoa::Buffer::new();
         match self {
             Self::Business { value } => KeyId::of("business", &[namespace, tool, &value.0]),
-            Self::Step { conversation, turn, occurrence, arguments } => {
+            Self::Step { conversation, turn, lane, occurrence, arguments } => {
                 let [conversation, turn, occurrence] =
                     [conversation, turn, digits.format(*occurrence)].map(str::as_bytes);
-                KeyId::of("step", &[namespace, conversation, turn, occurrence, tool, &arguments.0])
+                let key = KeyId::of(
+                    "step",
+                    &[namespace, conversation, turn, occurrence, tool, &arguments.0],
+                );
+                key.in_lane(lane.as_deref())
             }
             Self::Numbered { conversation, step, arguments } => {
                 let [conversation, step] = [conversation, digits.format(*step)].map(str::as_bytes);

@@ -92,6 +92,10 @@ pub(crate) enum Begun {
         via: KeyId,
         occurrence: u64,
     },
+    /// The stamps have the result of the call with this number. The one with `next` they have not.
+    Taken {
+        next: u64,
+    },
     /// The outlines of what is in the call's way.
     Rivals {
         rivals: Vec<Rival>,
@@ -143,6 +147,9 @@ impl Begin {
     }
 
     fn decide_round(&self, txn: &mut Txn<'_>, call: &mut Call<'_>) -> Result<Begun, StoreError> {
+        if let Some(next) = self.next_unread(txn)? {
+            return Ok(Begun::Taken { next });
+        }
         let key = call.caller.key;
         let record = txn.behind(key)?.map(|record| self.hear(txn, record)).transpose()?;
         let Some(record) = record.map(|record| call.forget_stale_failure(record)) else {
@@ -155,6 +162,29 @@ impl Begin {
         let record =
             txn.get(record.key)?.filter(|it| it.version > record.version).unwrap_or(record);
         call.answer(txn, record)
+    }
+
+    /// A later number for the call, if the stamps have its own number's result. It doubles its stride,
+    /// so it may pass one that they lack: the survey then finds that twin.
+    fn next_unread(&self, txn: &mut Txn<'_>) -> Result<Option<u64>, StoreError> {
+        let stamped = self.sight.as_ref().and_then(|sight| sight.stamped.as_ref());
+        let Some((stamped, own)) = stamped.zip(self.recipe.occurrence()) else { return Ok(None) };
+        let mut is_read = |number| {
+            let entry = txn.get(self.recipe.numbered(number).id(txn.namespace, &self.tool))?;
+            Ok::<_, StoreError>(entry.is_some_and(|entry| stamped.has_result_of(&entry)))
+        };
+        if !is_read(own)? {
+            return Ok(None);
+        }
+        let (mut read, mut unread) = (own, own.saturating_add(1));
+        while unread < u64::MAX && is_read(unread)? {
+            (read, unread) = (unread, unread.saturating_add(unread - own));
+        }
+        while unread - read > 1 {
+            let middle = read.midpoint(unread);
+            *(if is_read(middle)? { &mut read } else { &mut unread }) = middle;
+        }
+        Ok(Some(unread))
     }
 
     /// `record`, after what this call's `verify` has said, if that was about it.
@@ -208,8 +238,8 @@ impl Begin {
             let parent =
                 txn.get(parent)?.ok_or_else(|| StoreError::new(StoreErrorKind::Denied, message))?;
             // A parent may be resumed from another turn, and its parts must stay on one shelf.
-            let Origin { conversation, turn, .. } = parent.origin.clone();
-            blank.origin = Origin { conversation, turn, ..blank.origin };
+            let Origin { conversation, turn, lane, .. } = parent.origin.clone();
+            blank.origin = Origin { conversation, turn, lane, ..blank.origin };
             blank.parent_generation = parent.runs.generation;
         }
         Ok(blank)

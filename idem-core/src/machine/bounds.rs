@@ -19,6 +19,11 @@ impl Command {
         origin(&self.origin)?;
         match &self.op {
             Op::Begin(call) => begin(call),
+            Op::Enter(enter) if enter.trail.is_sound() => Ok(()),
+            Op::Enter(_) => Err(StoreError::new(
+                StoreErrorKind::Denied,
+                "the stamps are damaged; send them as they were given",
+            )),
             Op::Renew { lease: span, .. } | Op::Check { lease: span, .. } => lease(*span),
             Op::End { end, .. } => ending(&end.ending),
             Op::Confirm { ending: end, .. } => ending(end),
@@ -73,8 +78,8 @@ fn begin(call: &Begin) -> Checked {
 }
 
 fn origin(origin: &Origin) -> Checked {
-    let Origin { conversation, turn, attempt, call_id, worker } = origin;
-    let mut ids = [conversation, turn, attempt, call_id, worker].into_iter().flatten();
+    let Origin { conversation, turn, lane, attempt, call_id, worker } = origin;
+    let mut ids = [conversation, turn, lane, attempt, call_id, worker].into_iter().flatten();
     ids.try_for_each(|id| name("id of a conversation, turn, call or worker", id))
 }
 

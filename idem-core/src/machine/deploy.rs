@@ -31,13 +31,15 @@ pub(super) fn rivals(
             rivals.extend(rival(txn, sight, &entry)?);
         }
     }
-    if sight.seen.last().is_some() {
+    if sight.seen.last().is_some()
+        || sight.stamped.as_ref().is_some_and(|it| it.own.mentions.last().is_some())
+    {
         let mut doubts = Scan::watched(caller.tool_tag(), None);
         while rivals.len() < most
             && let Some(record) = doubts.next(txn)?
         {
             let is_read = record.shares_turn_with(caller)
-                && record.position.is_some_and(|it| sight.seen.contains(it));
+                && record.position.is_some_and(|it| sight.has_read_at(it));
             rivals.extend(is_read.then(|| retried_doubt(sight, caller, record)).flatten());
         }
     }
@@ -62,6 +64,7 @@ pub(super) fn rival(
     let via = entry.round_id().root;
     let holds = |record: &Arc<Record>| {
         record.may_have_effect()
+            && !entry.position.is_some_and(|it| sight.is_mentioned_at(it))
             && ![via, record.key].iter().any(|key| sight.siblings.contains_key(key))
             && !sight.has_read_of(via, record)
     };

@@ -19,6 +19,7 @@ pub(super) type Linked = [Arc<Record>; 2];
 pub(super) fn reminder_key(target: KeyId, caller: &Record) -> KeyId {
     let turn = caller.origin.turn.as_deref().unwrap_or_default();
     KeyId::of("reminder", &[target.as_bytes(), turn.as_bytes()])
+        .in_lane(caller.origin.lane.as_deref())
 }
 
 /// Puts `target` on the shelf of `caller`'s turn.

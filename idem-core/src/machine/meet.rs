@@ -11,6 +11,8 @@ pub(super) struct Earlier {
     pub(super) seen: Seen,
     /// Its last run ended within the retry window.
     pub(super) is_recent: bool,
+    /// The host has stamps, and they lack it.
+    pub(super) is_unstamped: bool,
     /// Some call knew of it, and ran.
     pub(super) is_passed: bool,
 }
@@ -76,9 +78,10 @@ pub(super) fn meet(earlier: Earlier, is_identical: bool) -> Meeting {
     use Meeting::{Answers, Holds, Runs, Waits};
     use Standing::{Delivered, InDoubt, Lost, NoEvidence, NotApplied, Running};
 
-    let Earlier { standing, tie, seen, is_recent, is_passed } = earlier;
+    let Earlier { standing, tie, seen, is_recent, is_unstamped, is_passed } = earlier;
     let either = |identical, other| if is_identical { identical } else { other };
-    let until_passed = if is_passed && tie == Tie::None { Runs } else { Holds };
+    let is_dropped = is_unstamped && is_recent;
+    let until_passed = if is_passed && tie == Tie::None && !is_dropped { Runs } else { Holds };
     match (standing, seen, tie) {
         (NotApplied, ..) | (_, Seen::AsResult, _) => Runs,
         (_, Seen::Mentioned | Seen::AsTwin, _) if !is_identical => Runs,
@@ -91,6 +94,7 @@ pub(super) fn meet(earlier: Earlier, is_identical: bool) -> Meeting {
         (Running { is_overdue }, ..) => either(Waits, if is_overdue { Waits } else { Runs }),
         (InDoubt | Lost { is_offered: false }, ..) if is_recent => either(Answers, until_passed),
         (InDoubt | Lost { .. }, ..) => either(Holds, until_passed),
+        (NoEvidence | Delivered, ..) if is_dropped => Holds,
         (NoEvidence, ..) if is_recent => either(Holds, Runs),
         (NoEvidence | Delivered, ..) => Runs,
     }

@@ -18,6 +18,7 @@ mod rounds;
 mod sight;
 mod survey;
 mod transition;
+mod turns;
 mod txn;
 mod view;
 
@@ -27,15 +28,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{KeyId, Timestamp, Token, is_default};
-use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Unwinding};
+use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Trail, Unwinding};
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use ending::{End, Ending, Finding};
 pub(crate) use notes::{Note, Noted};
 pub(crate) use operator::Ruling;
 pub use retention::Removed;
-pub(crate) use sight::Sight;
+pub(crate) use sight::{Sight, Stamped};
 pub(crate) use survey::{Cleared, Rival};
 use transition::{Change, transition};
+pub(crate) use turns::Enter;
 use txn::Txn;
 pub use view::{View, Write};
 
@@ -60,6 +62,7 @@ pub(crate) enum Op {
         #[serde(default, skip_serializing_if = "is_default")]
         is_outline: bool,
     },
+    Enter(Arc<Enter>),
     Begin(Arc<Begin>),
     Renew {
         key: KeyId,
@@ -162,6 +165,7 @@ pub struct Reply(pub(crate) Answer);
 pub(crate) enum Answer {
     /// What a call gets, and the store's time.
     Begun(Begun, Timestamp),
+    Entered(Trail),
     /// The record that the command was about, afterwards. Only a read promises it whole.
     Record(Option<Arc<Record>>),
     Unresolvable(Arc<Record>, Obstacle),
@@ -185,6 +189,7 @@ impl Command {
                 Some(record) => Some(as_of(txn.whole(record)?, txn.now)),
                 None => None,
             }),
+            Op::Enter(enter) => Answer::Entered(enter.decide(&mut txn)?),
             Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?, txn.now),
             &Op::Renew { key, token, lease, is_unstarted } => {
                 // Once it was found absent it has held nothing, so another call may have taken its place.
@@ -263,9 +268,10 @@ impl Command {
     }
 
     /// Whether the commit must be synced before the reply. Notes and receipts need no sync of their
-    /// own: one that a power cut loses costs a line of history or a hold, and never an effect.
+    /// own: one that a power cut loses costs a line of history or a hold, and never an effect. Nor
+    /// does a turn's number, since the claim that follows it is synced.
     pub fn needs_sync(&self) -> bool {
-        !matches!(self.op, Op::Note { .. })
+        !matches!(self.op, Op::Note { .. } | Op::Enter(_))
     }
 
     /// The namespace that the command is confined to, unless it needs [`Authority::Owner`].

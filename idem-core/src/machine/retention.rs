@@ -57,7 +57,7 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
         }
         match needed_until(txn, &record)?.filter(|until| *until > txn.now) {
             Some(until) => {
-                removed.kept += u64::from(!record.is_pin());
+                removed.kept += u64::from(record.is_call());
                 txn.put(Record { expires_at: Some(until), ..Arc::unwrap_or_clone(record) })?;
             }
             None => remove(txn, record, &mut removed)?,
@@ -97,7 +97,7 @@ pub(super) fn erase(
     for record in batch.into_iter().filter(|record| after.is_none() || record.place() != after) {
         let unresolved = |record: &Arc<Record>| record.state().is_unresolved();
         if unresolved(&record) || dependants(txn, &record)?.iter().any(unresolved) {
-            removed.kept += u64::from(!record.is_pin());
+            removed.kept += u64::from(record.is_call());
         } else {
             remove(txn, record, &mut removed)?;
         }
@@ -140,7 +140,7 @@ fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Resu
     let is_signpost = record.round.opened > 0 || record.round.completes.is_some();
     if !record.kind.is_business() || !(is_spent || is_signpost) {
         txn.write(Write::Delete(record.key));
-        removed.deleted += u64::from(!record.is_pin());
+        removed.deleted += u64::from(record.is_call());
         return Ok(());
     }
     let mut record = Arc::unwrap_or_clone(record);

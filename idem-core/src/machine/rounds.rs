@@ -113,7 +113,9 @@ fn pins(root: KeyId, caller: &Record) -> impl Iterator<Item = KeyId> + use<> {
     let origin = &caller.origin;
     let [conversation, turn] =
         [&origin.conversation, &origin.turn].map(|id| id.as_deref().unwrap_or_default().as_bytes());
-    let scope = caller.parent.unwrap_or_else(|| KeyId::of("turn", &[conversation, turn]));
+    let scope = caller.parent.unwrap_or_else(|| {
+        KeyId::of("turn", &[conversation, turn]).in_lane(origin.lane.as_deref())
+    });
     (0_u32..)
         .map(move |at| KeyId::of("pin", &[root.as_bytes(), scope.as_bytes(), &at.to_be_bytes()]))
 }

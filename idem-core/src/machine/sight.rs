@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::meet::Seen;
 use crate::base::{Digest, KeyId, Numbers, is_default};
-use crate::model::{Progress, Record};
+use crate::model::{Progress, Read, Record, Short, State, short};
 
 /// What a call's attempt and process know.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,11 +45,53 @@ pub(crate) struct Sight {
     /// The same for that key under the tool that the call undoes.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) undone_tool: Progress,
+    /// Present if the attempt is known from stamps.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) stamped: Option<Stamped>,
+    /// The tool is blocked, so that nothing the model has read lets a call pass.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_blocked: bool,
+}
+
+/// What the stamps say of the call's tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Stamped {
+    /// On the call's own shelf.
+    pub(crate) own: Read,
+    /// By number, on the shelves of the turns that are not `cleared`.
+    pub(crate) others: BTreeMap<u64, Numbers>,
+    pub(crate) cleared: Numbers,
+    pub(crate) marks: BTreeSet<Short>,
+}
+
+impl Stamped {
+    /// `entry` is a call's own record, or its link.
+    pub(super) fn has_result_of(&self, entry: &Record) -> bool {
+        let has_run = !matches!(entry.state(), State::NotApplied | State::AwaitingApproval);
+        let is_marked = || self.marks.contains(&short(entry.attached_to().unwrap_or(entry.key).0));
+        has_run && entry.position.map_or_else(is_marked, |it| self.own.results.contains(it))
+    }
 }
 
 impl Sight {
     pub(super) fn knows_doubt(&self, record: &Record) -> bool {
         self.doubts.get(&record.key) == Some(&record.runs.count)
+            || self.is_stamped_with(Record::choice(record.key, record.runs.count))
+    }
+
+    fn is_stamped_with(&self, mark: KeyId) -> bool {
+        self.stamped.as_ref().is_some_and(|it| it.marks.contains(&short(mark.0)))
+    }
+
+    /// Whether the stamps have the record at `position` of the call's shelf, though not as a result.
+    pub(super) fn is_mentioned_at(&self, position: u64) -> bool {
+        !self.is_blocked
+            && self.stamped.as_ref().is_some_and(|it| it.own.mentions.contains(position))
+    }
+
+    /// Whether the model has read anything of the record at `position` that lets other wordings pass.
+    pub(super) fn has_read_at(&self, position: u64) -> bool {
+        self.seen.contains(position) || self.is_mentioned_at(position)
     }
 
     pub(super) fn has_read_of(&self, via: KeyId, record: &Record) -> bool {
@@ -57,14 +99,15 @@ impl Sight {
     }
 
     pub(super) fn of(&self, via: KeyId, record: &Record) -> Seen {
-        let has = |mark| self.marks.contains(&mark);
+        let has =
+            |mark| self.marks.contains(&mark) || (!self.is_blocked && self.is_stamped_with(mark));
         // Checkpoints of version 1 mark a doubt as they do an outcome.
         let mentions = || [record.mention(), record.mention_of_outcome()];
         let names = || [via, record.key].into_iter().chain(mentions());
         let is_released =
             !self.released.is_empty() && names().any(|it| self.released.contains(&it));
         match () {
-            () if self.marks.is_empty() && !is_released => Seen::No,
+            () if self.marks.is_empty() && self.stamped.is_none() && !is_released => Seen::No,
             () if has(via) || has(record.key) => Seen::AsResult,
             // One that is open still answers an identical call.
             () if is_released && !record.state().is_unresolved() => Seen::AsResult,
@@ -89,6 +132,11 @@ impl Record {
 
     fn mention_of_outcome(&self) -> KeyId {
         KeyId::of("seen", &[self.key.as_bytes(), &self.runs.generation.to_be_bytes()])
+    }
+
+    /// Marks a doubt that the model may decide on, as it stands after `runs` runs.
+    pub(crate) fn choice(key: KeyId, runs: u32) -> KeyId {
+        KeyId::of("seen-choice", &[key.as_bytes(), &runs.to_be_bytes()])
     }
 
     /// Marks it as known to be done, to a caller who could not be given its result.

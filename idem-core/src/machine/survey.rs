@@ -13,8 +13,9 @@ use super::begin::{Begin, Placed};
 use super::deploy;
 use super::links::reminder_key;
 use super::meet::{Earlier, Meeting, Seen, Standing, Terms, Tie};
-use super::sight::Sight;
+use super::sight::{Sight, Stamped};
 use super::transition::Change;
+use super::turns::{stands_for_a_call, uncleared};
 use super::txn::{Scan, Txn};
 use crate::base::{Digest, KeyId, Kind, Numbers};
 use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
@@ -50,6 +51,8 @@ pub(super) struct Survey<'a> {
     own: KeyId,
     terms: Terms,
     met: BTreeSet<KeyId>,
+    /// The other turns' records that the stamps lack.
+    unstamped: BTreeSet<KeyId>,
     /// By hash of arguments, how many of the step's other calls still want a record to answer them.
     wanted: BTreeMap<Digest, usize>,
     passing: Vec<Arc<Record>>,
@@ -91,6 +94,7 @@ impl<'a> Survey<'a> {
             own: own.key,
             terms,
             met,
+            unstamped: BTreeSet::new(),
             wanted,
             passing,
             completing: None,
@@ -107,6 +111,11 @@ impl<'a> Survey<'a> {
         } else if caller.kind == Kind::Business && !survey.is_under_way {
             let rivals = deploy::rivals(txn, sight, caller, MOST_RIVALS)?;
             survey.rivals.extend(rivals.into_iter().map(|rival| (rival, Meeting::Holds)));
+        }
+        if let Some(stamped) =
+            sight.stamped.as_ref().filter(|_| begin.has_shelf() && caller.meets_other_turns())
+        {
+            survey.read_other_turns(txn, stamped)?;
         }
         if caller.meets_other_turns() {
             // A record that has its receipt is not watched, so the scans would miss these.
@@ -184,7 +193,9 @@ impl<'a> Survey<'a> {
                 // It can have both links, and the one that is a call's own speaks for it.
                 let has_other_link = record.kind == Kind::Step && self.has_answered(&record);
                 // The rest of the shelf is still read, for a free position.
-                if self.answer.is_none() && !(tie == Tie::Held && has_other_link) {
+                let is_read =
+                    self.sight.is_mentioned_at(position) && !record.has_arguments_of(self.caller);
+                if self.answer.is_none() && !(tie == Tie::Held && has_other_link) && !is_read {
                     self.meet(txn, entry.key, Placed { record, position: Some(position) }, tie)?;
                 }
                 if self.rivals.len() >= MOST_RIVALS {
@@ -197,6 +208,31 @@ impl<'a> Survey<'a> {
             self.cleared.vacant.insert_run(*gap.start(), self.last_position.min(*gap.end()));
         }
         occupied.into_iter().for_each(|position| self.cleared.vacant.remove(position));
+        Ok(())
+    }
+
+    /// Meets what the turns that the transcript lacks, in whole or in part, have on this tool's shelf.
+    fn read_other_turns(&mut self, txn: &mut Txn<'_>, stamped: &Stamped) -> Result<(), StoreError> {
+        for (number, turn) in uncleared(txn, &self.caller.origin, &stamped.cleared)? {
+            let theirs = Record {
+                kind: Kind::Step,
+                tool: self.caller.tool.clone(),
+                ..Arc::unwrap_or_clone(turn)
+            };
+            for gap in stamped.others.get(&number).cloned().unwrap_or_default().gaps(1) {
+                let mut scan = Scan::of(theirs.shelf().places(gap));
+                while !self.is_decided()
+                    && let Some(entry) = scan.next(txn)?
+                {
+                    let Some(record) = txn.behind(entry.key)?.filter(|_| stands_for_a_call(&entry))
+                    else {
+                        continue;
+                    };
+                    self.unstamped.insert(record.key);
+                    self.meet_watched(txn, record)?;
+                }
+            }
+        }
         Ok(())
     }
 
@@ -218,7 +254,7 @@ impl<'a> Survey<'a> {
         let is_ours = record.shares_turn_with(self.caller);
         // The shelf has had its say on this turn's records and links, unless they were seen.
         if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
-            if self.sight.seen.contains(position) && record.key != self.own {
+            if self.sight.has_read_at(position) && record.key != self.own {
                 match deploy::retried_doubt(self.sight, self.caller, Arc::clone(&record)) {
                     Some(rival) if !self.is_under_way => self.rivals.push((rival, Meeting::Holds)),
                     _ => self.passing.push(record),
@@ -352,7 +388,15 @@ impl<'a> Survey<'a> {
             (_, Some(Delivery::Delivered)) => Standing::Delivered,
         };
         let seen = self.sight.of(via, record);
-        Earlier { standing, tie, seen, is_recent, is_passed: record.passed_by.is_some() }
+        let is_unstamped = self.unstamped.contains(&record.key);
+        Earlier {
+            standing,
+            tie,
+            seen,
+            is_recent,
+            is_unstamped,
+            is_passed: record.passed_by.is_some(),
+        }
     }
 
     /// Whether another call of the step is about to be answered by `record`. Each takes one only.
@@ -393,7 +437,7 @@ impl<'a> Survey<'a> {
         let Some(record) = newer else { return Ok(()) };
         let position = record.position.filter(|_| record.shares_turn_with(self.caller));
         let is_known = position
-            .is_some_and(|at| self.sight.seen.contains(at) || self.sight.step.contains(at))
+            .is_some_and(|at| self.sight.has_read_at(at) || self.sight.step.contains(at))
             || self.sight.of(record.key, &record) != Seen::No
             || self.rivals.iter().any(|(rival, _)| rival.placed.record.key == record.key);
         if !is_known {

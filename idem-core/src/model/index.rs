@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::{Delivery, Record, State};
-use crate::base::{Digest, Kind, Timestamp};
+use crate::base::{Digest, KeyId, Kind, Timestamp};
 
 /// A record's place among its conversation's. Places compare as bytes.
 pub type Place = [u8; 40];
@@ -58,9 +58,14 @@ impl Record {
 
     pub(crate) fn shelf(&self) -> Shelf {
         let mut first = *self.turn_places().start();
+        if self.kind == Kind::Turn {
+            // The conversation's turns share one.
+            first[TURN_AT..].fill(0);
+        }
         let parent = self.parent.as_ref().map_or(&[][..], |parent| parent.as_bytes());
-        let tool = Digest::of_fields("lane", &[parent, self.tool.as_bytes()]);
-        first[TOOL_AT..POSITION_AT].copy_from_slice(&tool.prefix::<8>());
+        let tool =
+            KeyId::of("lane", &[parent, self.tool.as_bytes()]).in_lane(self.origin.lane.as_deref());
+        first[TOOL_AT..POSITION_AT].copy_from_slice(&tool.0.prefix::<8>());
         Shelf(first)
     }
 
@@ -121,7 +126,10 @@ impl Record {
         let [namespace, conversation, tool] =
             [&self.namespace, conversation, &self.tool].map(str::as_bytes);
         // Stores hold these tags, so the word stays.
-        Digest::of_fields("orphans", &[namespace, conversation, tool, arguments]).prefix()
+        KeyId::of("orphans", &[namespace, conversation, tool, arguments])
+            .in_lane(self.origin.lane.as_deref())
+            .0
+            .prefix()
     }
 
     /// The places of all the records of its turn.

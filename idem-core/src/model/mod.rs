@@ -17,6 +17,7 @@ mod receipt;
 mod record;
 mod round;
 mod store_error;
+mod trail;
 
 pub use conflict::{Bound, Conflict};
 pub use damage::Damage;
@@ -41,3 +42,5 @@ pub(crate) use record::{Stored, Tally, Unwinding};
 pub use round::Progress;
 pub(crate) use round::{Round, RoundId, Undone};
 pub use store_error::{StoreError, StoreErrorKind};
+pub use trail::Stamp;
+pub(crate) use trail::{Read, Short, Trail, short};

@@ -21,6 +21,9 @@ pub struct Origin {
     /// The turn's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,
+    /// The sub-agent or branch: see [`Step::lane`](crate::Step::lane).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lane: Option<String>,
     /// A random name for one go at the turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<String>,
@@ -360,6 +363,11 @@ impl Record {
         if !doubt.is_disproved && self.unwinding.is_none() && doubt.check_at <= Some(now))
     }
 
+    /// Whether it is a call's, and not only bookkeeping for a turn.
+    pub(crate) fn is_call(&self) -> bool {
+        self.kind != Kind::Turn && !self.is_pin()
+    }
+
     pub(crate) fn retention(&self) -> Duration {
         Duration::from_secs(self.retention_secs)
     }
@@ -430,8 +438,8 @@ impl Record {
     }
 
     pub(crate) fn shares_turn_with(&self, other: &Self) -> bool {
-        (&self.origin.conversation, &self.origin.turn, self.parent)
-            == (&other.origin.conversation, &other.origin.turn, other.parent)
+        (&self.origin.conversation, &self.origin.turn, &self.origin.lane, self.parent)
+            == (&other.origin.conversation, &other.origin.turn, &other.origin.lane, other.parent)
     }
 
     /// The rule that a damaged record breaks, if any. It is checked on every read and write.

@@ -8,7 +8,7 @@ use super::call::{Action, Conclusion, Event, Move, Until, retry};
 use super::run::Running;
 use super::step::{Seat, Step};
 use crate::base::{Digest, KeyId, Timestamp, Token};
-use crate::machine::{Answer, Begin, Begun, Cleared, Heard, Op, Placed, Rival};
+use crate::machine::{Answer, Begin, Begun, Cleared, Enter, Heard, Op, Placed, Rival};
 use crate::model::{Record, State, StoreErrorKind};
 
 /// How often a late grant is checked before the call gives it back.
@@ -43,6 +43,8 @@ enum Stage {
     Waiting,
     /// `verify` is asked again once its "did not" would be believed.
     Settling,
+    /// The store is carrying its stamps over to its turn.
+    Entering,
     Asked {
         at: Duration,
         siblings: BTreeSet<KeyId>,
@@ -103,6 +105,10 @@ impl Asking {
         let withdraw = |key| Op::Withdraw { key, token };
         match (std::mem::replace(&mut self.stage, Stage::Waiting), event) {
             (Stage::Waiting, Event::Woke) => self.ask(now, seated),
+            (Stage::Entering, Event::Replied(Answer::Entered(trail))) => {
+                seated.iter_mut().for_each(|(_, step)| step.carry(trail.clone()));
+                self.ask(now, seated)
+            }
             (Stage::Settling, Event::Woke) => {
                 self.begin.answer.take_if(|_| !self.wait.is_zero());
                 self.ask(now, seated)
@@ -186,6 +192,11 @@ impl Asking {
     }
 
     fn ask(&mut self, now: Duration, seated: Seated<'_>) -> Move {
+        if let Some(trail) = seated.as_ref().and_then(|(_, step)| step.trail_to_carry()).cloned() {
+            let Begin { retention, window, .. } = self.begin;
+            self.stage = Stage::Entering;
+            return Move::Do(Action::Send(Op::Enter(Arc::new(Enter { trail, retention, window }))));
+        }
         let sight = seated.map(|(seat, step)| {
             step.reseat(seat);
             self.begin.recipe.clone_from(&seat.recipe);
@@ -213,6 +224,23 @@ impl Asking {
                     self.excused.insert(via, None);
                 }
                 return Move::Do(Action::Wait(Until::CaughtUp));
+            }
+            Begun::Taken { next } => {
+                seated.into_iter().for_each(|(seat, step)| step.move_on(seat, next));
+                return Move::Do(Action::Wait(Until::CaughtUp));
+            }
+            // The stamp that cannot be read may be this very result's, and the call a real repeat.
+            Begun::Settled(placed)
+                if placed.record.state() == State::Done
+                    && let Some((seat, step)) = &seated
+                    && step.has_damaged_stamp()
+                    && seat.recipe.occurrence().is_some() =>
+            {
+                let rival = Rival {
+                    via: seat.key,
+                    placed: Placed { record: placed.record.outline(), ..placed },
+                };
+                Conclusion::Held { rivals: vec![rival], has_more: false, at }
             }
             Begun::Wait(placed) if !patience.is_zero() => {
                 (self.begin.answer, self.begin.awaited) = (None, Some(placed.record.key));

@@ -32,6 +32,11 @@ pub struct Checkpoint {
     pub(crate) namespace: String,
     pub(crate) conversation: String,
     pub(crate) turn: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lane: Option<String>,
+    /// The attempts of its lanes, by their own names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lanes: BTreeMap<String, Checkpoint>,
     /// By tool and hash of arguments, the occurrences whose results were acknowledged.
     occurrences: BTreeMap<String, BTreeMap<Digest, Numbers>>,
     seen: BTreeMap<String, SeenOfTool>,
@@ -69,6 +74,8 @@ impl Checkpoint {
             namespace: namespace.to_owned(),
             conversation: conversation.to_owned(),
             turn: turn.to_owned(),
+            lane: None,
+            lanes: BTreeMap::new(),
             occurrences,
             seen,
             released: Arc::clone(&attempt.released),
@@ -94,7 +101,7 @@ impl Checkpoint {
     }
 }
 
-/// Reads as this release's format or the first, which lacks only `mentioned` and `rounds`.
+/// Reads as this release's format or the first, which lacks only `mentioned`, `rounds` and the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
 struct Version;

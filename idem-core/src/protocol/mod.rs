@@ -8,10 +8,12 @@ mod attempt;
 mod call;
 mod checkpoint;
 mod run;
+mod stamped;
 mod step;
 
 pub(crate) use attempt::{Attempt, Shown};
 pub(crate) use call::{Action, Call, Conclusion, Event, Parting, Until, retry};
 pub use checkpoint::Checkpoint;
 pub(crate) use run::Report;
+pub(crate) use stamped::Evidence;
 pub(crate) use step::{Seat, Sibling, Step, Subject};

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Shown};
+use super::stamped::Evidence;
 use crate::base::{Digest, KeyId, Kind, Numbers, Recipe};
-use crate::machine::{Cleared, Rival, Sight};
-use crate::model::{Form, Key, Once, Progress, Record, Replan};
+use crate::machine::{Cleared, Placed, Rival, Sight};
+use crate::model::{Form, Key, Once, Progress, Record, Replan, Stamp, Trail};
 
 /// How many of a step's other calls a call names before any is found in its way.
 const NEAREST_SIBLINGS: usize = 64;
@@ -17,6 +18,7 @@ pub(crate) enum Subject {
     Turn {
         conversation: String,
         turn: String,
+        lane: Option<String>,
     },
     /// One run of a tool's body. Its calls make one step, and code sees each result at once.
     Body {
@@ -30,10 +32,15 @@ pub(crate) struct Step {
     subject: Arc<Subject>,
     /// The attempt as it was when the step was made.
     attempt: Attempt,
+    /// Present if the host has stamps.
+    evidence: Option<Evidence>,
+    /// The keys that its calls set out to undo.
+    aimed: BTreeSet<KeyId>,
     tools: BTreeMap<String, Calls>,
     /// By tool, the calls of other steps that count as this response's.
     company: Vec<(String, Sibling)>,
-    returned: Vec<(Option<String>, String, Shown)>,
+    /// By call id, each with its tool.
+    returned: BTreeMap<Option<String>, Vec<(String, Shown)>>,
     discarded: BTreeSet<String>,
     is_acknowledged: bool,
 }
@@ -97,8 +104,15 @@ impl Subject {
     /// The conversation and the turn, which a tool's body does not have.
     pub(crate) fn ids(&self) -> [&str; 2] {
         match self {
-            Self::Turn { conversation, turn } => [conversation, turn],
+            Self::Turn { conversation, turn, .. } => [conversation, turn],
             Self::Body { .. } => ["", ""],
+        }
+    }
+
+    pub(crate) fn lane(&self) -> Option<&str> {
+        match self {
+            Self::Turn { lane, .. } => lane.as_deref(),
+            Self::Body { .. } => None,
         }
     }
 }
@@ -107,7 +121,72 @@ impl Step {
     pub(crate) fn new(namespace: Arc<str>, subject: Arc<Subject>, attempt: &Attempt) -> Self {
         let (tools, company, returned, discarded, is_acknowledged) = Default::default();
         let attempt = attempt.clone();
-        Self { namespace, subject, attempt, tools, company, returned, discarded, is_acknowledged }
+        let (evidence, aimed) = Default::default();
+        Self {
+            namespace,
+            subject,
+            attempt,
+            evidence,
+            aimed,
+            tools,
+            company,
+            returned,
+            discarded,
+            is_acknowledged,
+        }
+    }
+
+    /// The same step, for a host that has stamps.
+    pub(crate) fn after(self, evidence: Evidence) -> Self {
+        Self { evidence: Some(evidence), ..self }
+    }
+
+    /// The stamps' trail, if the store has yet to carry it over to this turn.
+    pub(super) fn trail_to_carry(&self) -> Option<&Trail> {
+        let [_, turn] = self.subject.ids();
+        self.evidence.as_ref().map(|it| &it.trail).filter(|trail| !trail.is_in(turn))
+    }
+
+    pub(super) fn carry(&mut self, trail: Trail) {
+        if self.trail_to_carry().is_some() {
+            self.evidence.iter_mut().for_each(|evidence| evidence.trail = trail.clone());
+        }
+    }
+
+    pub(crate) fn is_stamped(&self) -> bool {
+        self.evidence.is_some()
+    }
+
+    /// Whether the model may have seen results that the stamps do not tell of.
+    pub(super) fn has_damaged_stamp(&self) -> bool {
+        self.evidence.as_ref().is_some_and(|it| it.is_damaged)
+    }
+
+    /// All that a model will have seen once it has read what the call `call_id` returned.
+    pub(crate) fn stamp(&self, call_id: Option<&str>) -> Option<Stamp> {
+        let (evidence, mut attempt) = (self.evidence.as_ref()?, self.attempt.clone());
+        if self.trail_to_carry().is_some() {
+            return evidence.trail.stamp().filter(|_| evidence.trail.number > 0);
+        }
+        let own = self.returned.get(&call_id.map(str::to_owned)).into_iter().flatten();
+        for (tool, shown) in self.show_to(&mut attempt, own.cloned().collect()) {
+            // No position will tell the call's repeat that this one's number is taken.
+            if let Shown::Result {
+                placed: Placed { record, position: None },
+                occurrence: Some(_),
+                ..
+            } = shown
+            {
+                attempt.edit(&tool, |seen| drop(Arc::make_mut(&mut seen.marks).insert(record.key)));
+            }
+        }
+        evidence.and(&attempt, &self.aimed).stamp()
+    }
+
+    fn progress(&self, root: KeyId) -> Progress {
+        // An earlier turn's rounds say nothing of this one's pins.
+        let evidence = self.evidence.as_ref().filter(|_| self.trail_to_carry().is_none());
+        self.attempt.progress(root).and(evidence.map(|it| it.progress(root)).unwrap_or_default())
     }
 
     /// Takes in what counts at once, and not only from the next step: releases, and company.
@@ -139,8 +218,8 @@ impl Step {
             (Form::Once(Once::Conversation), _) => {
                 Recipe::OnceInConversation { conversation, arguments }
             }
-            (Form::Step, Subject::Turn { .. }) => {
-                Recipe::Step { conversation, turn, occurrence, arguments }
+            (Form::Step, Subject::Turn { lane, .. }) => {
+                Recipe::Step { conversation, turn, lane: lane.clone(), occurrence, arguments }
             }
             (Form::Step, &Subject::Body { parent }) => {
                 Recipe::Nested { parent, occurrence, arguments }
@@ -154,13 +233,14 @@ impl Step {
         let calls = self.calls(&key.tool);
         [first, id].into_iter().for_each(|key| calls.admit(Sibling { key, ..sibling }));
         let (tool, call_id) = (key.tool.clone(), call_id.map(str::to_owned));
-        let progress = [self.attempt.progress(id), Progress::default()];
+        let progress = [self.progress(id), Progress::default()];
         Some((Seat { tool, call_id, arguments, rank, recipe, key: id, progress }, sibling))
     }
 
     /// Tells `seat` that its call undoes those of the key `root`.
-    pub(crate) fn aim(&self, seat: &mut Seat, root: KeyId) {
-        seat.progress[1] = self.attempt.progress(root);
+    pub(crate) fn aim(&mut self, seat: &mut Seat, root: KeyId) {
+        seat.progress[1] = self.progress(root);
+        self.aimed.extend(self.evidence.as_ref().map(|_| root));
     }
 
     /// The call's rank among the step's identical calls, and the lowest number that is free for it.
@@ -199,6 +279,19 @@ impl Step {
         *own == occurrence
     }
 
+    /// The stamps have the result of the call's number, so it takes the first free one from `next` on.
+    pub(super) fn move_on(&mut self, seat: &Seat, next: u64) {
+        let numbering = self.calls(&seat.tool).identical.entry(seat.arguments).or_default();
+        let free = numbering.taken.gaps(next).next().map_or(u64::MAX, |gap| *gap.start());
+        // Its retry within this step may have moved on already.
+        if let Some(own) =
+            numbering.by_rank.get_mut(seat.rank).filter(|it| Some(**it) == seat.recipe.occurrence())
+        {
+            *own = free;
+            numbering.taken.insert(free);
+        }
+    }
+
     /// Brings `seat` up to date with its number, and counts it as unplaced while it asks.
     pub(super) fn reseat(&mut self, seat: &mut Seat) {
         let namespace = Arc::clone(&self.namespace);
@@ -218,9 +311,11 @@ impl Step {
 
     /// Whether the call can be repeated, and the model has read its `record`'s outcome without a result.
     pub(super) fn was_told_outcome(&self, seat: &Seat, record: &Record) -> bool {
-        let seen =
-            self.attempt.tools.get(&seat.tool).filter(|_| seat.recipe.occurrence().is_some());
-        seen.is_some_and(|seen| seen.marks.contains(&record.mention_without_result()))
+        let seen = self.attempt.tools.get(&seat.tool);
+        let (mark, stamps) = (record.mention_without_result(), self.evidence.as_ref());
+        seat.recipe.occurrence().is_some()
+            && (seen.is_some_and(|it| it.marks.contains(&mark))
+                || stamps.is_some_and(|it| it.trail.has(mark)))
     }
 
     pub(super) fn has_given_up(&self, seat: &Seat, key: &KeyId) -> bool {
@@ -239,6 +334,13 @@ impl Step {
                 sight.marks = Arc::clone(&seen.marks);
             }
         }
+        sight.stamped = self.evidence.as_ref().map(|evidence| evidence.of_tool(&seat.tool));
+        sight.is_blocked = replan == Replan::Block && sight.stamped.is_some();
+        sight
+            .stamped
+            .iter()
+            .filter(|_| !sight.is_blocked)
+            .for_each(|it| sight.seen.extend(&it.own.results));
         if let Some(calls) = self.tools.get(&seat.tool) {
             sight.seen.extend(&calls.vacant);
             sight.step = calls.positions.clone();
@@ -303,7 +405,10 @@ impl Step {
                 self.attempt.set("", &seat.tool, &shown, true);
             }
             if !self.is_body() {
-                self.returned.push((seat.call_id.clone(), seat.tool.clone(), shown));
+                self.returned
+                    .entry(seat.call_id.clone())
+                    .or_default()
+                    .push((seat.tool.clone(), shown));
             }
         }
     }
@@ -328,13 +433,20 @@ impl Step {
         if std::mem::replace(&mut self.is_acknowledged, true) {
             return Vec::new();
         }
+        let is_kept =
+            |id: &Option<String>| !self.discarded.contains(id.as_deref().unwrap_or_default());
+        let kept = self.returned.iter().filter(|(id, _)| is_kept(id)).flat_map(|(_, shown)| shown);
+        self.show_to(attempt, kept.cloned().collect())
+    }
+
+    fn show_to(
+        &self,
+        attempt: &mut Attempt,
+        mut kept: Vec<(String, Shown)>,
+    ) -> Vec<(String, Shown)> {
         for (tool, calls) in self.tools.iter().filter(|(_, calls)| calls.vacant.last().is_some()) {
             attempt.edit(tool, |seen| seen.positions.extend(&calls.vacant));
         }
-        let returned = std::mem::take(&mut self.returned).into_iter();
-        let kept =
-            returned.filter(|(id, ..)| !self.discarded.contains(id.as_deref().unwrap_or_default()));
-        let mut kept: Vec<_> = kept.map(|(_, tool, shown)| (tool, shown)).collect();
         // A result outranks a mention of the same record.
         kept.sort_by_key(|(_, shown)| matches!(shown, Shown::Result { .. }));
         let [_, turn] = self.subject.ids();

@@ -58,7 +58,8 @@ pub struct Query {
     /// Large records may come [abridged](Record::is_abridged), which spares reading their payloads.
     #[serde(skip_serializing_if = "is_default")]
     pub outlines: bool,
-    /// Also the records that only pin a turn to a round. A query for one turn always has them.
+    /// Also the records that only number a turn, or pin it to a round. A query for one turn always
+    /// has its pins.
     #[doc(hidden)]
     #[serde(skip_serializing_if = "is_default")]
     pub pins: bool,
@@ -158,7 +159,7 @@ impl Query {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         covers(&self.namespace, self.all_namespaces, &record.namespace)
-            && (self.pins || self.turn.is_some() || !record.is_pin())
+            && (self.pins || record.is_call() || (self.turn.is_some() && record.is_pin()))
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)

@@ -272,6 +272,7 @@ fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
         (None, Some(step)) => Arc::new(Origin {
             conversation: Some(step.turn().conversation().to_owned()),
             turn: Some(step.turn().id().to_owned()),
+            lane: step.turn().lane_path().map(str::to_owned),
             attempt: Some(step.turn().name().to_owned()),
             call_id: scope.call_id.clone(),
             worker: engine.origin.worker.clone(),
@@ -285,7 +286,8 @@ fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
         && origin.conversation.as_deref() != Some(conversation)
     {
         let origin = Arc::make_mut(&mut origin);
-        (origin.conversation, origin.turn) = (Some(conversation.to_string()), None);
+        (origin.conversation, origin.turn, origin.lane) =
+            (Some(conversation.to_string()), None, None);
     }
     origin
 }

@@ -92,13 +92,12 @@ impl Caller {
                 let asked_for = self.begin.arguments.shown.excerpt(1024);
                 records.iter().for_each(|it| self.note(it, Noted::Held, Some(asked_for.clone())));
                 let blocked = self.begin.policy.replan == Replan::Block || self.parent.is_some();
-                Error::Held(Hold::new(
-                    records,
-                    *has_more,
-                    blocked,
-                    *at,
-                    self.driver.origin.turn.as_deref(),
-                ))
+                let mut hold =
+                    Hold::new(records, *has_more, blocked, *at, self.driver.origin.turn.as_deref());
+                // A host that has stamps acknowledges nothing.
+                hold.lacks_receipt &=
+                    !self.driver.stage.as_ref().is_some_and(|it| it.with(|step| step.is_stamped()));
+                Error::Held(hold)
             }
             Conclusion::Fenced if self.parent.as_ref().is_some_and(|it| it.has_ended()) => {
                 left_behind(&self.begin.tool)

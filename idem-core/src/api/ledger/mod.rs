@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::scope::Entry;
-use super::{Call, Scoped, Turn, blocking};
+use super::{Call, Scoped, Step, Turn, blocking};
 use crate::base::{Invalid, check_name};
 use crate::machine::{Command, Op};
 use crate::model::{Error, Key, Origin};
@@ -108,6 +108,39 @@ impl Ledger {
         turn: impl AsRef<str>,
     ) -> Result<Turn, Error> {
         Turn::new(self.clone(), [conversation.as_ref(), turn.as_ref()], Attempt::default())
+    }
+
+    /// Starts a step from a transcript alone, for a host that keeps nothing else between requests.
+    ///
+    /// `stamps` are those that the transcript has: each [`Step::stamp`], or only those of its last step
+    /// that has any. The model has seen what they cover, and nothing else, so nothing needs acknowledging.
+    /// One of another conversation counts for nothing, and one that is damaged turns a replay into a hold.
+    ///
+    /// ```
+    /// # use idem_core::{self as idem, Key, Ledger, Options, blocking, store::MemoryStore};
+    /// # let ledger = Ledger::new(MemoryStore::new(), Options::new())?;
+    /// let mut charges = 0;
+    /// let mut charge = |stamps: &[idem::Stamp]| {
+    ///     let step = ledger.step_after("conversation-42", "message-7", stamps)?;
+    ///     let key = Key::step("charge", 4000)?;
+    ///     let serial = step.call_blocking("call_1", || {
+    ///         blocking::run(key, || Ok::<_, idem::Error>({ charges += 1; charges }))
+    ///     })?;
+    ///     Ok::<_, idem::Error>((serial, Vec::from_iter(step.stamp("call_1"))))
+    /// };
+    /// let (_lost, _) = charge(&[])?;
+    /// let (first, stamps) = charge(&[])?; // the transcript lacks it, so this is its retry
+    /// let (second, _) = charge(&stamps)?; // the transcript has it, so this is another
+    /// assert_eq!((first, second), (1, 2));
+    /// # Ok::<(), idem::Error>(())
+    /// ```
+    pub fn step_after(
+        &self,
+        conversation: impl AsRef<str>,
+        turn: impl AsRef<str>,
+        stamps: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Step, Error> {
+        Ok(Turn::stamped(self.clone(), [conversation.as_ref(), turn.as_ref()], stamps)?.step())
     }
 
     /// Continues an attempt from [`Turn::checkpoint`], in the namespace where it was taken.

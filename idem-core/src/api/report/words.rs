@@ -46,11 +46,12 @@ pub fn cause(entry: &Entry, known: &Origin) -> String {
     if let Some(operator) = &entry.by {
         return format!("operator {operator}");
     }
-    let Origin { conversation, turn, attempt, call_id, worker, .. } = &entry.origin;
+    let Origin { conversation, turn, lane, attempt, call_id, worker, .. } = &entry.origin;
     let is_known = (conversation, turn) == (&known.conversation, &known.turn);
     let fields = [
         ("conversation", conversation),
         ("turn", turn),
+        ("lane", lane),
         ("attempt", attempt),
         ("call", call_id),
         ("worker", worker),

@@ -35,6 +35,7 @@ impl Call {
     pub(super) fn step(conversation: &str, turn: &str, cents: u64) -> Self {
         let arguments = format!(r#"{{"cents":{cents}}}"#);
         let recipe = Recipe::Step {
+            lane: None,
             conversation: conversation.to_owned(),
             turn: turn.to_owned(),
             occurrence: 0,
