@@ -83,6 +83,9 @@ impl Notice {
     pub fn for_error(error: &Error) -> Option<Self> {
         Some(Self(match error {
             Error::Held(hold) => hold.to_string(),
+            Error::Unknown(doubt) if doubt.record.is_compensating() => "This call has failed, and some of what it did is \
+                not taken back yet. Repeat it unchanged to finish that, before you correct it or work around it."
+                .to_owned(),
             Error::Unknown(doubt) => {
                 let ask_again = doubt.ask_again_in.map(|span| {
                     format!(
@@ -126,7 +129,7 @@ impl Notice {
                 record.partial().map_or("they have expired".into(), |it| it.remainder.excerpt(REMAINDER_BYTES)),
             ),
             Error::Undone(record) => format!(
-                "The call {record}. This one did not run, since it could be a late retry of that one. \
+                "The call {record}. This one did not run, since it could be a late retry, or undo that twice. \
                  Tell the user that a person has to allow it anew."
             ),
             Error::AwaitingApproval(_) => "This call has not run, because it needs a person's approval, which has been \

@@ -205,7 +205,7 @@ impl Story {
             sight: None,
             answer: None,
             verifies_rivals: true,
-            compensates: None,
+            compensates: None, is_compensable: false,
             awaited: None,
         }
     }

@@ -12,6 +12,9 @@ on_every_store!(
     a_part_with_no_compensation_makes_the_failure_final,
     an_error_that_is_not_final_compensates_nothing,
     a_tool_that_is_not_resumable_cannot_name_a_compensation,
+    a_compensation_that_is_refused_is_tried_again_by_the_next_retry,
+    a_part_that_a_webhook_rejects_starts_the_compensations,
+    a_business_key_inside_a_compensated_part_runs_again,
 );
 
 across_processes!(a_checkout_is_killed_between_its_two_compensations with failing_checkout);
@@ -117,7 +120,9 @@ async fn a_compensation_that_fails_keeps_the_tool_open_until_a_retry_finishes_it
     let (worker, api) = (world.worker(), &world.api);
     let_through(api, 3);
     api.refuse_next(ToolError::RateLimited);
-    assert_matches!(worker.scope(check_out(api, "O7", "nowhere")).await, Err(ToolError::Refused));
+    let unfinished = refusal(worker.scope(check_out(api, "O7", "nowhere")).await);
+    assert_matches!(unfinished, Error::Unknown(_) if unfinished.is_retryable());
+    assert_mentions(unfinished, &["the address was refused", "not taken back yet"]);
     assert_eq!((state_of(&worker).await?, api.count()), (State::Unknown, 3));
     assert_matches!(
         refusal(worker.scope(check_out(api, "O7", "Elm St")).await),
@@ -205,5 +210,60 @@ async fn a_tool_that_is_not_resumable_cannot_name_a_compensation(world: World) -
         &["`resumable`"],
     );
     assert_eq!(api.count(), 0);
+    Ok(())
+}
+
+async fn a_compensation_that_is_refused_is_tried_again_by_the_next_retry(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let_through(api, 2);
+    api.refuse_next(ToolError::Refused);
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "nowhere")).await),
+        Error::Unknown(_)
+    );
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "nowhere")).await),
+        Error::Rejected(_)
+    );
+    assert_eq!(api.effects(), UNWOUND);
+    Ok(())
+}
+
+async fn a_part_that_a_webhook_rejects_starts_the_compensations(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let_through(api, 2);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(worker.scope(check_out(api, "O7", "Elm St")).await.is_err());
+    worker.resolve_doubt("check_out/ship", Resolution::Rejected).await?;
+    assert_matches!(
+        refusal(worker.scope(check_out(api, "O7", "Elm St")).await),
+        Error::Rejected(_)
+    );
+    assert_eq!(
+        (state_of(&worker).await?, api.effects()),
+        (State::Rejected, UNWOUND.map(String::from).into())
+    );
+    Ok(())
+}
+
+async fn a_business_key_inside_a_compensated_part_runs_again(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let order = async |can_ship: bool| {
+        let call = worker.call(Key::business("order", "O7")?).resumable().classify(sort_error);
+        call.run(async || {
+            let theirs = api.clone();
+            let undo = async move |_| theirs.perform("take it back").await;
+            let part =
+                idem::call(Key::part("pay")?).compensate(idem::call(Key::part("unpay")?), undo);
+            part.run(async || refund(api, "O7", 40).await).await?;
+            if can_ship { Ok(()) } else { Err(ToolError::Refused) }
+        })
+        .await
+    };
+    assert!(order(false).await.is_err());
+    order(true).await?;
+    assert_eq!(api.effects(), ["refund O7 40", "take it back", "refund O7 40"]);
     Ok(())
 }

@@ -12,6 +12,7 @@ on_every_store!(
     a_refused_remainder_does_not_open_the_whole,
     an_operator_reopens_a_key_whose_remainder_is_refused,
     a_remainder_that_no_call_could_have_is_refused,
+    a_step_keys_refused_remainder_does_not_open_the_whole_at_any_age,
 );
 
 const ROWS: [u8; 10] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];
@@ -38,7 +39,7 @@ async fn import(#[idem(skip)] api: &Service, #[idem(key)] file: &str, rows: &[u8
     send(api, rows).await
 }
 
-#[idempotent(verify = find_rows)]
+#[idempotent(verify = find_rows, classify = sort_error)]
 async fn insert(#[idem(skip)] api: &Service, table: &str, rows: &[u8]) -> ToolResult {
     send(api, rows).await
 }
@@ -142,5 +143,23 @@ async fn a_remainder_that_no_call_could_have_is_refused(world: World) -> Result<
         assert_mentions(refusal(worker.resolve_doubt("import", partly).await), &[cause]);
     }
     assert_eq!(worker.only_record().await, before);
+    Ok(())
+}
+
+async fn a_step_keys_refused_remainder_does_not_open_the_whole_at_any_age(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    assert!(shown(&worker.attempt(), insert(api, "users", &ROWS)).await.is_err());
+    for (turn, error) in
+        [(2, Some(ToolError::RateLimited)), (3, Some(ToolError::Refused)), (4, None)]
+    {
+        world.clock.advance(HOUR);
+        let turn = worker.attempt_at(turn);
+        assert_rest_is_left(shown(&turn, insert(api, "users", &ROWS)).await);
+        let is_refused = error.map(|error| api.refuse_next(error)).is_some();
+        assert_eq!(shown(&turn, insert(api, "users", REST)).await.is_err(), is_refused);
+    }
+    assert_eq!(api.effects(), each_row_once());
     Ok(())
 }

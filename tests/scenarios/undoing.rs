@@ -19,6 +19,9 @@ on_every_store!(
     an_expired_booking_can_be_cancelled_and_made_again,
     an_operator_reopens_a_key,
     a_misdeclared_undo_does_not_run,
+    an_undo_in_doubt_from_before_a_booking_does_not_answer_its_cancellation,
+    a_booking_is_undone_once_whichever_tools_undo_it,
+    an_approval_to_undo_one_booking_is_not_for_the_next,
 );
 
 #[idempotent(classify = sort_error)]
@@ -255,5 +258,60 @@ async fn a_misdeclared_undo_does_not_run(world: World) -> Result<()> {
         assert_mentions(refusal(worker.step().scope(call).await), &[cause]);
     }
     assert_eq!((api.count(), worker.all_records().await.len()), (0, 0));
+    Ok(())
+}
+
+async fn an_undo_in_doubt_from_before_a_booking_does_not_answer_its_cancellation(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let cancel = async |turn| {
+        let call = idem::call(Key::business("cancel", "4A")?).undoes("take");
+        let call = call.verify(async |run: &idem::Run| Ok(api.look_up(&run.provider_key())));
+        let send =
+            async || api.perform_with_key("cancel 4A", idem::current()?.provider_key()).await;
+        ToolResult::Ok(shown(&worker.attempt_at(turn), call.run(send)).await?.value)
+    };
+    api.lose_next_reply();
+    assert!(cancel(1).await.is_err());
+    shown(&worker.attempt_at(2), take(api, "4A")).await?;
+    assert_eq!([cancel(3).await?, cancel(3).await?, cancel(1).await?], [3, 3, 1]);
+    Ok(())
+}
+
+async fn a_booking_is_undone_once_whichever_tools_undo_it(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let void = async |turn| {
+        let call = idem::call(Key::business("void", "4A")?).undoes("take");
+        shown(&worker.attempt_at(turn), call.run(async || api.perform("cancel 4A").await)).await
+    };
+    shown(&worker.attempt(), take(api, "4A")).await?;
+    api.refuse_next(ToolError::RateLimited);
+    assert!(shown(&worker.attempt_at(2), cancel(api, "4A")).await.is_err());
+    void(3).await?;
+    assert_matches!(refusal(worker.scope(cancel(api, "4A")).await), Error::Undone(_));
+    shown(&worker.attempt_at(4), take(api, "4A")).await?;
+    assert_matches!(
+        refusal(shown(&worker.attempt_at(2), cancel(api, "4A")).await),
+        Error::Undone(_)
+    );
+    assert_eq!(api.effects(), REBOOKED);
+    assert_eq!(shown(&worker.attempt_at(5), cancel(api, "4A")).await?, 4);
+    Ok(())
+}
+
+async fn an_approval_to_undo_one_booking_is_not_for_the_next(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let void = async || {
+        let call = worker.call(Key::business("void", "4A")?).undoes("take").approval(true);
+        call.run(async || api.perform("void").await).await
+    };
+    shown(&worker.attempt(), take(api, "4A")).await?;
+    let asked = refusal(void().await);
+    worker.approve(asked.record().unwrap(), "manager", "fine").await?;
+    shown(&worker.attempt_at(2), cancel(api, "4A")).await?;
+    shown(&worker.attempt_at(3), take(api, "4A")).await?;
+    assert_matches!(refusal(void().await), Error::AwaitingApproval(_));
+    assert_eq!(api.effects(), REBOOKED);
     Ok(())
 }

@@ -34,6 +34,9 @@ pub(crate) struct Begin {
     /// For a compensation, the part that it takes back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) compensates: Option<KeyId>,
+    /// It names a compensation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_compensable: bool,
     /// The record whose run it has waited for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) awaited: Option<KeyId>,
@@ -142,7 +145,7 @@ impl Begin {
         choice.enter(&mut caller);
         let mut call = Call { begin: self, caller, link: None };
         let begun = self.decide_round(txn, &mut call)?;
-        choice.keep(txn, &call.caller)?;
+        choice.keep(txn, self, &call.caller)?;
         Ok(begun)
     }
 

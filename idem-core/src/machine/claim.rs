@@ -27,6 +27,13 @@ impl Call<'_> {
         if let Some(refusal) = self.refusal(txn, &record)? {
             return Ok(refusal);
         }
+        let undoes = self.begin.to_undo(txn)?.map(|(id, _)| id);
+        let undoes = undoes.or(record.round.undoes.filter(|_| record.state().is_unresolved()));
+        if undoes != record.round.undoes {
+            // A person approved the undoing of another round.
+            let aimed = Arc::make_mut(&mut record);
+            (aimed.round.undoes, aimed.approval.is_granted) = (undoes, false);
+        }
         let lacks_approval =
             policy.needs_approval && !record.is_approved() && record.state() == State::NotApplied;
         let (mut cleared, mut last_position) = (Cleared::default(), None);
@@ -65,9 +72,10 @@ impl Call<'_> {
         let is_ours = self.link.is_none() && record.key == self.caller.key;
         let position = last_position.map(|it| txn.position_after(&self.caller, it));
         let is_on_our_shelf = is_ours && record.shares_turn_with(&self.caller);
-        let undoes = self.begin.to_undo(txn)?.map(|(id, _)| id);
         let unclaimed = Arc::make_mut(&mut record);
-        unclaimed.round.undoes = undoes.or(unclaimed.round.undoes.filter(|_| permit.is_some()));
+        if self.begin.is_compensable {
+            unclaimed.round.inner.get_or_insert_default();
+        }
         unclaimed.runs.settle = policy.settle;
         (unclaimed.parent_generation, unclaimed.window_secs) =
             (self.caller.parent_generation, self.caller.window_secs);
@@ -113,6 +121,12 @@ impl Call<'_> {
             if parent.unwinding.is_some() && self.begin.compensates.is_none() {
                 return Ok(Some(Begun::Barred(parent.outline())));
             }
+        }
+        let own = txn.get(record.key)?;
+        if !record.state().is_unresolved()
+            && let Some(undone) = self.begin.undone_by_another(txn, own.as_deref(), &self.caller)?
+        {
+            return Ok(Some(Begun::Barred(undone.outline())));
         }
         let Some((_, target)) = self.begin.to_undo(txn)? else { return Ok(None) };
         let rival = open_undo(txn, &target)?.filter(|undo| undo.key != record.key);

@@ -3,9 +3,11 @@
 
 use std::sync::Arc;
 
+use super::MAX_LINKS;
 use super::transition::Change;
 use super::txn::Txn;
-use crate::model::{Event, Record, RoundId, State, StoreError, Undone};
+use crate::base::KeyId;
+use crate::model::{Event, Record, State, StoreError, Undone};
 
 /// `new` has just been written over `old`.
 pub(super) fn spread(
@@ -30,7 +32,25 @@ pub(super) fn spread(
     if old.is_none_or(|old| !old.may_have_effect() && new.may_have_effect()) {
         take_stand(txn, new)?;
     }
-    new.round.undoes.map_or(Ok(()), |target| undo(txn, target, new))
+    if new.kind.is_business() && new.state() == State::Done {
+        enlist(txn, new)?;
+    }
+    new.round.undoes.map_or(Ok(()), |target| undo(txn, target.key(), new))
+}
+
+/// Compensating a part takes back all that it did, so it must know the business keys among that.
+fn enlist(txn: &mut Txn<'_>, done: &Record) -> Result<(), StoreError> {
+    let mut next = done.parent;
+    for _ in 0..MAX_LINKS {
+        let Some(outer) = next.map(|key| txn.get(key)).transpose()?.flatten() else { break };
+        next = outer.parent;
+        if outer.round.inner.is_some() {
+            let mut outer = Arc::unwrap_or_clone(outer);
+            outer.round.inner.get_or_insert_default().push(done.key);
+            txn.put(outer)?;
+        }
+    }
+    Ok(())
 }
 
 /// A new round stands. So does an old one that turns out to have had an effect, unless a later has too.
@@ -51,15 +71,16 @@ fn take_stand(txn: &mut Txn<'_>, record: &Record) -> Result<(), StoreError> {
     txn.put(first).map(drop)
 }
 
-fn undo(txn: &mut Txn<'_>, target: RoundId, by: &Record) -> Result<(), StoreError> {
-    let Some(target) = txn.follow(target.key(), |_| false)?.filter(|it| !it.is_undone()) else {
+fn undo(txn: &mut Txn<'_>, target: KeyId, by: &Record) -> Result<(), StoreError> {
+    let Some(target) = txn.follow(target, |_| false)?.filter(|it| !it.is_undone()) else {
         return Ok(());
     };
-    let mut target = Arc::unwrap_or_clone(target);
+    let (mut target, mut inner) = (Arc::unwrap_or_clone(target), Vec::new());
     match by.state() {
         State::Done => {
             let how = if by.is_compensation() { Undone::ByCompensation } else { Undone::ByTool };
-            target.round.undone = Some(how);
+            (target.round.undone, target.round.undoing) = (Some(how), Some(by.key));
+            inner.extend(target.round.inner.take_if(|_| by.is_compensation()).unwrap_or_default());
             // A tombstone has no history, and nothing would sweep a new one.
             if !target.tombstone {
                 txn.log(
@@ -75,5 +96,6 @@ fn undo(txn: &mut Txn<'_>, target: RoundId, by: &Record) -> Result<(), StoreErro
         }
         _ => return Ok(()),
     }
-    txn.put(target).map(drop)
+    txn.put(target)?;
+    inner.into_iter().try_for_each(|key| undo(txn, key, by))
 }

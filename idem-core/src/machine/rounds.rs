@@ -38,12 +38,21 @@ impl Choice {
     }
 
     /// Pins the call, if it has come as far as the round's record.
-    pub(super) fn keep(&self, txn: &mut Txn<'_>, caller: &Record) -> Result<(), StoreError> {
+    pub(super) fn keep(
+        &self,
+        txn: &mut Txn<'_>,
+        begin: &Begin,
+        caller: &Record,
+    ) -> Result<(), StoreError> {
         let Some((key, record)) = self.pin.zip(txn.get(self.id.key())?) else { return Ok(()) };
         // Nothing undoes a `once` call, so its first round stands for good unless it is rejected.
         let is_lasting =
             caller.kind == Kind::Once && self.id.number == 0 && record.state() != State::Rejected;
-        if is_lasting || is_implicitly_pinned(&record, caller) {
+        // An undo that is open from before the round that this call would undo only stands in its way.
+        let target = begin.to_undo(txn)?.map(|(id, _)| id);
+        let is_another_undo =
+            record.state().is_unresolved() && target.is_some() && target != record.round.undoes;
+        if is_lasting || is_another_undo || is_implicitly_pinned(&record, caller) {
             return Ok(());
         }
         pin(txn, key, caller, self.id)
@@ -217,6 +226,8 @@ impl Begin {
             };
             let is_past = match record.state() {
                 State::NotApplied | State::AwaitingApproval => true,
+                // Nothing but a compensation can finish its parent, so each of the parent's runs tries it.
+                State::Rejected if self.compensates.is_some() => !record.was_run_by(self.token),
                 State::Rejected => !record.has_arguments_of(caller),
                 State::Partly => !record.has_arguments_of(caller) && is_left_over(txn, id, caller)?,
                 State::Failed if record.is_reopened() => true,
@@ -246,7 +257,9 @@ impl Begin {
         let is_untold = !is_known_new
             && !record.tombstone
             && matches!(record.life, Life::Rejected { told, .. } if told.is_none_or(|it| it == self.token));
-        let is_concerned = is_untold || record.was_run_by(self.token) || self.follows(&record);
+        let shares_rejection =
+            is_untold || (record.state() == State::Rejected && self.follows(&record));
+        let is_concerned = shares_rejection || record.was_run_by(self.token);
         let is_untried = matches!(record.state(), State::NotApplied | State::AwaitingApproval);
         if is_identical && (is_concerned || (is_untried && record.round.completes.is_none())) {
             return Ok(Choice::of(id));
@@ -300,6 +313,28 @@ impl Begin {
                 && !it.is_undone()
                 && (self.compensates.is_none() || it.parent == parent)
         }))
+    }
+
+    /// The round that the call is aimed at, if another tool has taken it back. `own` is its stored record.
+    pub(super) fn undone_by_another(
+        &self,
+        txn: &mut Txn<'_>,
+        own: Option<&Record>,
+        caller: &Record,
+    ) -> Found {
+        let Some(root) = self.undone_key(txn.namespace).filter(|_| self.again.is_none()) else {
+            return Ok(None);
+        };
+        // A turn's call stays aimed at the round that it first met, until its model has seen a later one.
+        let done = self.sight.as_ref().map(|sight| sight.undone_tool.done);
+        let first_met = own.filter(|it| it.shares_turn_with(caller)).and_then(|it| it.round.undoes);
+        let aimed = match first_met.filter(|it| done.is_some_and(|done| done <= Some(it.number))) {
+            Some(id) => round(txn, id)?,
+            None => last_effect(txn, root)?,
+        };
+        let Some((_, aimed)) = aimed.filter(|(_, it)| it.is_undone()) else { return Ok(None) };
+        let by = aimed.round.undoing.map(|key| txn.get(key)).transpose()?.flatten();
+        Ok(by.is_none_or(|by| by.tool != self.tool).then_some(aimed))
     }
 
     /// The name of the same business key under the tool that the call undoes.

@@ -300,7 +300,10 @@ impl<'a> Survey<'a> {
         {
             return self.complete(txn, &record);
         }
-        let earlier = self.describe(txn, via, &record, tie);
+        let rest = record.round.completed_by.map(|key| txn.behind(key)).transpose()?.flatten();
+        let is_unfinished =
+            record.state() == State::Partly && rest.is_none_or(|it| !it.may_have_effect());
+        let earlier = self.describe(txn, via, &record, (tie, is_unfinished));
         let policy = &self.begin.policy;
         let may_risk_doubt = (policy.safe_to_repeat && earlier.seen != Seen::No)
             || (policy.on_unknown == OnUnknown::AskModel && self.sight.knows_doubt(&record));
@@ -364,9 +367,14 @@ impl<'a> Survey<'a> {
             }
     }
 
-    fn describe(&self, txn: &Txn<'_>, via: KeyId, record: &Record, tie: Tie) -> Earlier {
-        // Until its remainder has been called for, a partly done call answers its twins at any age.
-        let is_unfinished = record.state() == State::Partly && record.round.completed_by.is_none();
+    fn describe(
+        &self,
+        txn: &Txn<'_>,
+        via: KeyId,
+        record: &Record,
+        (tie, is_unfinished): (Tie, bool),
+    ) -> Earlier {
+        // Until its remainder has run, a partly done call answers its twins at any age.
         let is_recent = is_unfinished || record.age(txn.now) < self.begin.window;
         let standing = match (&record.life, record.life.delivery()) {
             (

@@ -241,9 +241,7 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     let is_refusal = matches!(ending, Ending::Failed(_) | Ending::Rejected(_));
     // A resumable tool has no effect outside its parts, so they tell what its earlier runs did.
     let is_told_by_parts = unwinding.is_some()
-        || (run.permit == Some(Permit::Resumable)
-            && matches!(ending, Ending::Rejected(_))
-            && record.live_parts == 0);
+        || (run.permit == Some(Permit::Resumable) && matches!(ending, Ending::Rejected(_)));
     let clears_doubt = !may_land
         && (!run.follows_doubt() || is_told_by_parts)
         && (record.live_parts == 0 || is_refusal);

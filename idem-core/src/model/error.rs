@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::{Conflict, Hold, Record, State, StoreError, Undone};
+use super::{Conflict, Hold, Record, State, StoreError, Undone, Unwinding};
 use crate::base::text::duration;
 use crate::base::{Invalid, excerpt, quote};
 
@@ -142,8 +142,9 @@ fn undone(record: &Record) -> String {
     let call = record.label();
     match record.round.undone {
         Some(Undone::ByTool) => format!(
-            "{call} was done and then undone, and this could be a late retry of it, so it did not run; \
-             to do it anew, call it in a turn, wrap it in `idem::again`, or reopen its key"
+            "{call} was done and then undone, so this call did not run: it could be a late retry, or a \
+             second undoing; to run it, wrap it in `idem::again`, or for the same tool, call it in a turn \
+             or reopen its key"
         ),
         _ => format!(
             "{call} is being undone with the call that it belongs to; return this error from the tool"
@@ -156,7 +157,7 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::InFlight(_) => true,
-            Self::Unknown(doubt) => doubt.can_verify,
+            Self::Unknown(doubt) => doubt.can_verify || doubt.record.is_compensating(),
             Self::Store(error) => error.is_retryable(),
             _ => false,
         }
@@ -229,6 +230,13 @@ pub struct Doubt {
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = self.record.label();
+        if let Some(Unwinding { failure, .. }) = self.record.unwinding.as_deref() {
+            return write!(
+                f,
+                "{call} failed with {}, and some of its parts are not taken back yet; make the same call again to finish that",
+                quote(&failure.message, 1024)
+            );
+        }
         write!(f, "{call} may or may not have taken effect, so it was not run again; ")?;
         if self.provider_key_unread {
             f.write_str(

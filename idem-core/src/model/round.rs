@@ -26,6 +26,9 @@ pub(crate) struct Round {
     pub(crate) undoing: Option<KeyId>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) undone: Option<Undone>,
+    /// On a part that names a compensation: the business keys that were done inside it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) inner: Option<Vec<KeyId>>,
     /// The operator's command that let the key run again.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) reopened_by: Option<Token>,

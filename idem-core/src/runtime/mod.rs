@@ -103,6 +103,13 @@ impl Engine {
         });
     }
 
+    fn is_paced(&self) -> bool {
+        #[cfg(feature = "testing")]
+        return self.options.pace.is_some();
+        #[cfg(not(feature = "testing"))]
+        false
+    }
+
     pub(crate) fn now(&self) -> Instant {
         let _ours = self.runtime.enter();
         Instant::now()

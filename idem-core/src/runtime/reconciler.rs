@@ -162,7 +162,12 @@ async fn reconcile_while_open(engine: Weak<Engine>, period: Duration) {
         let Some(engine) = engine.upgrade() else { return };
         let namespaces = Vec::from_iter(engine.verifiers.lock().keys().cloned());
         for namespace in namespaces {
-            if let Err(error) = engine.reconcile_with(&namespace, Verifier::ask_elsewhere).await
+            let pass = match engine.is_paced() {
+                // A test that owns time does this thread's work only when asked, and would not hear from another.
+                true => engine.reconcile(&namespace).await,
+                false => engine.reconcile_with(&namespace, Verifier::ask_elsewhere).await,
+            };
+            if let Err(error) = pass
                 && (error.is_retryable() || refused.insert(namespace))
             {
                 engine.warn(&Warning::Background { task: "reconciling", error });

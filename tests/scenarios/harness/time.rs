@@ -87,3 +87,18 @@ async fn a_tool_times_out_when_the_clock_says_so_and_not_for_being_asynchronous(
     }
     Ok(())
 }
+
+#[test]
+fn a_ledgers_verifier_settles_a_doubt_as_the_clock_moves() -> Result<()> {
+    let world = World::new();
+    let (bank, ledger) = (Bank::new(&world), world.ledger());
+    let theirs = bank.clone();
+    ledger.verifier("pay_order", move |run| std::future::ready(theirs.find(&run)))?;
+    world.inject("charge", Fault::LoseReply);
+    assert!(ledger.scope_blocking(|| pay_order(&bank, "O7")).is_err());
+    world.advance(Duration::from_mins(2));
+    let record = idem::blocking::block_on(ledger.latest(&Key::business("pay_order", "O7")?))?;
+    assert_eq!(record.unwrap().state(), idem::State::Done);
+    assert_eq!(world.deliver_blocking(|_| pay_order(&bank, "O7"))?, 1);
+    Ok(())
+}

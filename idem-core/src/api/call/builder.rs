@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::compensation::{Compensating, parent_for};
 use super::current::Run;
-use super::{Claim, Next, begin_undoing};
+use super::{Claim, Next, begin_with};
 use crate::api::{Ledger, Scope, blocking};
 use crate::base::{Invalid, KeyId};
 use crate::model::{
@@ -202,7 +202,7 @@ impl<'a, T, E, V, M> Call<'a, T, E, V, M> {
     }
 
     /// For a part: names the call that takes it back, if the tool that it is in fails for good. `call`
-    /// is a part too, with its own options, and `undo` is given this part's value.
+    /// is a part too, with its own options but for an async `verify`, and `undo` is given this part's value.
     ///
     /// ```
     /// # use idem_core::{self as idem, Class, Key, Ledger, Options, State, store::MemoryStore};
@@ -333,8 +333,8 @@ where
             compensates,
             typed,
         } = parts;
-        let mut parent = None;
-        if compensate.is_some() {
+        let (mut parent, is_compensable) = (None, compensate.is_some());
+        if is_compensable {
             key = key.and_then(|key| {
                 parent = Some(parent_for(&key.tool, Scope::ambient().parent())?);
                 Ok(key)
@@ -347,7 +347,10 @@ where
             }
             Returned { value, replayed: receipt.outcome == Outcome::Replayed, receipt }
         };
-        let mut next = begin_undoing(ledger, key, policy, compensates).await;
+        let mut next = begin_with(ledger, key, policy, |begin| {
+            (begin.compensates, begin.is_compensable) = (compensates, is_compensable)
+        })
+        .await;
         let mut claim = loop {
             match next {
                 Next::Run(claim) => break claim,

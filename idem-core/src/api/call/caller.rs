@@ -127,6 +127,7 @@ impl Caller {
             policy,
             sight: None,
             compensates: None,
+            is_compensable: false,
             awaited: None,
             answer: None,
             verifies_rivals: true,
@@ -199,6 +200,8 @@ impl Caller {
         let (Details { record, error, age }, key) = (details, self.driver.call.key());
         self.has_receipt = true;
         if let Some(parent) = &self.parent {
+            *parent.0.refused_part.lock() =
+                record.clone().filter(|_| matches!(outcome, Outcome::Rejected | Outcome::Failed));
             if outcome == Outcome::Ran
                 || record.as_ref().is_some_and(|it| !it.state().is_unresolved())
             {

@@ -46,6 +46,7 @@ impl Claim {
             ignored: caller.begin.arguments.ignored.clone(),
             body: OnceLock::new(),
             is_resumable: caller.begin.policy.resumable,
+            refused_part: Default::default(),
             compensations: Default::default(),
             finished_parts: Default::default(),
             open_parts: Default::default(),
@@ -181,8 +182,8 @@ impl Claim {
     }
 
     /// As [`Self::settle`], and with what the caller must get in place of the tool's own result, if the
-    /// ledger knows better: a provider has confirmed or rejected it meanwhile, or this run only
-    /// finished the compensations of an earlier one.
+    /// ledger knows better: a provider has confirmed or rejected it meanwhile, its compensations are
+    /// unfinished, or this run only finished those of an earlier one.
     pub async fn conclude<T: DeserializeOwned>(&mut self) -> (Receipt, Option<Result<T, Error>>) {
         let (was_unwinding, conclusion) =
             (self.current.0.record.is_compensating(), self.record().await);
@@ -193,7 +194,9 @@ impl Claim {
             {
                 placed
             }
-            Conclusion::Ran { placed, .. } if was_unwinding => placed,
+            Conclusion::Ran { placed, .. } if was_unwinding || placed.record.is_compensating() => {
+                placed
+            }
             _ => return (self.leave(&conclusion), None),
         }
         .clone();
@@ -207,6 +210,7 @@ impl Claim {
     }
 
     async fn record(&mut self) -> Conclusion {
+        self.adopt_refusal();
         let mut stop = Box::pin(self.compensate()).await;
         if stop.is_none() {
             if self.ending.is_success() {
@@ -223,6 +227,20 @@ impl Claim {
         match stop {
             Some(Stop::Over(conclusion)) => conclusion,
             _ => Conclusion::Cancelled,
+        }
+    }
+
+    /// A part's refusal reaches a retry's body as idem's error and not as the provider's, which the tool's
+    /// `classify` does not know. Left in doubt, the tool would meet that refusal on every retry.
+    fn adopt_refusal(&mut self) {
+        let Running { is_resumable, refused_part, compensations, .. } = &*self.current.0;
+        let Some(part) = refused_part.lock().take().filter(|_| *is_resumable) else { return };
+        let is_final = part.state() == State::Rejected || !compensations.lock().is_empty();
+        if let Ending::Unknown(own) = &self.ending
+            && is_final
+        {
+            self.ending =
+                Ending::Rejected(Failure { value: None, ..part.failure().unwrap_or(own).clone() });
         }
     }
 

@@ -62,6 +62,8 @@ pub(super) struct Running {
     pub(super) ignored: Vec<String>,
     pub(super) body: OnceLock<Step>,
     pub(super) is_resumable: bool,
+    /// The record of its latest part, if that was answered with an earlier run's rejection or failure.
+    pub(super) refused_part: Mutex<Option<Arc<Record>>>,
     /// In the order in which their parts returned.
     pub(super) compensations: Mutex<Vec<Compensation>>,
     pub(super) finished_parts: Mutex<HashSet<String>>,

@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Ledger, Scope};
-use crate::base::KeyId;
+use crate::machine::Begin;
 use crate::model::{Error, Form, Key, Policy};
 use crate::protocol::Conclusion;
 use crate::runtime::{Stop, ToolLabel};
@@ -101,22 +101,18 @@ pub async fn begin<T: DeserializeOwned>(
     key: Result<Key, Error>,
     policy: Policy,
 ) -> Next<T> {
-    begin_undoing(ledger, key, policy, None).await
+    begin_with(ledger, key, policy, |_| ()).await
 }
 
-/// As [`begin`], for the compensation of `part` if there is one.
-async fn begin_undoing<T: DeserializeOwned>(
+/// As [`begin`], where `finish` has the last word on what the store is asked.
+async fn begin_with<T: DeserializeOwned>(
     ledger: Option<Ledger>,
     key: Result<Key, Error>,
     policy: Policy,
-    part: Option<KeyId>,
+    finish: impl FnOnce(&mut Begin),
 ) -> Next<T> {
     let label = key.as_ref().map_or(ToolLabel::UNKNOWN, label_of);
-    let new = |key| {
-        Caller::new(&Scope::ambient(), ledger, (key, policy), label, |begin| {
-            begin.compensates = part
-        })
-    };
+    let new = |key| Caller::new(&Scope::ambient(), ledger, (key, policy), label, finish);
     let caller = key.and_then(new).map(Box::new);
     let withdrawn = provisional::withdraw().await;
     match caller {

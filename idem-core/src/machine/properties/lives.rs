@@ -283,6 +283,7 @@ fn call(record: &Record, policy: &Policy, now: Timestamp) -> Begun {
         window: Duration::ZERO,
         verifies_rivals: true,
         compensates: None,
+        is_compensable: false,
         awaited: None,
         answer: None,
     };

@@ -67,6 +67,7 @@ impl Call {
             window: WINDOW,
             verifies_rivals: true,
             compensates: None,
+            is_compensable: false,
             awaited: None,
             answer: None,
         };
