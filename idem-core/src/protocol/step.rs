@@ -177,7 +177,7 @@ impl Step {
                 ..
             } = shown
             {
-                attempt.edit(&tool, |seen| drop(Arc::make_mut(&mut seen.marks).insert(record.key)));
+                attempt.edit(&tool, |seen| Arc::make_mut(&mut seen.marks).extend([record.key]));
             }
         }
         evidence.and(&attempt, &self.aimed).stamp()

@@ -150,6 +150,16 @@ fn step_keys(recorder: &Recorder, ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
+fn stamps(ledger: &Ledger) -> Result<()> {
+    let mut stamp = None;
+    for turn in ["1", "1", "2"] {
+        let step = ledger.step_after("stamped", turn, &stamp)?.lane("left")?;
+        step.call_blocking("call_1", || call(ledger, Key::step("charge", 4).unwrap(), None));
+        stamp = step.stamp("call_1");
+    }
+    Ok(())
+}
+
 fn later_outcomes(ledger: &Ledger) -> Result<()> {
     let payout = |id: &str| Key::business("payout", id);
     for id in ["confirmed", "reconciled"] {
@@ -188,6 +198,7 @@ fn record_the_wire_format() -> Result<()> {
     business_keys(&recorder, &ledger)?;
     step_keys(&recorder, &ledger)?;
     later_outcomes(&ledger)?;
+    stamps(&ledger)?;
     let lines: Vec<_> = recorder.tape.lock().unwrap().iter().map(|it| format!("{it}\n")).collect();
     Ok(std::fs::write(path, lines.concat())?)
 }

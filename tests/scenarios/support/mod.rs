@@ -8,6 +8,7 @@ mod lossy;
 mod meter;
 mod process;
 mod service;
+mod transcript;
 mod world;
 
 use std::fmt::Debug;
@@ -18,6 +19,7 @@ use idem::{Class, Error, Event, KeyId, Ledger, Outcome, Step, Turn, idempotent};
 pub use meter::{Meter, Reads};
 pub use process::{Child, Process};
 pub use service::{Moment, Service, ToolError, ToolResult};
+pub use transcript::Transcript;
 pub use world::{LEASE, Worker, World, options};
 
 /// The default, which is well inside the retry window.
