@@ -11,7 +11,9 @@ mod streams;
 
 pub use forms::{canonical_text, canonical_value};
 pub use proxy::{framing, message};
-pub use streams::{anthropic, marker, openai_chat, openai_responses, written_stream};
+pub use streams::{
+    anthropic, bedrock, gemini, marker, ollama, openai_chat, openai_responses, written_stream,
+};
 
 // Private code of idem-core's, and what it expects beside it.
 #[path = "../../idem-core/src/base/canonical/mod.rs"]

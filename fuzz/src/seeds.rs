@@ -37,11 +37,14 @@ macro_rules! targets {
 
 targets!(
     anthropic,
+    bedrock,
     canonical_text,
     canonical_value,
     framing,
+    gemini,
     marker,
     message,
+    ollama,
     openai_chat,
     openai_responses,
     written_stream

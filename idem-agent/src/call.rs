@@ -1,5 +1,6 @@
 //! A model's tool call, and the answer to it.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use idem_core::{Error, Outcome, Receipt, State};
@@ -19,6 +20,15 @@ pub struct ToolCall {
     pub tool: String,
     /// The arguments, as the JSON text that the model wrote.
     pub arguments: String,
+    /// The group that the tool was offered in: OpenAI's `namespace`, or Anthropic's `toolset_name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// Gemini's thought signature, which it needs back with the call. It is no part of a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    /// Whether it calls an OpenAI custom tool, whose free text is the argument `input`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_custom: bool,
 }
 
 impl ToolCall {
@@ -28,7 +38,21 @@ impl ToolCall {
         tool: impl Into<String>,
         arguments: impl fmt::Display,
     ) -> Self {
-        Self { id: id.into(), tool: tool.into(), arguments: arguments.to_string() }
+        let (id, tool, arguments) = (id.into(), tool.into(), arguments.to_string());
+        Self { id, tool, arguments, namespace: None, signature: None, is_custom: false }
+    }
+
+    /// The name that a toolbox and its keys know the tool by: `namespace.tool`, or `tool` alone.
+    pub fn qualified_name(&self) -> Cow<'_, str> {
+        qualified(self.namespace.as_deref(), &self.tool)
+    }
+}
+
+pub(crate) fn qualified<'a>(namespace: Option<&str>, tool: &'a str) -> Cow<'a, str> {
+    // OpenAI gives a deferred tool that is in no group its own name as a namespace.
+    match namespace.filter(|namespace| !namespace.is_empty() && *namespace != tool) {
+        Some(namespace) => format!("{namespace}.{tool}").into(),
+        None => tool.into(),
     }
 }
 

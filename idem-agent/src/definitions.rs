@@ -6,6 +6,7 @@ use idem_core::text::excerpt;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::call::qualified;
 use crate::toolbox::Toolbox;
 
 /// Why [`Toolbox::check`] failed. It prints every problem, one to a line.
@@ -41,7 +42,7 @@ impl Toolbox {
             Some(list) => list
                 .iter()
                 .enumerate()
-                .for_each(|(at, definition)| self.check_one(at, definition, &mut found)),
+                .for_each(|(at, definition)| self.check_one(at, None, definition, &mut found)),
             None => found.problems.push(
                 "the definitions are not a list of tools; pass the `tools` of the request"
                     .to_owned(),
@@ -50,10 +51,17 @@ impl Toolbox {
         if found.undeclared.is_empty() && found.problems.is_empty() { Ok(()) } else { Err(found) }
     }
 
-    fn check_one(&self, at: usize, definition: &Value, found: &mut CheckError) {
+    fn check_one(
+        &self,
+        at: usize,
+        namespace: Option<&str>,
+        definition: &Value,
+        found: &mut CheckError,
+    ) {
         let kind = definition["type"].as_str();
         if let Some(group) = definition["tools"].as_array().filter(|_| kind == Some("namespace")) {
-            return group.iter().for_each(|member| self.check_one(at, member, found));
+            let namespace = definition["name"].as_str();
+            return group.iter().for_each(|member| self.check_one(at, namespace, member, found));
         }
         let inner = kind
             .map(|kind| &definition[kind])
@@ -67,6 +75,7 @@ impl Toolbox {
         if kind.is_some_and(is_providers_read) {
             return;
         }
+        let name = &*qualified(namespace, name);
         let Some(tool) = self.tools.get(name) else {
             return found.undeclared.push(name.to_owned());
         };

@@ -127,7 +127,7 @@ impl Toolbox {
             step.call(&call.id, async move {
                 let answer = match checked {
                     Ok(execution) => execution.finish().await,
-                    Err(problem) => self.invalid(&call.tool, problem),
+                    Err(problem) => self.invalid(&call.qualified_name(), problem),
                 };
                 ToolResult { call_id: call.id.clone(), tool: call.tool.clone(), ..answer }
             })
@@ -141,7 +141,7 @@ impl Toolbox {
     }
 
     fn prepare<'a>(&'a self, ledger: &Ledger, call: &'a ToolCall) -> Result<Execution<'a>, String> {
-        let tool = self.find(&call.tool)?;
+        let tool = self.find(&call.qualified_name())?;
         let json = strict(&call.arguments)?;
         let arguments = tool.code.arguments(&tool.contract.roles, json)?;
         let key = (tool.contract.kind == Kind::Write).then(|| tool.key(arguments)).transpose()?;

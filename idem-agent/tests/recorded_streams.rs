@@ -1,7 +1,8 @@
 //! Replays streams that were recorded from real providers.
 //!
-//! `IDEM_STREAMS` names a folder, absolute or from the workspace root, of `*.sse` bodies and an
-//! `expected.json` that gives each one's `format`, what it `ended_with`, and the calls it `releases`.
+//! `IDEM_STREAMS` names a folder, absolute or from the workspace root, of bodies (`*.sse`, `*.ndjson`
+//! or `*.eventstream`) and an `expected.json` that gives each one's `format`, what it `ended_with`,
+//! and the calls it `releases`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -40,7 +41,9 @@ fn recordings() -> Vec<Recording> {
 
     let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{folder:?}: {error}"));
     let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names: BTreeSet<_> = names.filter(|name| name.ends_with(".sse")).collect();
+    let is_body =
+        |name: &String| [".sse", ".ndjson", ".eventstream"].iter().any(|end| name.ends_with(end));
+    let names: BTreeSet<_> = names.filter(is_body).collect();
     assert!(!names.is_empty(), "{folder:?} holds no recordings");
 
     let mut expected: BTreeMap<String, Expectation> =
@@ -64,6 +67,9 @@ impl Recording {
             "openai-chat" => Format::OpenAiChat,
             "openai-responses" => Format::OpenAiResponses,
             "anthropic" => Format::Anthropic,
+            "gemini" => Format::Gemini,
+            "ollama" => Format::Ollama,
+            "bedrock" => Format::Bedrock,
             other => panic!("{}: unknown format {other}", self.name),
         });
         for chunk in chunks {
@@ -77,12 +83,13 @@ impl Recording {
         match self.expected.ended_with.as_deref() {
             Some(
                 "tool_calls" | "stop" | "tool_use" | "end_turn" | "stop_sequence"
-                | "response.completed",
+                | "response.completed" | "STOP",
             ) => &[None],
             Some(
                 "length"
                 | "model_length"
                 | "max_tokens"
+                | "MAX_TOKENS"
                 | "model_context_window_exceeded"
                 | "pause_turn",
             ) => &[Some(Reason::Truncated)],
@@ -97,6 +104,44 @@ impl Recording {
     /// The length of the shortest prefix that holds the whole event of a safe ending, found without
     /// the assembler.
     fn safe_from(&self) -> Option<usize> {
+        match self.expected.format.as_str() {
+            "ollama" => self.end_of_last_line(),
+            "bedrock" => self.end_of_stop_frame(),
+            _ => self.end_of_safe_event(),
+        }
+    }
+
+    /// Every length below `end`. Ollama sends a line for each token, and each cut is read from the
+    /// start, so its lines of mere text are cut only between lines.
+    fn cuts(&self, end: usize) -> Vec<usize> {
+        let (mut start, mut cuts) = (0, Vec::new());
+        for line in self.body[..end].split_inclusive(|&byte| byte == b'\n') {
+            let json: Value = serde_json::from_slice(line).unwrap_or_default();
+            let is_text =
+                start > 0 && json["done"] == false && json["message"]["tool_calls"].is_null();
+            cuts.extend(start..start + if is_text { 1 } else { line.len() });
+            start += line.len();
+        }
+        cuts
+    }
+
+    fn end_of_last_line(&self) -> Option<usize> {
+        self.body.iter().rposition(|&byte| byte == b'\n').map(|at| at + 1)
+    }
+
+    fn end_of_stop_frame(&self) -> Option<usize> {
+        let mut end = 0;
+        loop {
+            let rest = &self.body[end..];
+            let frame = &rest[..u32::from_be_bytes(*rest.first_chunk()?) as usize];
+            end += frame.len();
+            if String::from_utf8_lossy(frame).contains("messageStop") {
+                return Some(end);
+            }
+        }
+    }
+
+    fn end_of_safe_event(&self) -> Option<usize> {
         let (mut offset, mut data) = (0, Vec::new());
         for line in self.body.split_inclusive(|&byte| byte == b'\n') {
             data.extend(line.strip_prefix(b"data:").unwrap_or_default());
@@ -105,6 +150,7 @@ impl Recording {
                     serde_json::from_slice(&std::mem::take(&mut data)).unwrap_or_default();
                 let finish = event["choices"][0]["finish_reason"].as_str();
                 if matches!(finish, Some("tool_calls" | "stop"))
+                    || event["candidates"][0]["finishReason"] == "STOP"
                     || matches!(event["type"].as_str(), Some("message_stop" | "response.completed"))
                 {
                     return Some(offset + 1);
@@ -146,7 +192,7 @@ fn each_recording_gives_its_calls_and_its_ending_at_any_chunk_size() {
 fn no_prefix_that_stops_before_its_ending_releases_a_call() {
     for recording in recordings() {
         let safe_from = recording.safe_from().filter(|_| recording.fitting_reasons() == [None]);
-        for length in 0..safe_from.unwrap_or(recording.body.len()) {
+        for length in recording.cuts(safe_from.unwrap_or(recording.body.len())) {
             let outcome = recording.assemble([&recording.body[..length]]);
             let about = format!("{} cut to {length} bytes", recording.name);
             let reason = outcome.map(drop).expect_err(&about).reason;

@@ -1,5 +1,6 @@
 //! The stream assemblers and the marker's reader.
 
+mod aws;
 mod written;
 
 use idem_agent::ToolCall;
@@ -25,6 +26,35 @@ pub fn openai_chat(input: &[u8]) {
 /// The input is a response body of OpenAI Responses, or nearly.
 pub fn openai_responses(input: &[u8]) {
     check_body(Format::OpenAiResponses, input);
+}
+
+/// The input is a response body of Gemini's, or nearly.
+pub fn gemini(input: &[u8]) {
+    check_body(Format::Gemini, input);
+}
+
+/// The input is a response body of Ollama's, or nearly.
+pub fn ollama(input: &[u8]) {
+    check_body(Format::Ollama, input);
+    let lines: Vec<_> = input.split_inclusive(|&byte| byte == b'\n').collect();
+    check_each_boundary(Format::Ollama, &lines);
+}
+
+/// The input is a response body of Bedrock's, and also lines to make one of, since a fuzzer cannot
+/// guess a checksum.
+pub fn bedrock(input: &[u8]) {
+    check_body(Format::Bedrock, input);
+    let frames: Vec<_> = input.split(|&byte| byte == b'\n').map(aws::frame).collect();
+    check_body(Format::Bedrock, &frames.concat());
+    check_each_boundary(Format::Bedrock, &frames.iter().map(Vec::as_slice).collect::<Vec<_>>());
+}
+
+/// For formats whose events do not end in a blank line.
+fn check_each_boundary(format: Format, events: &[&[u8]]) {
+    let whole = read(format, events);
+    for count in 0..events.len().min(16) {
+        check_prefix(format, &read(format, &events[..count]), &whole);
+    }
 }
 
 /// All that a caller can learn from an assembler.
@@ -77,8 +107,10 @@ fn check_prefix(format: Format, prefix: &Read, whole: &Read) {
     match (&prefix.calls, &whole.calls) {
         _ if prefix.has_ended => assert_eq!(prefix, whole, "bytes after the ending count"),
         (Err(_), _) => {}
-        _ if format != Format::OpenAiChat => panic!("a prefix releases calls before the ending"),
-        // Servers omit `[DONE]`, so a prefix that stops after `finish_reason` is a whole response.
+        _ if !matches!(format, Format::OpenAiChat | Format::Gemini) => {
+            panic!("a prefix releases calls before the ending")
+        }
+        // No event need close these, so a prefix that stops after a finish reason is a whole response.
         (Ok(early), Ok(all)) => {
             assert!(all.starts_with(early), "a prefix releases {early:?}, not in {all:?}")
         }

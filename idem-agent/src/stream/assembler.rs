@@ -7,10 +7,13 @@ use std::pin::pin;
 use futures_util::{Stream, StreamExt};
 
 use super::draft::Draft;
-use super::events::{Body, Event, Grammar, Progress};
+use super::events::{Event, Grammar, Progress};
+use super::framing::{Framing, lines::Lines, sse::Sse};
 use super::incomplete::Incomplete;
 use super::reply::Reply;
-use super::{anthropic, openai_chat, openai_responses};
+use super::{anthropic, gemini, ollama, openai_chat, openai_responses};
+#[cfg(feature = "bedrock")]
+use super::{bedrock, framing::aws::EventStream};
 
 /// The wire format of a streamed response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +25,13 @@ pub enum Format {
     OpenAiResponses,
     /// Anthropic Messages.
     Anthropic,
+    /// Gemini's `streamGenerateContent`, with `alt=sse`.
+    Gemini,
+    /// Ollama's `/api/chat`.
+    Ollama,
+    /// Amazon Bedrock's `ConverseStream`. It needs the feature `bedrock`.
+    #[cfg(feature = "bedrock")]
+    Bedrock,
 }
 
 /// Assembles one response from its bytes, with no I/O of its own.
@@ -36,7 +46,7 @@ pub enum Format {
 /// ```
 pub struct Assembler {
     format: Format,
-    body: Body,
+    body: Box<dyn Framing>,
     grammar: Box<dyn Grammar>,
     draft: Draft,
     ending: Option<Result<(), Incomplete>>,
@@ -45,23 +55,34 @@ pub struct Assembler {
 impl Assembler {
     /// An assembler for one response in `format`.
     pub fn new(format: Format) -> Self {
-        let grammar: Box<dyn Grammar> = match format {
-            Format::OpenAiChat => Box::<openai_chat::Chat>::default(),
-            Format::OpenAiResponses => Box::<openai_responses::Responses>::default(),
-            Format::Anthropic => Box::<anthropic::Messages>::default(),
+        fn parts<F, G>() -> (Box<dyn Framing>, Box<dyn Grammar>)
+        where
+            F: Framing + Default + 'static,
+            G: Grammar + Default + 'static,
+        {
+            (Box::<F>::default(), Box::<G>::default())
+        }
+        let (body, grammar) = match format {
+            Format::OpenAiChat => parts::<Sse, openai_chat::Chat>(),
+            Format::OpenAiResponses => parts::<Sse, openai_responses::Responses>(),
+            Format::Anthropic => parts::<Sse, anthropic::Messages>(),
+            Format::Gemini => parts::<Sse, gemini::Gemini>(),
+            Format::Ollama => parts::<Lines, ollama::Ollama>(),
+            #[cfg(feature = "bedrock")]
+            Format::Bedrock => parts::<EventStream, bedrock::Converse>(),
         };
-        Self { format, body: Body::new(), grammar, draft: Draft::default(), ending: None }
+        Self { format, body, grammar, draft: Draft::default(), ending: None }
     }
 
     /// Takes the body's next bytes, split anywhere, and returns the text that they add, often none.
     pub fn feed(&mut self, chunk: impl AsRef<[u8]>) -> &str {
         let shown = self.draft.text().len();
         if self.ending.is_none() {
-            let progress = self.body.feed(chunk.as_ref(), |message| match message.data.trim() {
-                "" if message.event != "error" => Ok(Progress::More),
+            let progress = self.body.feed(chunk.as_ref(), &mut |frame| match frame.data.trim() {
+                "" if frame.name.as_deref() != Some("error") => Ok(Progress::More),
                 "[DONE]" if self.grammar.may_stop_here() => Ok(Progress::Whole),
                 "[DONE]" => Err(Incomplete::dropped()),
-                _ => self.grammar.read(&Event::new(message)?, &mut self.draft),
+                _ => self.grammar.read(&Event::new(frame)?, &mut self.draft),
             });
             self.ending = match progress {
                 Ok(Progress::More) => None,

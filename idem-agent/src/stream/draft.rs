@@ -1,14 +1,15 @@
 //! A response under assembly. Every byte that is kept passes the limits here.
 
 use idem_core::limits::{MAX_JSON_BYTES, MAX_NAME_BYTES};
+use serde_json::value::RawValue;
 
 use super::incomplete::{Incomplete, Reason};
-use super::reply::Reply;
+use super::reply::{Aside, Reply};
 use crate::call::ToolCall;
 
 pub(super) const MAX_CALLS: usize = 1024;
 
-/// For the text and all calls together.
+/// For all that is kept of a response.
 const MAX_TOTAL_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub(super) struct Draft {
     text: String,
     refusal: Option<String>,
     calls: Vec<ToolCall>,
+    aside: Aside,
     bytes: usize,
 }
 
@@ -47,9 +49,22 @@ impl Draft {
 
     /// Starts a call, and returns its position.
     pub fn open_call(&mut self) -> Result<usize, Incomplete> {
-        within(self.calls.len() + 1, MAX_CALLS, "calls")?;
+        within(self.calls.len() + self.aside.withdrawn.len() + 1, MAX_CALLS, "calls")?;
         self.calls.push(ToolCall::new("", "", ""));
         Ok(self.calls.len() - 1)
+    }
+
+    /// Adds a call that arrived in one piece, and returns its position.
+    pub fn push_call(
+        &mut self,
+        id: &str,
+        name: &str,
+        arguments: &str,
+    ) -> Result<usize, Incomplete> {
+        let position = self.open_call()?;
+        self.identify(position, id, name)?;
+        self.push_arguments(position, arguments)?;
+        Ok(position)
     }
 
     /// Gives a call the id and the name that it lacks.
@@ -86,6 +101,57 @@ impl Draft {
         self.push_arguments(position, whole)
     }
 
+    pub fn set_namespace(&mut self, position: usize, namespace: &str) -> Result<(), Incomplete> {
+        within(namespace.len(), MAX_NAME_BYTES, "bytes in a namespace")?;
+        self.set_once(position, namespace, |call| &mut call.namespace)
+    }
+
+    pub fn set_signature(&mut self, position: usize, signature: &str) -> Result<(), Incomplete> {
+        self.set_once(position, signature, |call| &mut call.signature)
+    }
+
+    pub fn set_custom(&mut self, position: usize) -> Result<(), Incomplete> {
+        self.call(position)?.is_custom = true;
+        Ok(())
+    }
+
+    fn set_once(
+        &mut self,
+        position: usize,
+        value: &str,
+        field: fn(&mut ToolCall) -> &mut Option<String>,
+    ) -> Result<(), Incomplete> {
+        match field(self.call(position)?) {
+            _ if value.is_empty() => Ok(()),
+            Some(known) if known == value => Ok(()),
+            Some(_) => Err(disagreement()),
+            unset => {
+                *unset = Some(value.to_owned());
+                self.count(value)
+            }
+        }
+    }
+
+    /// Takes back the calls so far, and all but the first `kept` blocks of reasoning.
+    pub fn withdraw(&mut self, kept: usize) {
+        self.aside.withdrawn.append(&mut self.calls);
+        self.aside.reasoning.truncate(kept);
+    }
+
+    pub fn push_reasoning(&mut self, block: Box<RawValue>) -> Result<(), Incomplete> {
+        within(self.aside.reasoning.len() + 1, MAX_CALLS, "blocks of reasoning")?;
+        self.count(block.get())?;
+        self.aside.reasoning.push(block);
+        Ok(())
+    }
+
+    pub fn push_unread(&mut self, item: Box<RawValue>) -> Result<(), Incomplete> {
+        within(self.aside.unread.len() + 1, MAX_CALLS, "calls")?;
+        self.count(item.get())?;
+        self.aside.unread.push(item);
+        Ok(())
+    }
+
     /// The one place where calls are released.
     pub fn conclude(self, ending: Result<(), Incomplete>) -> Result<Reply, Incomplete> {
         let incomplete = match (ending, self.refusal) {
@@ -94,7 +160,7 @@ impl Draft {
             (Ok(()), None) if self.calls.iter().any(|call| call.tool.is_empty()) => {
                 Incomplete::malformed("a call names no function")
             }
-            (Ok(()), None) => return Ok(Reply::new(self.text, self.calls)),
+            (Ok(()), None) => return Ok(Reply::new(self.text, self.calls, self.aside)),
         };
         Err(incomplete.with_text(self.text))
     }
@@ -103,14 +169,24 @@ impl Draft {
         self.calls.get_mut(position).ok_or_else(never_started)
     }
 
-    fn count(&mut self, kept: &str) -> Result<(), Incomplete> {
+    /// Charges the limit for bytes that are kept, here or by a grammar.
+    pub fn count(&mut self, kept: &str) -> Result<(), Incomplete> {
         self.bytes += kept.len();
         within(self.bytes, MAX_TOTAL_BYTES, "bytes of text and calls")
+    }
+
+    /// Gives back what [`count`](Self::count) charged for bytes that are no longer kept.
+    pub fn uncount(&mut self, dropped: &str) {
+        self.bytes = self.bytes.saturating_sub(dropped.len());
     }
 }
 
 pub(super) fn never_started() -> Incomplete {
     Incomplete::malformed("arguments arrived for a call that is not open")
+}
+
+pub(super) fn disagreement() -> Incomplete {
+    Incomplete::malformed("two events disagree about a call")
 }
 
 pub(super) fn within(amount: usize, limit: usize, what: &str) -> Result<(), Incomplete> {

@@ -41,21 +41,47 @@ pub struct Incomplete {
     pub detail: String,
     /// The text that had arrived.
     pub text: String,
+    is_paused: bool,
+    /// What to do, where the reason's usual advice would mislead.
+    fix: Option<&'static str>,
     source: Option<Box<dyn Error + Send + Sync>>,
 }
 
 impl Incomplete {
+    /// Whether Anthropic only paused a long turn, before any call. The reason is then
+    /// [`Truncated`](Reason::Truncated), and sending the response back as it is continues the turn.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
     pub(super) fn new(reason: Reason, detail: impl AsRef<str>) -> Self {
         Self {
             reason,
             detail: excerpt(detail.as_ref(), MAX_DETAIL_BYTES),
             text: String::new(),
+            is_paused: false,
+            fix: None,
             source: None,
         }
     }
 
     pub(super) fn malformed(detail: &str) -> Self {
         Self::new(Reason::Malformed, detail)
+    }
+
+    /// A stream that could mean more than one set of calls.
+    pub(super) fn ambiguous(detail: &str) -> Self {
+        Self::malformed(detail)
+            .with_fix("ask again; if it recurs, use this server without streaming")
+    }
+
+    pub(super) fn paused(why: &str) -> Self {
+        Self { is_paused: true, ..Self::new(Reason::Truncated, why) }
+            .with_fix("send the response back as it is, and the model will go on")
+    }
+
+    pub(super) fn with_fix(self, fix: &'static str) -> Self {
+        Self { fix: Some(fix), ..self }
     }
 
     pub(super) fn dropped() -> Self {
@@ -65,7 +91,8 @@ impl Incomplete {
     /// The provider's `error`, which each of them shapes differently.
     pub(super) fn provider(error: &str) -> Self {
         let json: Value = serde_json::from_str(error).unwrap_or_default();
-        let places = ["/error/message", "/0/error/message", "/message", "/error", "/detail", ""];
+        let places =
+            ["/error/message", "/0/error/message", "/message", "/Message", "/error", "/detail", ""];
         let message = places.iter().find_map(|place| json.pointer(place)?.as_str());
         Self::new(Reason::ProviderError, message.unwrap_or(error.trim()))
     }
@@ -92,6 +119,7 @@ impl fmt::Display for Incomplete {
                 ("has an ending not known to be safe", "see the provider's manual")
             }
         };
+        let fix = self.fix.unwrap_or(fix);
         write!(
             f,
             "the model's response {what} ({}), so none of its calls was released; {fix}",

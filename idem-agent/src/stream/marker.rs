@@ -7,7 +7,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 use sse_core::{SseDecoder, SseEvent};
 
-use super::events::decoder;
+use super::framing::sse::decoder;
 use super::incomplete::Reason;
 use crate::call::{Status, ToolResult};
 

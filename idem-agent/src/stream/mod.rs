@@ -8,13 +8,19 @@
 
 mod anthropic;
 mod assembler;
+#[cfg(feature = "bedrock")]
+mod bedrock;
 mod draft;
 mod events;
+mod framing;
+mod gemini;
 mod incomplete;
 mod marker;
+mod ollama;
 mod openai_chat;
 mod openai_responses;
 mod reply;
+mod thought;
 
 pub use assembler::{Assembler, Format, assemble};
 pub use incomplete::{Incomplete, Reason};

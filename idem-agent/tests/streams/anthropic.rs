@@ -2,7 +2,7 @@ use idem_agent::ToolCall;
 use idem_agent::stream::{Format::Anthropic, Reason};
 use serde_json::{Value, json};
 
-use crate::wire::{charge, event, halves, read, reason};
+use crate::wire::{charge, event, halves, read, reason, values};
 
 pub fn start(index: usize, block: Value) -> String {
     event(json!({"type": "content_block_start", "index": index, "content_block": block}))
@@ -93,4 +93,70 @@ fn blocks_with_a_repeated_or_missing_index_stay_separate() {
     for body in [body.replace(r#""index":0"#, r#""index":null"#), body] {
         assert_eq!(read(Anthropic, body).unwrap().calls, calls);
     }
+}
+
+fn incomplete_call(index: usize, whole: &ToolCall) -> String {
+    let marked = json!({"type": "content_block_stop", "index": index, "incomplete": true});
+    call(index, whole).replace(&end(index), &event(marked))
+}
+
+fn thinking(index: usize, signature: &str) -> String {
+    start(index, json!({"type": "thinking", "thinking": "", "signature": ""}))
+        + &delta(index, json!({"type": "thinking_delta", "thinking": "h"}))
+        + &delta(index, json!({"type": "thinking_delta", "thinking": "m"}))
+        + &delta(index, json!({"type": "signature_delta", "signature": signature}))
+        + &end(index)
+}
+
+#[test]
+fn a_block_marked_incomplete_releases_nothing_although_it_parses() {
+    let body = call(0, &charge("a", 1)) + &incomplete_call(1, &charge("b", 2)) + &stop("tool_use");
+    assert_eq!(reason(Anthropic, &body), Reason::Truncated);
+    let complete = body.replace(r#""incomplete":true"#, r#""incomplete":false"#);
+    assert_eq!(read(Anthropic, complete).unwrap().calls.len(), 2);
+}
+
+#[test]
+fn a_fallback_withdraws_the_calls_and_the_thinking_before_it() {
+    let fallback = json!({"type": "fallback", "from": {"model": "x"}, "to": {"model": "y"}});
+    let redacted = json!({"type": "redacted_thinking", "data": "d"});
+    let declined = [
+        thinking(0, "old"),
+        call(1, &charge("a", 1)),
+        incomplete_call(2, &charge("b", 2)),
+        start(2, fallback.clone()) + &end(2),
+    ]
+    .concat();
+    let served =
+        thinking(3, "new") + &start(4, redacted.clone()) + &end(4) + &call(5, &charge("c", 3));
+    let reply = read(Anthropic, declined.clone() + &served + &stop("tool_use")).unwrap();
+    assert_eq!(reply.all_calls(), [charge("c", 3)]);
+    assert_eq!(reply.withdrawn, [charge("a", 1), charge("b", 2)]);
+    let thought = json!({"type": "thinking", "thinking": "hm", "signature": "new"});
+    assert_eq!(values(&reply.reasoning), [fallback, thought, redacted]);
+
+    let reply = read(Anthropic, declined + &text(3, "No need.") + &stop("end_turn")).unwrap();
+    assert_eq!((reply.all_calls(), reply.withdrawn.len()), (vec![], 2));
+}
+
+#[test]
+fn a_pause_says_how_to_go_on_unless_a_call_would_be_left_unanswered() {
+    let searching = tool("server_tool_use", 0, &charge("s", 1));
+    for (body, is_paused) in [
+        (searching.clone() + &stop("pause_turn"), true),
+        (stop("compaction"), true),
+        (searching + &stop("max_tokens"), false),
+        (call(0, &charge("a", 1)) + &stop("pause_turn"), false),
+    ] {
+        let incomplete = read(Anthropic, body).unwrap_err();
+        assert_eq!((incomplete.reason, incomplete.is_paused()), (Reason::Truncated, is_paused));
+        assert_eq!(incomplete.to_string().contains("send the response back"), is_paused);
+    }
+}
+
+#[test]
+fn a_toolsets_member_is_not_the_plain_tool_of_its_name() {
+    let block = json!({"type": "tool_use", "id": "a", "name": "key", "toolset_name": "browser"});
+    let reply = read(Anthropic, start(0, block) + &end(0) + &stop("tool_use")).unwrap();
+    assert_eq!(reply.calls[0].qualified_name(), "browser.key");
 }

@@ -139,3 +139,12 @@ async fn a_connection_left_open_after_the_ending_is_not_waited_for() {
         tokio::spawn(async { assemble(Format::OpenAiChat, chunks, |_| {}).boxed().now_or_never() });
     assert_eq!(spawned.await.unwrap().unwrap().unwrap().calls, [charge("a", 1)]);
 }
+
+#[test]
+fn unfinished_arguments_in_the_last_call_are_the_models_own_where_a_call_has_an_end() {
+    let calls = [charge("a", 1), ToolCall::new("b", "charge", r#"{"cents":40"#)];
+    for format in [Format::OpenAiResponses, Format::Anthropic] {
+        let reply = read(format, whole(format, "", &calls)).unwrap();
+        assert_eq!((&reply.calls[..], &reply.malformed[0].call), (&calls[..1], &calls[1]));
+    }
+}

@@ -2,10 +2,10 @@ use idem_agent::ToolCall;
 use idem_agent::stream::{Format::OpenAiResponses, Reason};
 use serde_json::{Value, json};
 
-use crate::wire::{charge, event, halves, read, reason};
+use crate::wire::{charge, event, halves, read, reason, values};
 
 fn item(call: &ToolCall, status: &str) -> Value {
-    json!({"type": "function_call", "call_id": call.id, "name": call.tool, "arguments": call.arguments, "status": status})
+    json!({"type": "function_call", "call_id": call.id, "namespace": call.namespace, "name": call.tool, "arguments": call.arguments, "status": status})
 }
 
 fn done(index: usize, item: Value) -> String {
@@ -105,4 +105,69 @@ fn the_providers_own_tools_are_not_released_and_text_comes_once() {
         let reply = read(OpenAiResponses, streamed + &ending).unwrap();
         assert_eq!((reply.text.as_str(), reply.all_calls()), ("Done.", vec![]));
     }
+}
+
+#[test]
+fn a_namespace_that_changes_is_malformed() {
+    let [eu, us] = ["eu", "us"].map(|namespace| {
+        let mut call = charge("a", 1);
+        call.namespace = Some(namespace.to_owned());
+        item(&call, "completed")
+    });
+    assert_eq!(reason(OpenAiResponses, done(0, eu) + &completed(&[us])), Reason::Malformed);
+}
+
+#[test]
+fn a_custom_call_has_its_text_as_the_argument_input() {
+    let custom =
+        |input| json!({"type": "custom_tool_call", "call_id": "a", "name": "sql", "input": input});
+    let text = r#""{ not JSON""#;
+    let streamed = event(
+        json!({"type": "response.output_item.added", "output_index": 0, "item": custom("")}),
+    ) + &event(
+        json!({"type": "response.custom_tool_call_input.delta", "output_index": 0, "delta": text}),
+    );
+    let mut expected = ToolCall::new("a", "sql", json!({"input": text}));
+    expected.is_custom = true;
+    for body in [
+        completed(&[custom(text)]),
+        streamed.clone() + &done(0, custom("")) + &completed(&[]),
+        streamed.clone() + &done(0, custom(text)) + &completed(&[custom(text)]),
+    ] {
+        assert_eq!(read(OpenAiResponses, body).unwrap().calls, [expected.clone()]);
+    }
+    assert_eq!(reason(OpenAiResponses, streamed + &completed(&[])), Reason::Truncated);
+    let function = done(0, item(&ToolCall::new("a", "sql", text), "completed"));
+    assert_eq!(reason(OpenAiResponses, function + &completed(&[custom(text)])), Reason::Malformed);
+}
+
+#[test]
+fn reasoning_and_other_work_for_the_client_are_handed_on_once() {
+    let items = [
+        json!({"type": "reasoning", "id": "r", "summary": [], "encrypted_content": "e"}),
+        json!({"type": "computer_call", "call_id": "a", "status": "completed"}),
+        json!({"type": "tool_search_call", "execution": "client", "arguments": {}}),
+        json!({"type": "shell_call", "environment": {"type": "local"}}),
+        json!({"type": "shell_call", "environment": {"type": "container_reference"}}),
+        json!({"type": "tool_search_call", "execution": "server"}),
+    ];
+    let dones: String =
+        items.iter().cloned().enumerate().map(|(at, item)| done(at, item)).collect();
+    for body in [completed(&items), dones.repeat(2) + &completed(&[]), dones + &completed(&items)] {
+        let reply = read(OpenAiResponses, body).unwrap();
+        assert_eq!(values(&reply.reasoning), items[..1]);
+        assert_eq!(values(&reply.unread), items[1..4]);
+    }
+    let added = event(json!({"type": "response.output_item.added", "item": items[1]}));
+    let cut = done(0, json!({"type": "computer_call", "status": "incomplete"}));
+    for unfinished in [added, cut] {
+        assert_eq!(reason(OpenAiResponses, unfinished + &completed(&[])), Reason::Truncated);
+    }
+}
+
+#[test]
+fn arguments_encoded_twice_are_one_whole_call() {
+    let twice = ToolCall::new("a", "charge", json!(charge("a", 1).arguments));
+    let body = call(0, &twice, "completed") + &completed(&[item(&twice, "completed")]);
+    assert_eq!(read(OpenAiResponses, body).unwrap().calls, [charge("a", 1)]);
 }

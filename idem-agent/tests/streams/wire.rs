@@ -2,6 +2,7 @@
 
 use idem_agent::ToolCall;
 use idem_agent::stream::{Assembler, Format, Incomplete, Reason, Reply};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::{anthropic, chat, responses};
@@ -71,6 +72,20 @@ pub fn read(format: Format, body: impl AsRef<[u8]>) -> Result<Reply, Incomplete>
         );
     }
     outcome
+}
+
+pub fn values(blocks: &[Box<RawValue>]) -> Vec<Value> {
+    blocks.iter().map(|block| serde_json::from_str(block.get()).unwrap()).collect()
+}
+
+/// For a body whose last byte completes its ending.
+#[track_caller]
+pub fn assert_dropped_at_any_cut(format: Format, body: impl AsRef<[u8]>) {
+    let body = body.as_ref();
+    for length in 0..body.len() {
+        let incomplete = read_in(64, format, &body[..length]).unwrap_err();
+        assert_eq!(incomplete.reason, Reason::Dropped, "cut to {length} bytes");
+    }
 }
 
 #[track_caller]

@@ -45,7 +45,7 @@ fn only_a_providers_own_search_needs_no_contract() {
         {"type": "function", "name": "web_search_and_buy"},
         {"type": "namespace", "name": "crm", "tools": [{"type": "function", "name": "merge"}]},
     ]));
-    assert_eq!(error.unwrap_err().undeclared, ["bash", "mcp", "web_search_and_buy", "merge"]);
+    assert_eq!(error.unwrap_err().undeclared, ["bash", "mcp", "web_search_and_buy", "crm.merge"]);
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! OpenAI Responses. `function_call_arguments.done` fires for truncated arguments too, so only the
 //! status of the item and that of the response count.
 
+mod item;
+mod verbatim;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::draft::{Draft, never_started};
-use super::events::{Event, Grammar, Progress, arguments_text};
+use self::item::Item;
+use self::verbatim::Verbatim;
+use super::draft::{Draft, disagreement, never_started};
+use super::events::{Event, Grammar, Progress, parse};
 use super::incomplete::{Incomplete, Reason};
 
 #[derive(Deserialize)]
@@ -18,19 +23,7 @@ struct Delta {
 struct ItemEvent<'a> {
     output_index: Option<i64>,
     #[serde(borrow)]
-    item: Item<'a>,
-}
-
-/// The other members stay raw, since each type of item gives them its own shape.
-#[derive(Deserialize)]
-struct Item<'a> {
-    r#type: String,
-    status: Option<String>,
-    call_id: Option<String>,
-    name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    content: Option<&'a RawValue>,
+    item: &'a RawValue,
 }
 
 #[derive(Deserialize)]
@@ -51,7 +44,7 @@ struct Response<'a> {
     #[serde(borrow)]
     error: Option<&'a RawValue>,
     incomplete_details: Option<Details>,
-    output: Option<Vec<Item<'a>>>,
+    output: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +59,10 @@ pub(super) struct Responses {
     slots: Vec<Slot>,
     /// Whether a call's item ended unfinished. The response's own ending says why.
     cut_short: bool,
+    reasoning: Verbatim,
+    unread: Verbatim,
+    /// Whether an item for `unread` was announced, so that one must follow.
+    expects_unread: bool,
 }
 
 struct Slot {
@@ -87,14 +84,22 @@ impl Grammar for Responses {
             "refusal.delta" => {
                 draft.push_refusal(&event.parse::<Delta>()?.delta.unwrap_or_default())?
             }
-            "function_call_arguments.delta" => {
+            "function_call_arguments.delta" | "custom_tool_call_input.delta" => {
                 let Delta { output_index, delta } = event.parse()?;
                 let position = self.find_open(output_index, "", draft).ok_or_else(never_started)?;
                 draft.push_arguments(position, &delta.unwrap_or_default())?;
             }
             kind @ ("output_item.added" | "output_item.done") => {
-                let ItemEvent { output_index, item } = event.parse()?;
+                let ItemEvent { output_index, item: json } = event.parse()?;
+                let item: Item = parse(json.get())?;
+                self.expects_unread |= item.is_unread();
                 match (item.is_call(), kind) {
+                    (false, "output_item.done") if item.is_reasoning() => {
+                        self.reasoning.push(json, draft)?
+                    }
+                    (false, "output_item.done") if item.is_unread() => {
+                        self.unread.push(json, draft)?
+                    }
                     (false, _) => {}
                     (true, "output_item.added") => self.add(output_index, &item, draft)?,
                     (true, _) => self.close(output_index, &item, draft)?,
@@ -134,7 +139,10 @@ impl Responses {
     ) -> Result<usize, Incomplete> {
         let position = draft.open_call()?;
         self.slots.push(Slot { index, done: false });
-        draft.identify(position, item.id(), item.name())?;
+        if item.is_custom() {
+            draft.set_custom(position)?;
+        }
+        item.identify(position, draft)?;
         Ok(position)
     }
 
@@ -170,9 +178,9 @@ impl Responses {
         item: &Item,
         draft: &mut Draft,
     ) -> Result<(), Incomplete> {
-        self.cut_short |= item.status.as_deref().is_some_and(|status| status != "completed");
-        let whole = arguments_text(item.arguments)?;
-        draft.identify(position, item.id(), item.name())?;
+        self.cut_short |= item.is_cut_short();
+        let whole = item.arguments()?;
+        item.identify(position, draft)?;
         let (slot, call) = self
             .slots
             .get_mut(position)
@@ -184,15 +192,32 @@ impl Responses {
             |now: &str, before: &str| !now.is_empty() && !before.is_empty() && now != before;
         if differs(item.id(), &call.id)
             || differs(item.name(), &call.tool)
+            || item.is_custom() != call.is_custom
             || (was_done && differs(&whole, &call.arguments))
         {
-            return Err(Incomplete::malformed("two events disagree about a call"));
+            return Err(disagreement());
         }
         if whole.is_empty() { Ok(()) } else { draft.replace_arguments(position, &whole) }
     }
 
     /// The final `output` repeats the items, unless the server leaves it empty.
-    fn complete(&mut self, output: &[Item], draft: &mut Draft) -> Result<Progress, Incomplete> {
+    fn complete(&mut self, json: &[&RawValue], draft: &mut Draft) -> Result<Progress, Incomplete> {
+        let output: Vec<Item> =
+            json.iter().map(|item| parse(item.get())).collect::<Result<_, _>>()?;
+        let listed_as = |is_wanted: fn(&Item) -> bool| {
+            let wanted = output.iter().zip(json).filter(|(item, _)| is_wanted(item));
+            wanted.map(|(_, json)| *json).collect::<Vec<_>>()
+        };
+        for block in self.reasoning.take(&listed_as(|item| item.is_reasoning()), draft) {
+            draft.push_reasoning(block)?;
+        }
+        let unread = self.unread.take(&listed_as(|item| item.is_unread()), draft);
+        self.cut_short |= self.expects_unread && unread.is_empty();
+        for item in unread {
+            self.cut_short |= parse::<Item>(item.get())?.is_cut_short();
+            draft.push_unread(item)?;
+        }
+
         let listed: Vec<_> = output.iter().filter(|item| item.is_call()).collect();
         for (position, item) in listed.iter().enumerate() {
             if position == self.slots.len() {
@@ -222,20 +247,6 @@ impl Responses {
             }
         }
         Ok(Progress::Whole)
-    }
-}
-
-impl Item<'_> {
-    fn is_call(&self) -> bool {
-        self.r#type == "function_call"
-    }
-
-    fn id(&self) -> &str {
-        self.call_id.as_deref().unwrap_or_default()
-    }
-
-    fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or_default()
     }
 }
 
