@@ -10,7 +10,7 @@
 //! | guard a function | [`idempotent`], [`Args`](macro@Args) |
 //! | guard a closure | [`run`], [`Key`], [`Ledger::call`], [`blocking`] |
 //! | guard a write to your own database | `transaction`, behind a feature for each library |
-//! | tell a retry from a real repeat | [`Turn`], [`Step`] |
+//! | tell a retry from a real repeat | [`Ledger::step_after`], [`Step`], [`Turn`] |
 //! | handle a refusal | [`Error`] |
 //! | look into a ledger, or clear a call in doubt | [`Ledger::records`], [`Ledger::resolve`] |
 //! | test a tool under faults | `idem::testing`, with the `testing` feature |
@@ -83,6 +83,7 @@ mod manual {
         remote: "docs/remote.md",
         retention: "docs/retention.md",
         sqlite: "docs/sqlite.md",
+        stamps: "docs/stamps.md",
         stores: "docs/stores.md",
         streams: "docs/streams.md",
         transaction: "docs/transaction.md",

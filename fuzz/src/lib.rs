@@ -7,10 +7,12 @@ mod forms;
 mod proxy;
 #[cfg(test)]
 mod seeds;
+mod stamps;
 mod streams;
 
 pub use forms::{canonical_text, canonical_value};
 pub use proxy::{framing, message};
+pub use stamps::stamp;
 pub use streams::{
     anthropic, bedrock, gemini, marker, ollama, openai_chat, openai_responses, written_stream,
 };

@@ -47,5 +47,6 @@ targets!(
     ollama,
     openai_chat,
     openai_responses,
+    stamp,
     written_stream
 );

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use idem_core::{Error, Outcome, Receipt, State};
+use idem_core::{Error, Outcome, Receipt, Stamp, State};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -144,12 +144,23 @@ pub struct ToolResult {
     pub notice: Option<Notice>,
     /// The receipt of a write's last try.
     pub receipt: Option<Receipt>,
+    /// What to store beside it, if the step came from [`step_after`](idem_core::Ledger::step_after).
+    pub stamp: Option<Stamp>,
 }
 
 impl ToolResult {
     pub(crate) fn new(status: Status) -> Self {
         let (call_id, tool) = Default::default();
-        Self { call_id, tool, status, result: None, error: None, notice: None, receipt: None }
+        Self {
+            call_id,
+            tool,
+            status,
+            result: None,
+            error: None,
+            notice: None,
+            receipt: None,
+            stamp: None,
+        }
     }
 
     pub(crate) fn with_error(status: Status, error: impl fmt::Display) -> Self {

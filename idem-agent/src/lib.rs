@@ -22,6 +22,7 @@ mod retry;
 pub mod stream;
 mod tool;
 mod toolbox;
+mod transcript;
 mod undoing;
 
 pub use call::{Status, ToolCall, ToolResult};
@@ -31,6 +32,7 @@ pub use notice::Notice;
 pub use retry::{Retry, retry_after};
 pub use tool::{Idempotent, Read, Tool, Write};
 pub use toolbox::Toolbox;
+pub use transcript::{stamps_in, without_stamps};
 
 /// What idem's own adapters share with the toolbox. It is not public API.
 #[doc(hidden)]

@@ -115,7 +115,8 @@ impl Toolbox {
     /// Runs the calls of one model response concurrently, and answers each, in their order.
     ///
     /// An unknown tool or malformed arguments give an error for that call alone, and leave no
-    /// record. Put the answers in the transcript, and then [acknowledge](Step::acknowledge) the step.
+    /// record. Put the answers in the transcript with their stamps, or for a [`Turn`](idem_core::Turn)'s
+    /// step, then [acknowledge](Step::acknowledge) it.
     pub async fn dispatch(&self, step: &Step, calls: &[ToolCall]) -> Vec<ToolResult> {
         let calls = numbered(calls);
         let checked: Vec<_> =
@@ -129,7 +130,8 @@ impl Toolbox {
                     Ok(execution) => execution.finish().await,
                     Err(problem) => self.invalid(&call.qualified_name(), problem),
                 };
-                ToolResult { call_id: call.id.clone(), tool: call.tool.clone(), ..answer }
+                let stamp = step.stamp(&call.id);
+                ToolResult { call_id: call.id.clone(), tool: call.tool.clone(), stamp, ..answer }
             })
         });
         join_all(answers).await

@@ -144,7 +144,12 @@ impl World {
 
     /// Whether every receipt has been written, and nothing is in doubt.
     fn is_all_told(&self) -> bool {
-        self.ledger.records().all(|record| record.index().watch.is_none())
+        // With stamps, the receipts wait for the next turn.
+        let is_stamped = |record: &Record| {
+            self.story.twist == Twist::Stamps
+                && self.provider.acknowledged.contains(&(record.key, 1))
+        };
+        self.ledger.records().all(|record| record.index().watch.is_none() || is_stamped(record))
     }
 
     pub fn wants_more(&self, worker: &Worker) -> bool {
@@ -156,7 +161,8 @@ impl World {
         match &state.doing {
             Doing::Nothing if self.wants_more(state) => {
                 // The wordings are alike until one has been used.
-                let is_first = self.ledger.records().next().is_none() && self.workers.len() == 1;
+                let is_first =
+                    self.ledger.records().all(|it| !it.is_call()) && self.workers.len() == 1;
                 let count = if is_first && self.story.tool != Tool::Redeployed { 1 } else { 2 };
                 let wordings = state.wordings(self.story).iter().take(count);
                 moves.extend(wordings.map(|&wording| Move::Call { worker, wording }));

@@ -8,7 +8,7 @@ use crate::base::{Json, KeyId};
 use crate::machine::Finding;
 use crate::model::{Partial, Record};
 use crate::saga::PARTS;
-use crate::story::{Order, Story, Tool, read};
+use crate::story::{Order, Story, Tool, Twist, read};
 
 /// One request, or the effect that it had.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub struct Request {
     rows: u8,
     /// It is half of a bulk call, or the other half.
     is_half: bool,
+    /// Its host has stamps, so nothing excuses a duplicate.
+    is_stamped: bool,
     /// The turn whose call sent it.
     turn: u8,
 }
@@ -52,6 +54,7 @@ impl Request {
             wording,
             rows: story.rows(wording),
             is_half: matches!(story.tool, Tool::Bulk(_)) && wording == 1,
+            is_stamped: story.twist == Twist::Stamps,
             turn,
         }
     }
@@ -91,6 +94,7 @@ impl Provider {
             |&(record, turn): &(KeyId, u8)| record == first.record && turn != second.turn;
         first.turn != second.turn
             && !first.is_half
+            && !first.is_stamped
             && first.record != second.record
             && (first.wording != second.wording || self.acknowledged.iter().any(was_read))
     }

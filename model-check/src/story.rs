@@ -61,6 +61,8 @@ pub enum Twist {
     Webhooks,
     /// A process of its own verifies what is in doubt, and may stall before it reports.
     Reconciler,
+    /// The host keeps only stamps. A turn that tries again has dropped the first, and may be reworded.
+    Stamps,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +115,13 @@ impl Story {
         let twisted = twisted.map(|(tool, twist)| Self { tool, second_turn: TriesAgain, twist });
         let keyed =
             |keying| [Approved(keying), Bulk(keying)].map(|tool| Self::plain(tool, TriesAgain));
+        let stamped = [
+            (Undeclared, TriesAgain),
+            (Verifies, TriesAgain),
+            (Undeclared, OrdersAgain),
+            (Undeclared, NoneButTwoEffects),
+            (Books, NoneButThreeOrders),
+        ];
         let others = [
             (Redeployed, None),
             (Books, OrdersInTurn),
@@ -121,6 +130,11 @@ impl Story {
         ];
         (step_keyed.chain(with(ByOrder).into_iter().take(2)).chain(twisted))
             .chain([Keying::Step, Keying::Business].into_iter().flat_map(keyed))
+            .chain(stamped.map(|(tool, second_turn)| Self {
+                tool,
+                second_turn,
+                twist: Twist::Stamps,
+            }))
             .chain(others.map(|(tool, second_turn)| Self::plain(tool, second_turn)))
     }
 
@@ -205,7 +219,8 @@ impl Story {
             sight: None,
             answer: None,
             verifies_rivals: true,
-            compensates: None, is_compensable: false,
+            compensates: None,
+            is_compensable: false,
             awaited: None,
         }
     }

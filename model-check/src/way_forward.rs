@@ -26,7 +26,7 @@ pub fn forget() {
 /// the latest turn comes to know a final outcome for all that the turn wants, in either wording.
 pub fn is_reachable_from(world: &World) -> bool {
     let mut hasher = DefaultHasher::new();
-    (&world.ledger, &world.provider, world.latest_turn).hash(&mut hasher);
+    (&world.ledger, &world.provider, &world.saved, world.latest_turn).hash(&mut hasher);
     let name = hasher.finish();
     if CLEARED.lock().unwrap().contains(&name) {
         return true;

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use crate::base::{KeyId, Timestamp};
 use crate::ledger::NAMESPACE;
 use crate::machine::{Answer, Begin, Ending, Op, Placed};
-use crate::model::{Failure, Record, State, Unwinding};
+use crate::model::{Failure, Record, State, Trail, Unwinding};
 use crate::protocol::{
-    Action, Attempt, Call, Conclusion, Event, Report, Seat, Step, Subject, Until,
+    Action, Attempt, Call, Conclusion, Event, Evidence, Report, Seat, Step, Subject, Until,
 };
 use crate::saga::{Body, Next};
-use crate::story::{CONVERSATION, Order, SecondTurn, Story, Tool, WAIT, WORDINGS, read, token};
+use crate::story::{
+    CONVERSATION, Order, SecondTurn, Story, Tool, Twist, WAIT, WORDINGS, read, token,
+};
 
 /// How many calls a model makes in one attempt: enough to be held, to insist and to repeat.
 const CALLS: u8 = 3;
@@ -21,6 +23,8 @@ pub struct Worker {
     pub turn: u8,
     pub order: Order,
     attempt: Attempt,
+    /// What the last stamp in its transcript says.
+    pub transcript: Option<Trail>,
     pub calls: u8,
     /// How many calls the model will make.
     pub patience: u8,
@@ -62,7 +66,7 @@ pub struct Calling {
 type Told = (KeyId, Order, State);
 
 impl Worker {
-    pub fn new(turn: u8, story: Story) -> Self {
+    pub fn new(turn: u8, story: Story, transcript: Option<Trail>) -> Self {
         let order = story.order_of(turn);
         let orders_more = if story.second_turn == SecondTurn::NoneButThreeOrders { 2 } else { 0 };
         let (attempt, calls, known, owed, abandoned) = Default::default();
@@ -70,6 +74,7 @@ impl Worker {
             turn,
             order,
             attempt,
+            transcript,
             calls,
             patience: CALLS + orders_more,
             doing: Doing::Nothing,
@@ -90,8 +95,13 @@ impl Worker {
 
     pub fn call(&mut self, story: Story, number: usize, wording: u8, now: Timestamp) {
         let (conversation, turn) = (CONVERSATION.to_owned(), self.turn.to_string());
-        let subject = Arc::new(Subject::Turn { conversation, turn });
+        let subject = Arc::new(Subject::Turn { conversation, turn, lane: None });
         let mut step = Step::new(NAMESPACE.into(), Arc::clone(&subject), &self.attempt);
+        if story.twist == Twist::Stamps {
+            let scope = Trail::scope_of(NAMESPACE, CONVERSATION, None);
+            let trail = Trail::merged(self.transcript.as_slice(), scope, &self.turn.to_string());
+            step = step.after(Evidence { trail, is_damaged: false });
+        }
         let key = story.key(self.order, wording);
         let (mut seat, _) = step.seat(&key, None, None, subject.ids()).unwrap();
         self.calls += 1;
@@ -212,7 +222,13 @@ impl Worker {
         else {
             return Vec::new();
         };
-        let shown = step.acknowledge(&mut self.attempt);
+        let mut shown = Vec::new();
+        match story.twist {
+            Twist::Stamps => {
+                self.transcript = step.stamp(None).map(|it| Trail::parse(it.as_ref()).unwrap())
+            }
+            _ => shown = step.acknowledge(&mut self.attempt),
+        }
         let receipts: Vec<_> = shown
             .iter()
             .filter_map(|(_, shown)| shown.delivered())

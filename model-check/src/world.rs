@@ -6,12 +6,12 @@ use std::time::Duration;
 use crate::base::Json;
 use crate::ledger::Ledger;
 use crate::machine::{Ending, Finding, Op, as_of};
-use crate::model::{Failure, Record, State, StoreErrorKind};
+use crate::model::{Failure, Record, State, StoreErrorKind, Trail};
 use crate::moves::{Mishap, Move};
 use crate::outsiders::Outsiders;
 use crate::protocol::{Action, Event, Report, Until};
 use crate::provider::{Provider, Request};
-use crate::story::{LEASE, SETTLE, Story, Tool, Twist, origin, read};
+use crate::story::{LEASE, SETTLE, SecondTurn, Story, Tool, Twist, origin, read};
 use crate::worker::{Doing, Worker};
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -27,6 +27,8 @@ pub struct World {
     pub faults: u8,
     pub has_settled: bool,
     pub is_next_week: bool,
+    /// The stamp of the first turn's transcript, as it was last saved.
+    pub saved: Option<Trail>,
     pub outsiders: Outsiders,
     pub broken: Broken,
 }
@@ -56,6 +58,7 @@ impl World {
             faults,
             has_settled,
             is_next_week,
+            saved: None,
             outsiders: Outsiders::default(),
             broken,
         }
@@ -104,13 +107,20 @@ impl World {
         match *next {
             Move::Start { turn } => {
                 self.latest_turn = self.latest_turn.max(turn);
-                self.workers.push(Some(Worker::new(turn, story)));
+                let transcript = self.saved.clone().filter(|_| turn == 2);
+                self.workers.push(Some(Worker::new(turn, story, transcript)));
             }
             Move::Call { worker, wording } => self.worker(worker).call(story, worker, wording, now),
             Move::Proceed { worker, mishap } => self.proceed(worker, mishap),
             Move::Acknowledge { worker } => {
                 let (turn, outcomes) =
                     (self.worker(worker).turn, self.worker(worker).acknowledge(story));
+                if story.second_turn == SecondTurn::OrdersAgain
+                    && self.latest_turn == 1
+                    && !outcomes.is_empty()
+                {
+                    self.saved = self.worker(worker).transcript.clone();
+                }
                 self.provider.acknowledged.extend(outcomes.into_iter().map(|key| (key, turn)));
             }
             Move::LoseStep { worker } => self.worker(worker).doing = Doing::Nothing,

@@ -1,6 +1,7 @@
 //! The key format of `docs/keys.md`, through the public API.
 
 mod properties;
+mod stamps;
 mod typed;
 mod vectors;
 

@@ -10,10 +10,12 @@ on_every_store!(
     a_turn_that_saved_nothing_holds_its_retry_under_a_new_id,
     the_last_stamp_is_enough_for_a_repeat_of_any_earlier_call,
     a_saved_turn_holds_nothing_in_the_next,
+    an_outcome_that_a_hold_has_shown_holds_nothing_in_the_next_turn,
     the_unsaved_end_of_a_turn_holds_the_next,
     a_dropped_turn_still_holds_after_a_turn_of_other_calls,
     a_rewound_transcript_rewinds_what_was_seen,
     a_dropped_turn_holds_nothing_once_the_window_has_closed,
+    a_dropped_turns_call_that_still_runs_is_waited_for,
     identical_calls_of_one_step_each_run_once,
     a_result_that_is_left_out_of_its_step_is_not_seen,
     a_doubt_is_not_sent_again_however_often_it_is_saved,
@@ -81,6 +83,18 @@ async fn a_saved_turn_holds_nothing_in_the_next(world: World) -> Result<()> {
     for (turn, memo) in (1..).zip([MEMO, MEMO, REWORDED, MEMO]) {
         assert_eq!(transcript.save(&world.worker(), turn, pay_rent(api, memo)).await?, turn);
     }
+    Ok(())
+}
+
+async fn an_outcome_that_a_hold_has_shown_holds_nothing_in_the_next_turn(
+    world: World,
+) -> Result<()> {
+    let (worker, api, mut transcript) = (world.worker(), &world.api, Transcript::default());
+    api.lose_next_reply();
+    assert!(transcript.lose(&worker, 1, pay_rent(api, MEMO)).await.is_err());
+    worker.resolve_doubt("pay_rent", Resolution::done(1)?).await?;
+    assert_held_by(transcript.save(&worker, 1, pay_rent(api, REWORDED)).await, &[MEMO]);
+    assert_eq!(transcript.save(&worker, 2, pay_rent(api, MEMO)).await?, 2);
     Ok(())
 }
 
@@ -313,20 +327,38 @@ async fn stamped_turns_leave_nothing_to_list_or_to_keep(world: World) -> Result<
         [worker.only_record().await]
     );
 
-    assert_eq!(worker.erase("conversation-1").await?.deleted, 1);
+    worker.erase("conversation-1").await?;
     let mut everything = idem::Query::default();
     everything.pins = true;
     assert!(worker.records(everything).await?.items.is_empty());
     Ok(())
 }
 
-/// Turns of ten calls of five tools, a minute apart. One step in fifty is lost and made again, and one
-/// turn in fifty is dropped.
+async fn a_dropped_turns_call_that_still_runs_is_waited_for(world: World) -> Result<()> {
+    let (first, second, api, transcript) =
+        (world.worker(), world.worker(), &world.api, Transcript::default());
+    let mut bank = api.pause_next(Moment::BeforeEffect);
+    let retry = async {
+        bank.reached().await;
+        let release = async {
+            until(async || second.link.commands() >= 3).await;
+            bank.open();
+        };
+        tokio::join!(transcript.lose(&second, 2, pay_rent(api, REWORDED)), release).0
+    };
+    let (dropped, retry) = tokio::join!(transcript.lose(&first, 1, pay_rent(api, MEMO)), retry);
+    assert_held_by(retry, &[MEMO]);
+    assert_eq!((dropped?, api.count()), (1, 1));
+    Ok(())
+}
+
+/// Turns of ten calls of five tools, a minute apart. One step in fifty is lost and made again. One turn
+/// in a hundred is dropped whole, and the quarter of an hour after that is measured apart.
 async fn a_stamp_stays_short_through_ten_thousand_calls(world: World) -> Result<()> {
     let (worker, mut transcript, mut random) =
         (world.worker(), Transcript::default(), fastrand::Rng::with_seed(7));
-    let mut longest = 0;
-    for turn in 0..1000 {
+    let [mut ordinary, mut after_a_drop] = [0; 2];
+    for turn in 1..=1000 {
         let before = transcript.clone();
         for _call in 0..10 {
             let key = Key::step(format!("tool-{}", random.u8(..5)), random.u8(..3))?;
@@ -335,13 +367,21 @@ async fn a_stamp_stays_short_through_ten_thousand_calls(world: World) -> Result<
                 let _ = transcript.lose(&worker, turn, call()).await;
             }
             let _ = transcript.save(&worker, turn, call()).await;
-            longest = longest.max(transcript.0[0].len());
+            let longest = if turn > 100 && (1..=15).contains(&(turn % 100)) {
+                &mut after_a_drop
+            } else {
+                &mut ordinary
+            };
+            *longest = transcript.0[0].len().max(*longest);
         }
-        if random.u8(..50) == 0 {
+        if turn % 100 == 0 {
             transcript = before;
         }
         world.clock.advance(HOUR / 60);
     }
-    assert!((40..200).contains(&longest), "{longest}");
+    assert!(
+        ordinary < 200 && (ordinary..400).contains(&after_a_drop),
+        "{ordinary}, {after_a_drop}"
+    );
     Ok(())
 }

@@ -14,3 +14,4 @@ mod registration;
 mod retries;
 mod stories;
 mod support;
+mod transcripts;

@@ -91,6 +91,7 @@ pub(super) fn meet(earlier: Earlier, is_identical: bool) -> Meeting {
         // The turn's other attempts never read the hold, whoever has seen the outcome since.
         (NoEvidence | Delivered, _, Tie::Held) => Holds,
         (Running { .. }, _, Tie::Held) => either(Waits, Holds),
+        (Running { .. }, ..) if is_unstamped => Waits,
         (Running { is_overdue }, ..) => either(Waits, if is_overdue { Waits } else { Runs }),
         (InDoubt | Lost { is_offered: false }, ..) if is_recent => either(Answers, until_passed),
         (InDoubt | Lost { .. }, ..) => either(Holds, until_passed),

@@ -169,16 +169,21 @@ impl Step {
             return evidence.trail.stamp().filter(|_| evidence.trail.number > 0);
         }
         let own = self.returned.get(&call_id.map(str::to_owned)).into_iter().flatten();
+        // A blocked tool's hold lifts nothing, in this turn or the next.
+        let own = own.filter(|(_, shown)| !matches!(shown, Shown::Mention { delivers: false, .. }));
         for (tool, shown) in self.show_to(&mut attempt, own.cloned().collect()) {
-            // No position will tell the call's repeat that this one's number is taken.
-            if let Shown::Result {
-                placed: Placed { record, position: None },
-                occurrence: Some(_),
-                ..
-            } = shown
-            {
-                attempt.edit(&tool, |seen| Arc::make_mut(&mut seen.marks).extend([record.key]));
-            }
+            let mark = match &shown {
+                // No position will tell the call's repeat that this one's number is taken.
+                Shown::Result {
+                    placed: Placed { record, position: None },
+                    occurrence: Some(_),
+                    ..
+                } => Some(record.key),
+                // Its position does not say that the hold had its outcome, which the next turn must know.
+                Shown::Mention { .. } => shown.delivered().map(|(record, _)| record.mention()),
+                _ => None,
+            };
+            attempt.edit(&tool, |seen| Arc::make_mut(&mut seen.marks).extend(mark));
         }
         evidence.and(&attempt, &self.aimed).stamp()
     }
