@@ -131,7 +131,8 @@ impl Errand {
         world.require(record.is_some_and(|record| record.runs() > 0), || {
             "intent first: a run has no record".into()
         });
-        if self.tool.meets_declines() && world.strikes(Fault::Decline) {
+        let is_declined = self.tool.meets_declines() && world.strikes(Fault::Decline);
+        if world.provider.lock().declines(&provider_key, is_declined, self.tool.provider_dedupes) {
             return Err(ToolError::Declined);
         }
         send(world, effect, sender, provider_key, self.tool.provider_dedupes).await

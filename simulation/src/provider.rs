@@ -1,5 +1,6 @@
 //! The downstream service, which keeps the true count.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idem::KeyId;
@@ -12,6 +13,7 @@ use crate::world::{SETTLE, World};
 #[derive(Default)]
 pub struct Provider {
     effects: Vec<Committed>,
+    declined_keys: BTreeSet<String>,
     /// A clock that jumps forwards shortens `settle`, which idem cannot know. So no request lands
     /// late around a jump.
     prompt_until: Option<Instant>,
@@ -90,6 +92,14 @@ impl Provider {
     pub fn look_up(&self, provider_key: &str) -> Option<usize> {
         self.foresee(provider_key)
             .filter(|&receipt| self.effects[receipt].lands_at <= Instant::now())
+    }
+
+    /// Whether a request is declined. A provider that `dedupes` repeats a key's decline.
+    pub fn declines(&mut self, provider_key: &str, is_declined: bool, dedupes: bool) -> bool {
+        if is_declined && dedupes && self.foresee(provider_key).is_none() {
+            self.declined_keys.insert(provider_key.to_owned());
+        }
+        is_declined || self.declined_keys.contains(provider_key)
     }
 
     pub fn hurry(&mut self) {
