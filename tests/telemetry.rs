@@ -73,10 +73,11 @@ fn until(has_happened: impl Fn() -> bool) {
 
 #[test]
 fn each_call_has_a_span_and_each_duplicate_an_event_with_no_arguments() -> Result<()> {
+    const GEN_AI: &str = r#"otel.name=execute_tool traced gen_ai.operation.name="execute_tool" gen_ai.tool.name="traced" gen_ai.tool.call.id="call_1" gen_ai.conversation.id="conversation-42""#;
     let (ledger, key) = (ledger(), Key::step("traced", "an argument's value")?);
     let attempt = || {
         let step = ledger.turn("conversation-42", "message-7")?.step();
-        step.scope_blocking(|| succeed(&ledger, key.clone()))
+        step.call_blocking("call_1", || succeed(&ledger, key.clone()))
     };
     let id = attempt()?.receipt.key;
     attempt()?;
@@ -87,11 +88,65 @@ fn each_call_has_a_span_and_each_duplicate_an_event_with_no_arguments() -> Resul
     assert_eq!(lines.len(), expected.len(), "{log}");
     for (line, (outcome, message)) in lines.iter().zip(expected) {
         let span = format!(
-            r#"idem.call{{tool="traced" key={id} conversation="conversation-42" turn="message-7" outcome="{outcome}"}}: idem: {message}"#
+            r#"idem.call{{tool="traced" key={id} conversation="conversation-42" turn="message-7" {GEN_AI} outcome="{outcome}"}}: idem: {message}"#
         );
         assert!(line.contains(&span), "{line}");
     }
     assert!(!log.contains("an argument's value"));
+    Ok(())
+}
+
+#[test]
+fn a_call_with_no_value_is_an_error_to_opentelemetry() -> Result<()> {
+    fail(&ledger(), Key::business("erring", "O7")?, Class::Unknown);
+    let log = fs::read_to_string(&CAPTURED.1)?;
+    let span = log.lines().find(|line| line.contains("erring")).unwrap();
+    assert!(span.contains(r#"error.type="errored" otel.status_code="error""#), "{span}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_server_puts_a_call_in_the_trace_that_its_request_names_if_that_is_well_formed()
+-> Result<()> {
+    LazyLock::force(&CAPTURED);
+    let store = Arc::new(MemoryStore::new());
+    let (token, _) = Tokens::new(store.clone())?.create("acme", Role::Agent, None).await?;
+    let mut config = Config::default();
+    config.options = Options::new().gauges_every(None);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}/v1/calls", listener.local_addr()?);
+    tokio::spawn(Server::new(store, config)?.serve(listener, std::future::pending()));
+
+    let (trace, parent) = ("4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7");
+    let headers = [
+        (format!("00-{trace}-{parent}-01"), true),
+        (format!("01-{trace}-{parent}-01-more"), true),
+        (format!("00-{trace}-{parent}-01-more"), false),
+        (format!("ff-{trace}-{parent}-01"), false),
+        (format!("00-{trace}-{:016}-01", 0), false),
+        (format!("00-{}-{parent}-01", trace.to_uppercase()), false),
+    ];
+    for (number, (header, is_valid)) in headers.into_iter().enumerate() {
+        let tool = format!("in-a-trace-{number}");
+        let claim = "c1a1c1a1-0000-4000-8000-000000000001";
+        let call = json!({"claim": claim, "tool": tool, "arguments": {}, "business_key": 7});
+        let request = reqwest::Client::builder().no_proxy().build()?.post(&url).json(&call);
+        request
+            .bearer_auth(&token)
+            .header("traceparent", &header)
+            .send()
+            .await?
+            .error_for_status()?;
+        let log = fs::read_to_string(&CAPTURED.1)?;
+        let span = log.lines().find(|line| line.contains(&tool)).unwrap();
+        let within =
+            format!(r#"idem.request{{trace_id="{trace}" parent_id="{parent}"}}:idem.call"#);
+        assert_eq!(
+            (span.contains(&within), span.contains("idem.request")),
+            (is_valid, is_valid),
+            "{header}"
+        );
+    }
     Ok(())
 }
 

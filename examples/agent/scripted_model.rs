@@ -1,46 +1,38 @@
-//! An OpenAI-compatible server on loopback whose model behaves badly, the same way every time.
+//! An OpenAI-compatible model that makes one charge for each different thing that the user has said,
+//! and counts the receipts that it has been shown.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
-/// Starts the server, and returns its base URL.
-pub async fn serve() -> std::io::Result<String> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let base_url = format!("http://{}/v1", listener.local_addr()?);
-    let requests = Arc::new(AtomicUsize::new(0));
+/// It describes its charges with each of `wordings` in turn.
+pub fn routes(wordings: &'static [&str]) -> Router {
+    let calls = Arc::new(AtomicUsize::new(0));
     let complete = async move |Json(request): Json<Value>| {
-        let events = script(requests.fetch_add(1, Ordering::SeqCst), &request);
+        let said_by = |role| {
+            let messages = request["messages"].as_array().into_iter().flatten();
+            messages.filter(move |it| it["role"] == role).filter_map(|it| it["content"].as_str())
+        };
+        let orders = said_by("user").collect::<BTreeSet<_>>().len();
+        let receipts = said_by("tool").flat_map(|text| text.split("ch_").skip(1));
+        let receipts: BTreeSet<_> = receipts.filter_map(|rest| rest.get(..1)).collect();
+        let events = match receipts.last() {
+            Some(last) if receipts.len() >= orders => {
+                [say("It is paid. "), say(&format!("The receipt is ch_{last}.")), end("stop")]
+            }
+            _ => {
+                let number = calls.fetch_add(1, Ordering::SeqCst);
+                let call = charge(&format!("call_{number}"), wordings[number % wordings.len()]);
+                [say("Charging the card."), call, end("tool_calls")]
+            }
+        };
         ([("content-type", "text/event-stream")], events.concat())
     };
-    let router = Router::new().route("/v1/chat/completions", post(complete));
-    tokio::spawn(axum::serve(listener, router).into_future());
-    Ok(base_url)
-}
-
-fn script(request_number: usize, request: &Value) -> Vec<String> {
-    let last_message = request["messages"].as_array().and_then(|messages| messages.last());
-    let last_words =
-        last_message.and_then(|message| message["content"].as_str()).unwrap_or_default();
-    match request_number {
-        0 => vec![say("Charging the card."), charge("call_a", "March rent"), end("tool_calls")],
-        // The charge has been made, and the stream stops before the user is told.
-        1 => vec![say("Done! Your rec")],
-        // The retry ignores the recap, and words the same charge differently.
-        2 => vec![
-            say("I will charge it now."),
-            charge("call_b", "Rent for March"),
-            end("tool_calls"),
-        ],
-        _ if last_words.contains("was held") && last_words.contains("ch_1") => {
-            vec![say("The $40 was already charged. "), say("The receipt is ch_1."), end("stop")]
-        }
-        _ => vec![say("I have charged $40."), end("stop")],
-    }
+    Router::new().route("/chat/completions", post(complete))
 }
 
 fn say(text: &str) -> String {

@@ -116,6 +116,16 @@ class Ledger:
         """Starts an attempt at a turn. Both ids must be the same on every retry."""
         return Turn(conversation, turn)
 
+    def step_after(
+        self, conversation: str, turn: str, stamps: Collection[str | None], lane: str | None = None
+    ) -> "Step":
+        """A step that has seen what the transcript with these stamps has."""
+        if isinstance(stamps, str):
+            raise TypeError("pass a list of stamps, even if there is one")
+        step = Turn(conversation, turn).step()
+        step._after = {"stamps": [stamp for stamp in stamps if stamp], "lane": lane}
+        return step
+
     def flush(self) -> None:
         """Waits for the receipts of acknowledged steps. A normal exit does so too."""
         for thread in self._delivering.copy():
@@ -199,6 +209,12 @@ class Step:
         self._calls: dict[str, list[Json]] = {}
         self._shown: list[tuple[Ledger, str, Json]] = []
         self._acknowledged = False
+        self._after: Json = {}
+        self._stamps: dict[str, str | None] = {}
+
+    def stamp(self, call_id: str = "") -> str | None:
+        """What to store beside that call's result, in a step from `step_after`."""
+        return self._stamps.get(call_id)
 
     @contextlib.contextmanager
     def call(self, call_id: str = "") -> Iterator[None]:
@@ -233,7 +249,7 @@ class Step:
         # By text, since Python holds that True == 1.
         step = list({json.dumps(call): call for call in list(calls)}.values())
         seen = {**self._seen.get(tool, {}), **self._seen.get("", {})}
-        return {**self._turn.origin, "call_id": call_id, "step": step, "seen": seen}
+        return {**self._turn.origin, **self._after, "call_id": call_id, "step": step, "seen": seen}
 
 
 def _remember(seen: dict[str, Json], tool: str, name: str, entries: list[Any]) -> None:
@@ -309,6 +325,7 @@ def idempotent(
                 seen, replayed = answer.get("seen", {}), answer.get("answer") == "replay"
                 if step:
                     step._shown.append((ledger, tool, seen))
+                    step._stamps[call_id] = answer.get("stamp")
                     # Code that books, cancels and books again in one step means all three.
                     if "rounds" in seen and (replayed or answer.get("state") == "done"):
                         _remember(step._seen, tool, "rounds", seen["rounds"])
@@ -326,7 +343,7 @@ def idempotent(
                     return cast(T, answer["result"])
                 raise Refused(answer)
 
-            who = {name: origin.get(name) for name in ("conversation", "turn", "attempt")}
+            who = {name: origin.get(name) for name in ("conversation", "turn", "lane", "attempt")}
             report: Json = {"state": "unknown", "error": "the tool was interrupted"}
             run = _first_run(answer)
             try:
@@ -352,7 +369,7 @@ def idempotent(
                 report["state"] = classify(error)
                 raise
             finally:
-                report["read_provider_key"] = run._key_was_read
+                report |= {"read_provider_key": run._key_was_read, "stamp": answer.get("stamp")}
                 returned(_settle(ledger, answer, {"claim": claim, **who, **report}))
 
         cast(Any, guarded).idem_identify = identify
@@ -427,7 +444,8 @@ def _settle(ledger: Ledger, grant: Json, report: Json) -> Json:
         threading.Thread(target=keep_trying, daemon=True).start()
     state = report["state"]
     is_final = state == "done" or (state in ("failed", "rejected") and not grant["resend"])
-    return {"key": key, "seen": {"results": [key] if is_final else []}}
+    stamp = grant.get("stamp_if_done" if state == "done" else "stamp")
+    return {"key": key, "seen": {"results": [key] if is_final else []}, "stamp": stamp}
 
 
 @contextlib.contextmanager

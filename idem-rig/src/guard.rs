@@ -5,14 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use idem_core::{Checkpoint, Error, Ledger};
-use rig_agent::agent::AgentRunStep;
+
 use rig_agent::core::serve::ErasedHandler;
 use rig_agent::tool::server::ToolServerHandle;
 use rig_agent::{AgentRun, HookContext};
 
 use crate::handler::Dispatcher;
-use crate::hook::{TurnHook, to_call};
+use crate::hook::TurnHook;
+use crate::messages::unanswered;
 use crate::tools::{mistake, undeclared};
+use crate::transcript::TranscriptHook;
 
 /// Makes the hook that each attempt by a guarded agent needs. It comes from
 /// [`Tools::guard`](crate::Tools::guard), and clones are cheap.
@@ -35,7 +37,17 @@ impl Guard {
         Self { ledger, dispatcher, server, handlers: Arc::new(handlers) }
     }
 
-    /// The hook for an attempt at the turn, from its top. Give every retry the same two ids.
+    /// The hook for any run in the turn, wherever in the turn its history ends. Give every retry the
+    /// same two ids.
+    pub fn stamped(
+        &self,
+        conversation: impl AsRef<str>,
+        turn: impl AsRef<str>,
+    ) -> Result<TranscriptHook, Error> {
+        TranscriptHook::new(self.clone(), [conversation.as_ref(), turn.as_ref()])
+    }
+
+    /// Without stamps: the hook for an attempt at the turn, from its top. Give every retry the same two ids.
     pub fn turn(
         &self,
         conversation: impl AsRef<str>,
@@ -49,15 +61,7 @@ impl Guard {
     /// with the run. Calls that ran and were not answered replay.
     pub fn resume(&self, run: &AgentRun, checkpoint: Checkpoint) -> Result<TurnHook, Error> {
         let start = self.ledger.resume(checkpoint)?.checkpoint();
-        let unanswered = match run.clone().next_step() {
-            Ok(AgentRunStep::CallTools { calls }) => calls
-                .iter()
-                .filter(|call| call.preresolved_result.is_none())
-                .map(|call| to_call(&call.tool_call))
-                .collect(),
-            _ => Vec::new(),
-        };
-        Ok(TurnHook::new(self.clone(), start, unanswered))
+        Ok(TurnHook::new(self.clone(), start, unanswered(run)))
     }
 
     /// The same guard, with its records in the ledger's namespace `name`.

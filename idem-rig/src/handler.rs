@@ -7,9 +7,10 @@ use idem_agent::{Notice, Status, ToolCall, Toolbox};
 use idem_core::adapter::Ambient;
 use idem_core::{Error, Step};
 use parking_lot::Mutex;
+use rig_agent::agent::DispatchEvent;
 use rig_agent::core::effect::{EffectId, EffectKind, HandlerDescriptor, Outcome, family};
 use rig_agent::core::error::{ErrorKind, ErrorReport};
-use rig_agent::core::message;
+use rig_agent::core::message::{self, ToolResultContent};
 use rig_agent::core::serve::{Dispatch, ErasedHandler, Reply, Serve};
 use rig_agent::tool::ToolResult;
 
@@ -37,12 +38,15 @@ struct Answered {
 impl Call {
     /// Whether `result` is this call's and still tells its outcome. Hooks may have rewritten it.
     pub(crate) fn is_shown_by(&self, result: &message::ToolResult) -> bool {
-        let mut texts = result.content.iter().filter_map(|block| block.as_text());
-        result.call.to_string() == self.id
-            && self.answer.get().is_none_or(|Answered { is_error, hold }| {
-                *is_error == result.is_error
-                    && hold.iter().all(|hold| texts.any(|text| text.contains(hold.as_str())))
-            })
+        result.call.to_string() == self.id && self.is_told_by(result.is_error, &result.content)
+    }
+
+    pub(crate) fn is_told_by(&self, as_error: bool, content: &[ToolResultContent]) -> bool {
+        let mut texts = content.iter().filter_map(|block| block.as_text());
+        self.answer.get().is_none_or(|Answered { is_error, hold }| {
+            *is_error == as_error
+                && hold.iter().all(|hold| texts.any(|text| text.contains(hold.as_str())))
+        })
     }
 }
 
@@ -59,12 +63,13 @@ impl Dispatcher {
         Self { toolbox, expected: Mutex::default() }
     }
 
-    pub(crate) fn expect(&self, effect: EffectId, step: Step, id: String) -> Arc<Call> {
+    pub(crate) fn expect(&self, event: &DispatchEvent<'_>, step: Step) -> Arc<Call> {
+        let id = event.call_id.map(ToString::to_string).unwrap_or_default();
         let call =
             Arc::new(Call { id, step, ambient: Ambient::capture(), answer: OnceLock::new() });
         let mut expected = self.expected.lock();
         expected.retain(|_, call| call.strong_count() > 0);
-        expected.insert(effect, Arc::downgrade(&call));
+        expected.insert(event.id, Arc::downgrade(&call));
         call
     }
 

@@ -9,11 +9,12 @@ use rig_agent::agent::{
     CompletionCallAction, CompletionCallEvent, DispatchAction, DispatchEvent, ModelTurnAction,
     ModelTurnFinished, RunSettled, SettledOutcome, StepEventKind,
 };
-use rig_agent::core::message::{self, AssistantContent, Message, UserContent};
+use rig_agent::core::message::Message;
 use rig_agent::{AgentHook, HookContext};
 
 use crate::guard::Guard;
 use crate::handler::Call;
+use crate::messages::{calls_in, results_in};
 
 /// How rig words the end of a run at its turn limit, whose error hands the transcript to the host.
 const TURN_LIMIT: &str = "reached the max turns limit";
@@ -68,8 +69,7 @@ impl TurnHook {
         if self.guard.is_write(context, name)? {
             let mut attempt = attempt.lock();
             attempt.advance();
-            let id = event.call_id.map(ToString::to_string).unwrap_or_default();
-            let call = self.guard.dispatcher.expect(event.id, attempt.step.clone(), id);
+            let call = self.guard.dispatcher.expect(event, attempt.step.clone());
             attempt.calls.push(call);
         }
         Ok(())
@@ -79,12 +79,8 @@ impl TurnHook {
 impl Attempt {
     /// Keeps of the step only the results that `prompt` shows.
     fn send(&mut self, prompt: &Message) {
-        let results: Vec<_> = match prompt {
-            Message::User { content } => content.iter().filter_map(as_result).collect(),
-            _ => Vec::new(),
-        };
         for call in self.calls.drain(..) {
-            if !results.iter().any(|result| call.is_shown_by(result)) {
+            if !results_in(prompt).any(|result| call.is_shown_by(result)) {
                 self.step.discard(&call.id);
             }
         }
@@ -119,7 +115,7 @@ impl AgentHook for TurnHook {
         context: &HookContext,
         event: ModelTurnFinished<'_>,
     ) -> ModelTurnAction {
-        let calls: Vec<_> = event.content.iter().filter_map(as_call).map(to_call).collect();
+        let calls = calls_in(event.content);
         match self.attempt(context) {
             Ok(attempt) => {
                 let mut attempt = attempt.lock();
@@ -171,22 +167,4 @@ pub fn checkpoint(context: &HookContext, event: &CompletionCallEvent<'_>) -> Opt
     attempt.send(event.prompt);
     attempt.advance();
     Some(attempt.turn.checkpoint())
-}
-
-pub(crate) fn to_call(call: &message::ToolCall) -> ToolCall {
-    ToolCall::new(call.id.to_string(), call.function.name.as_str(), call.function.arguments_value())
-}
-
-fn as_call(content: &AssistantContent) -> Option<&message::ToolCall> {
-    match content {
-        AssistantContent::ToolCall(call) if call.function.invalid_arguments.is_none() => Some(call),
-        _ => None,
-    }
-}
-
-fn as_result(content: &UserContent) -> Option<&message::ToolResult> {
-    match content {
-        UserContent::ToolResult(result) => Some(result),
-        _ => None,
-    }
 }

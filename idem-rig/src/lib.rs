@@ -16,7 +16,7 @@
 //! let ledger = idem::open("memory:")?;
 //! let guard = idem_rig::Tools::new(&ledger).write("add", |tool| tool).guard(&agent)?;
 //!
-//! let hook = guard.turn("conversation-42", "message-7")?;
+//! let hook = guard.stamped("conversation-42", "message-7")?;
 //! assert!(agent.prompt("Add 1 and 2").add_hook(hook.clone()).await.is_err());
 //! agent.prompt("Add 1 and 2").add_hook(hook).await?;
 //!
@@ -35,12 +35,17 @@ mod body;
 mod guard;
 mod handler;
 mod hook;
+mod messages;
+mod stamps;
 mod tools;
+mod transcript;
 
 pub use body::ToolError;
 pub use guard::Guard;
 pub use hook::{TurnHook, checkpoint};
+pub use stamps::without_stamps;
 pub use tools::{Tools, Write};
+pub use transcript::TranscriptHook;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/rig.md")]

@@ -23,6 +23,7 @@ pub struct Agent {
     pub task: Task,
     /// Whether a turn may end, and the next begin, although a result was lost.
     pub forgets: bool,
+    pub lane: Option<&'static str>,
 }
 
 /// Why an attempt stopped.
@@ -56,6 +57,7 @@ impl Agent {
                 world.oracle.lock().begin_turn(&transcript);
             }
             originals.look(world, &requests).await;
+            session.recall(&transcript.stamps);
             let answers = self.step(world, session, &requests).await;
             if let Some(answers) = &answers {
                 originals.check(world, &requests, answers).await;
@@ -69,6 +71,9 @@ impl Agent {
 
             for (request, answer) in requests.iter().zip(&answers) {
                 transcript.read(model, &self.task, request, answer);
+            }
+            if answers.iter().any(|answer| answer.stamp.is_some()) {
+                transcript.stamps = answers.iter().filter_map(|it| it.stamp.clone()).collect();
             }
             if world.strikes(Fault::CrashBeforeAcknowledging) {
                 save(&transcript, session.memory());

@@ -13,6 +13,7 @@ pub struct Answer {
     /// The call's own key, and the record that it led to.
     pub key: Option<KeyId>,
     pub record: Option<Arc<Record>>,
+    pub stamp: Option<String>,
 }
 
 #[derive(Clone)]
@@ -32,7 +33,7 @@ pub enum Told {
 impl Answer {
     pub fn new(told: Told, receipt: Option<&Receipt>) -> Self {
         let (key, record) = receipt.map(|it| (it.key, it.record.clone())).unzip();
-        Self { told, key, record: record.flatten() }
+        Self { told, key, record: record.flatten(), stamp: None }
     }
 
     /// For a host that returns values and errors.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{Either, join, select};
+use futures_util::future::{Either, join, join_all, select};
 use tokio::time::sleep;
 
 use crate::agent::Agent;
@@ -35,10 +35,20 @@ pub fn check(seed: u64, host: Host, sabotage: Option<Sabotage>) -> Report {
             Task::draw(&world, tool.takes_orders(), host.has_again() && tool.outlives_turns());
         tool.count_in(&world);
         world.trace(format_args!("{host:?}, forgets: {forgets}, {task:?}, {tool:?}"));
-        let agent = Agent { host, model: Model::Heeding, tool, task, forgets };
-        let (told, mut errors) =
-            watched(&world, &agent, Queue::new(&world, &agent).weather_a_storm()).await;
-        if !forgets {
+        let lanes: &[_] =
+            if host == Host::Lanes { &[Some("left"), Some("right")] } else { &[None] };
+        let agent =
+            |&lane| Agent { host, model: Model::Heeding, tool, task: task.clone(), forgets, lane };
+        let agents: Vec<_> = lanes.iter().map(agent).collect();
+        let deliveries = async {
+            let queues: Vec<_> = agents.iter().map(|agent| Queue::new(&world, agent)).collect();
+            join_all(queues.iter().map(Queue::weather_a_storm)).await.into_iter().sum()
+        };
+        // Each lane wants the whole task.
+        let stages = agents.iter().flat_map(|agent| agent.task.stages.clone()).collect();
+        let all = Agent { task: Task { stages }, ..agent(&None) };
+        let (told, mut errors) = watched(&world, &all, deliveries).await;
+        if !forgets || host.has_stamps() {
             errors.unpromised = 0;
         }
         let Errors { duplicated, unpromised, swallowed, undone, .. } = errors;
@@ -58,7 +68,7 @@ pub fn measure(seed: u64, host: Host, protection: Protection, model: Model) -> E
     in_simulated_time(seed, async {
         let (world, tool) = (World::new(seed, Weather::Assumed, None), Tool::from(protection));
         let task = Task::draw(&world, tool.takes_orders(), false);
-        let agent = Agent { host, model, tool, task, forgets: false };
+        let agent = Agent { host, model, tool, task, forgets: false, lane: None };
         watched(&world, &agent, Queue::new(&world, &agent).persist()).await.1
     })
 }

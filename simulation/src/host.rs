@@ -5,6 +5,7 @@ mod builder;
 mod http;
 mod mcp;
 mod rig;
+mod stamps;
 mod toolbox;
 mod turn;
 
@@ -18,7 +19,7 @@ use crate::answer::Answer;
 use crate::errand::Errand;
 use crate::http_client::Client;
 use crate::model::Request;
-use crate::tool::Tool;
+use crate::tool::{Keying, Tool};
 use crate::world::World;
 
 pub const CONVERSATION: &str = "conversation";
@@ -32,6 +33,9 @@ pub enum Host {
     Mcp,
     McpWithoutTurn,
     Rig,
+    Stamps,
+    Lanes,
+    HttpWithStamps,
 }
 
 /// What a host stores beside the transcript.
@@ -62,6 +66,9 @@ pub type Answers<'a> = LocalBoxFuture<'a, Vec<Answer>>;
 
 /// One attempt's dealings with a host.
 pub trait Session {
+    /// The next calls follow a transcript with these stamps.
+    fn recall(&mut self, _stamps: &[String]) {}
+
     /// Makes the calls of one response. The caller may drop the future.
     fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a>;
 
@@ -90,7 +97,7 @@ pub trait Session {
 }
 
 impl Host {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Builder,
         Self::Macro,
         Self::Toolbox,
@@ -98,6 +105,9 @@ impl Host {
         Self::Mcp,
         Self::McpWithoutTurn,
         Self::Rig,
+        Self::Stamps,
+        Self::Lanes,
+        Self::HttpWithStamps,
     ];
 
     /// The host of a storm.
@@ -114,6 +124,9 @@ impl Host {
             Self::Mcp => "the MCP guard, with a turn id",
             Self::McpWithoutTurn => "the MCP guard, without one",
             Self::Rig => "rig",
+            Self::Stamps => "the toolbox, with stamps",
+            Self::Lanes => "the builder, with stamps in lanes",
+            Self::HttpWithStamps => "the HTTP host, with stamps",
         }
     }
 
@@ -121,14 +134,18 @@ impl Host {
         self != Self::McpWithoutTurn
     }
 
+    pub(crate) fn has_stamps(self) -> bool {
+        matches!(self, Self::Stamps | Self::Lanes | Self::HttpWithStamps)
+    }
+
     /// Whether it can wrap one call of a response in `again`.
     pub(crate) fn has_again(self) -> bool {
-        matches!(self, Self::Builder | Self::Macro | Self::Http)
+        matches!(self, Self::Builder | Self::Macro | Self::Http | Self::HttpWithStamps)
     }
 
     /// Whether it tries a call of `tool` again by itself.
     pub(crate) fn retries(self, tool: Tool) -> bool {
-        self == Self::Toolbox || tool.has_retry
+        matches!(self, Self::Toolbox | Self::Stamps) || tool.has_retry
     }
 
     pub(crate) fn polls_in_waking_order(self) -> bool {
@@ -138,9 +155,11 @@ impl Host {
     /// Any tool that this host can declare.
     pub(crate) fn draw_tool(self, world: &World) -> Tool {
         match self {
-            Self::Builder | Self::Toolbox => Tool::draw(world),
+            Self::Builder | Self::Toolbox | Self::Stamps => Tool::draw(world),
+            // Any other key reaches across lanes.
+            Self::Lanes => Tool { keying: Keying::Step, ..Tool::draw(world) },
             Self::Macro => attribute::draw(world),
-            Self::Http => Tool { has_parts: false, ..Tool::draw(world) },
+            Self::Http | Self::HttpWithStamps => Tool { has_parts: false, ..Tool::draw(world) },
             Self::Mcp | Self::McpWithoutTurn => mcp::fit(Tool::draw(world), self.has_turn_ids()),
             Self::Rig => rig::draw(world),
         }
@@ -151,15 +170,22 @@ impl Host {
         world: &Arc<World>,
         ledger: Ledger,
         tool: Tool,
-        turn: &str,
+        (turn, lane): (&str, Option<&'static str>),
         memory: Memory,
     ) -> Box<dyn Session> {
         let in_process = |dispatch| turn::InProcess::new(&ledger, turn, &memory, dispatch);
+        let stamped = |dispatch| stamps::Stateless::new(&ledger, turn, lane, dispatch);
         match self {
+            Self::Stamps => Box::new(stamped(toolbox::dispatch)),
+            Self::Lanes => Box::new(stamped(builder::dispatch)),
             Self::Builder => Box::new(in_process(builder::dispatch)),
             Self::Macro => Box::new(in_process(attribute::dispatch)),
             Self::Toolbox => Box::new(in_process(toolbox::dispatch)),
-            Self::Http => Box::new(http::OverHttp::new(Client::new(world, ledger, turn, memory))),
+            Self::Http | Self::HttpWithStamps => {
+                let mut client = Client::new(world, ledger, turn, memory);
+                client.stamps = self.has_stamps().then(Vec::new);
+                Box::new(http::OverHttp::new(client))
+            }
             Self::Mcp => Box::new(mcp::Client::new(world, ledger, tool, Some(turn))),
             Self::McpWithoutTurn => Box::new(mcp::Client::new(world, ledger, tool, None)),
             Self::Rig => Box::new(rig::Worker::new(world, ledger, tool, turn, memory)),

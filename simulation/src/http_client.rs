@@ -57,17 +57,19 @@ pub struct Client {
     ledger: Ledger,
     turn: String,
     pub seen: Recalled,
+    /// Present if it sends stamps in place of `seen` and receipts.
+    pub stamps: Option<Vec<String>>,
 }
 
 impl Client {
     pub fn new(world: &Arc<World>, ledger: Ledger, turn: &str, memory: Memory) -> Self {
         let seen = if let Memory::Seen(seen) = memory { seen } else { Recalled::default() };
-        Self { world: Arc::clone(world), ledger, turn: turn.to_owned(), seen }
+        Self { world: Arc::clone(world), ledger, turn: turn.to_owned(), seen, stamps: None }
     }
 
     pub async fn acknowledge(&mut self, news: Vec<Recalled>) {
         let mut outcomes = Vec::new();
-        for more in news {
+        for more in news.into_iter().filter(|_| self.stamps.is_none()) {
             self.seen.results.extend(more.results);
             self.seen.holds.extend(more.holds);
             self.seen.doubts.extend(more.doubts);
@@ -150,6 +152,7 @@ impl Client {
             origin: self.origin(call),
             policy: call.policy.clone(),
             seen: self.seen.clone(),
+            stamps: self.stamps.as_deref(),
             step: call.step.iter().map(|(id, arguments)| (&**id, &**arguments)).collect(),
             verdict,
             verdict_on: finding.map(|(_, key, _)| *key),
@@ -163,7 +166,7 @@ impl Client {
         call: &Declaration,
         tool: &impl ClientTool,
         claim: ClaimId,
-        Lease { key, record, length, .. }: Lease,
+        Lease { key, record, length, stamp, stamp_if_done, .. }: Lease,
     ) -> Ended {
         let renewals = async {
             loop {
@@ -178,14 +181,20 @@ impl Client {
             Ok(_) => Report::Done(value.as_deref()),
             Err(error) => Report::Error(tool.classify(error), "it failed"),
         };
-        let settle =
-            || detached::settle(&self.ledger, (key, claim), self.origin(call), report(), true);
+        let settle = || {
+            let origin = (self.origin(call), stamp.as_ref().map(ToString::to_string));
+            detached::settle(&self.ledger, (key, claim), origin, report(), true)
+        };
         let mut settled = self.send(settle).await;
         while settled.is_none() && call.needs_rounds {
             settled = self.send(settle).await;
         }
         let (receipt, news) = settled.flatten().map(|it| (it.receipt, it.seen)).unzip();
-        Ended { result, receipt, claimed: Some(record), news: news.unwrap_or_default() }
+        let unsettled = Recalled {
+            stamp: if result.is_ok() { stamp_if_done } else { stamp },
+            ..Recalled::default()
+        };
+        Ended { result, receipt, claimed: Some(record), news: news.unwrap_or(unsettled) }
     }
 
     fn origin(&self, call: &Declaration) -> Origin {

@@ -57,6 +57,8 @@ pub struct Transcript {
     /// The copies of each order that have been answered.
     copies: BTreeMap<Charge, BTreeSet<usize>>,
     pub calls: u64,
+    /// Those of its last step that had any.
+    pub stamps: Vec<String>,
 }
 
 impl Transcript {
@@ -174,6 +176,17 @@ impl Transcript {
         if !receipts.contains(&receipt) {
             receipts.push(receipt);
         }
+    }
+}
+
+/// What the user is told by all of a turn's lanes. A receipt that two of them have is one charge too few.
+impl std::iter::Sum for Transcript {
+    fn sum<I: Iterator<Item = Self>>(lanes: I) -> Self {
+        let mut all = Self::default();
+        for (charge, receipts) in lanes.flat_map(|lane| lane.receipts) {
+            all.receipts.entry(charge).or_default().extend(receipts);
+        }
+        all
     }
 }
 

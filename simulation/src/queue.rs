@@ -103,7 +103,7 @@ impl<'a> Queue<'a> {
         let (transcript, memory) =
             saved.inspect(|_| world.count("resume")).unwrap_or((began_with, Memory::Nothing));
         let (ledger, turn) = (ledger_on(link.clone(), &world.tally), format!("turn-{number}"));
-        let mut session = agent.host.open(world, ledger, agent.tool, &turn, memory);
+        let mut session = agent.host.open(world, ledger, agent.tool, (&turn, agent.lane), memory);
         let save = |transcript: &Transcript, memory| {
             self.saved.replace(Some((transcript.clone(), memory)));
         };

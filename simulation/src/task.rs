@@ -14,7 +14,7 @@ pub struct Charge {
 }
 
 /// One to six charges, a model response at a time.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Task {
     pub stages: Vec<Vec<Charge>>,
 }

@@ -237,6 +237,7 @@ async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: Worl
             seen,
             step: Vec::new(),
             verdict: None,
+            stamps: None,
             verdict_on: None,
         };
         anyhow::Ok(match detached::begin(&worker, request, || false).await? {

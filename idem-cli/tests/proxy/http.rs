@@ -163,3 +163,23 @@ fn a_refused_connection_is_not_applied_and_no_credential_is_shown() {
     }
     assert!(shown.contains("Name: value") && !shown.contains("hunter2"), "{shown}");
 }
+
+#[test]
+fn a_calls_trace_context_reaches_the_server_in_its_meta_and_its_headers() {
+    let (folder, remote) = (Folder::new(), Remote::new());
+    let (_program, mut client) = remote.proxy(&folder);
+    let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let mut call = charge(1);
+    call["params"]["_meta"] = json!({ "traceparent": parent, "tracestate": "shop=7" });
+    client.say(&call);
+    // The proxy's own request for the tools is a part of that trace too.
+    for result in [tools(), text("ch_1")] {
+        let heard = remote.accept();
+        assert_eq!(heard.body["params"]["_meta"], call["params"]["_meta"]);
+        assert_eq!(
+            (&*heard.headers["traceparent"], &*heard.headers["tracestate"]),
+            (parent, "shop=7")
+        );
+        heard.answer("", result);
+    }
+}

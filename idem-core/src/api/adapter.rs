@@ -108,3 +108,27 @@ impl Timer {
         self.ledger.engine().within(span, future).await.ok()
     }
 }
+
+/// The span of a request that another process has sent. It names that process's trace, if
+/// `traceparent` is one as W3C Trace Context has it, so every line that is logged inside does.
+pub fn request_span(traceparent: Option<&str>) -> tracing::Span {
+    let is_hex = |field: &str, length| {
+        field.len() == length && field.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    let is_id = |field: &str, length| is_hex(field, length) && field.contains(|it| it != '0');
+    let fields: Vec<_> = traceparent.unwrap_or_default().trim().splitn(5, '-').collect();
+    match fields[..] {
+        // Only a later version may have more fields.
+        ["ff", ..] | ["00", _, _, _, _] => tracing::Span::none(),
+        [version, trace_id, parent_id, flags, ..]
+            if is_hex(version, 2)
+                && is_id(trace_id, 32)
+                && is_id(parent_id, 16)
+                && is_hex(flags, 2) =>
+        {
+            // At the level that every filter lets through, since it is the warnings that need it.
+            tracing::error_span!(target: "idem", "idem.request", trace_id, parent_id)
+        }
+        _ => tracing::Span::none(),
+    }
+}

@@ -2,7 +2,8 @@
 //! so the host keeps nothing between requests and any host can serve the next one. It is not public
 //! API.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod seen;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,44 +11,27 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::call::Caller;
-use super::{Ledger, Scope, Step, Turn};
+use super::{Ledger, Scope, Step};
 use crate::base::{
-    Digest, Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Numbers, Recipe, Roles, Token, check_name,
-    clip,
+    Digest, Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Roles, Token, check_name, clip,
 };
-use crate::machine::{Begin, Ending, Finding, Heard, Op};
+use crate::machine::{Begin, Ending, Finding, Heard, MAX_STEP_CALLS, Op, Placed};
 pub use crate::model::Progress;
 use crate::model::{
-    Class, Error, Form, Key, Once, Origin, Outcome, Policy, Receipt, Record, State, Verdict,
+    Class, Error, Key, Once, Origin, Outcome, Policy, Receipt, Record, Stamp, State, Verdict,
     Warning,
 };
-use crate::protocol::{self, Attempt, Conclusion, Event, Shown};
+use crate::protocol::{self, Conclusion, Event};
 use crate::runtime::{Driver, Stop, ToolLabel, unexpected_reply};
+pub use seen::Recalled;
+use seen::{stamp_of, turn_of};
 
-const MAX_STEP_CALLS: usize = 256;
 const MAX_RECALLED: usize = 10_000;
 
 /// A UUID that a client makes for one try, and repeats if the reply is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct ClaimId(Token);
-
-/// What an attempt has acknowledged, by key, or what one answer adds to that.
-#[derive(Clone, Debug, Default)]
-pub struct Recalled {
-    /// Calls that returned a value or a final failure.
-    pub results: BTreeSet<KeyId>,
-    /// The marks of the records that were in holds, or given as doubts.
-    pub holds: BTreeSet<KeyId>,
-    /// Records in doubt that the model may decide on, each with its count of runs.
-    pub doubts: BTreeMap<KeyId, u32>,
-    /// Records that the host has released.
-    pub released: BTreeSet<KeyId>,
-    /// By business or `once` key, how far its rounds have been followed.
-    pub rounds: BTreeMap<KeyId, Progress>,
-    /// Records that are due a receipt, each with the outcome that was shown.
-    pub outcomes: Vec<(KeyId, State)>,
-}
 
 /// A call, with all that its attempt knows.
 pub struct Request<'a> {
@@ -73,6 +57,8 @@ pub struct Request<'a> {
     pub verifies_others: bool,
     /// What the attempt had acknowledged when the step began.
     pub seen: Recalled,
+    /// Or the stamps of its transcript, for a client that keeps those.
+    pub stamps: Option<&'a [String]>,
     /// The step's calls of this tool, in order, as call id and arguments.
     pub step: Vec<(&'a str, &'a RawValue)>,
     /// What `verify` found under an earlier claim.
@@ -105,6 +91,10 @@ pub struct Lease {
     pub is_resend: bool,
     /// Whether the record is of a call with other arguments.
     pub is_other: bool,
+    /// For a client that sent stamps: the one to settle with, which lacks this run.
+    pub stamp: Option<Stamp>,
+    /// The one to store with a success, if the settle gets no answer.
+    pub stamp_if_done: Option<Stamp>,
 }
 
 /// How a run ended.
@@ -133,18 +123,26 @@ pub async fn begin(
     may_wait: impl Fn() -> bool + Send + Sync + 'static,
 ) -> Result<Answer, Error> {
     let partly = request.partly(ledger).await?;
-    let (mut caller, arguments) =
-        request.into_caller(ledger, partly).inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
+    let (tool, made) = (request.tool, request.into_caller(ledger, partly).await);
+    let (mut caller, step, arguments) = made.inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
     caller.driver.may_wait = Some(Box::new(may_wait));
-    let length = ledger.engine().options.lease;
-    let lease = |key, record: Arc<Record>| Lease {
-        key,
-        length,
-        is_resend: record.permit().is_some(),
-        is_other: record.arguments.fingerprint != arguments,
-        record,
+    let stop = caller.driver.start().await;
+    let stamp = |shown: &[_]| stamp_of(step.as_ref(), tool, shown);
+    let lease = |key, record: Arc<Record>| {
+        let placed = placed_for(&caller.driver.origin, Arc::clone(&record));
+        let done =
+            Conclusion::Ran { placed, state: State::Done, is_recorded: false, is_duplicate: false };
+        Lease {
+            key,
+            length: ledger.engine().options.lease,
+            is_resend: record.permit().is_some(),
+            is_other: record.arguments.fingerprint != arguments,
+            stamp: stamp(&[]),
+            stamp_if_done: stamp(&caller.driver.call.shown(&done)),
+            record,
+        }
     };
-    let answer = match caller.driver.start().await {
+    let answer = match stop {
         Stop::Run(record) if record.round() > 0 => Answer::Run(lease(record.key, record)),
         Stop::Run(record) => Answer::Run(lease(caller.driver.call.key(), record)),
         Stop::Compensate => return Err(unexpected_reply().into()),
@@ -152,7 +150,8 @@ pub async fn begin(
         Stop::Over(Conclusion::Spent) => Answer::Spent,
         Stop::Over(conclusion) => {
             let concluded = caller.read::<Json>(conclusion, None);
-            let seen = Recalled::of(&caller.driver.call.shown(&concluded.0));
+            let shown = caller.driver.call.shown(&concluded.0);
+            let seen = Recalled::of(&shown, stamp(&shown));
             return match caller.conclude(concluded).await {
                 (Err(error), Receipt { outcome: Outcome::Refused, .. }) => Err(error),
                 (_, receipt) => Ok(Answer::Ended(Box::new(receipt), seen)),
@@ -175,15 +174,17 @@ pub async fn renew(ledger: &Ledger, key: KeyId, claim: ClaimId) -> Result<Option
     Ok(record.filter(|record| record.is_leased_to(token)).map(|_| lease))
 }
 
-/// Records how a run ended. `None`, with nothing changed, if the claim never ran the call.
+/// Records how a run ended. `None`, with nothing changed, if the claim never ran the call. `stamp` is
+/// the one that came with the claim.
 pub async fn settle(
     ledger: &Ledger,
     (key, claim): (KeyId, ClaimId),
-    origin: Origin,
+    (mut origin, stamp): (Origin, Option<String>),
     report: Report<'_>,
     has_read_provider_key: bool,
 ) -> Result<Option<Settled>, Error> {
     check_origin(&origin)?;
+    let turn = turn_of(ledger, &mut origin, stamp.is_some().then_some(stamp.as_slice()))?;
     let ending = match report {
         Report::Done(result) => {
             storable(ledger, key, result).map_or(Ending::DoneWithoutResult, Ending::Done)
@@ -194,20 +195,23 @@ pub async fn settle(
     let call = protocol::Call::claimed(key, claim.0);
     let mut driver = Driver::new(engine, &ledger.namespace, Arc::clone(&origin), call);
     let report = protocol::Report { ending, has_read_provider_key, has_open_part: false };
-    let conclusion = match driver.resume(Event::Ended(report)).await {
+    let mut conclusion = match driver.resume(Event::Ended(report)).await {
         Stop::Over(Conclusion::Spent) => return Ok(None),
         Stop::Over(conclusion) => conclusion,
         _ => Conclusion::Unanswered,
     };
-    let seen = Recalled::of(&driver.call.shown(&conclusion));
-    let Conclusion::Ran { placed, state, is_duplicate, .. } = conclusion else {
+    let Conclusion::Ran { ref mut placed, state, is_duplicate, .. } = conclusion else {
         return Err(driver.error.take().unwrap_or_else(unexpected_reply).into());
     };
+    let record = Arc::clone(&placed.record);
+    *placed = placed_for(&origin, Arc::clone(&record));
+    let shown = driver.call.shown(&conclusion);
+    let seen =
+        Recalled::of(&shown, stamp_of(turn.map(|it| it.step()).as_ref(), &record.tool, &shown));
     if is_duplicate {
         engine.warn(&Warning::Duplicate { key });
     }
-    let (record, outcome) =
-        (placed.record, if state == State::Done { Outcome::Ran } else { Outcome::Errored });
+    let outcome = if state == State::Done { Outcome::Ran } else { Outcome::Errored };
     let elapsed = record.changed_at.since(record.runs.first_at).unwrap_or_default();
     ToolLabel::of(&record.tool).count(outcome, elapsed);
     let receipt = Receipt {
@@ -237,6 +241,13 @@ pub async fn acknowledge(ledger: &Ledger, outcomes: Vec<(KeyId, State)>) -> Resu
     ledger.operate(op).await.map(drop)
 }
 
+/// A record that the client's turn has only a link to goes by its key.
+fn placed_for(client: &Origin, record: Arc<Record>) -> Placed {
+    let Origin { conversation, turn, lane, .. } = &record.origin;
+    let is_ours = (conversation, turn, lane) == (&client.conversation, &client.turn, &client.lane);
+    Placed { position: record.position.filter(|_| is_ours), record }
+}
+
 fn storable(ledger: &Ledger, key: KeyId, result: Option<&RawValue>) -> Option<Json> {
     let warn = |error| ledger.engine().warn(&Warning::ResultNotStored { key, error });
     Json::encode(result?).map_err(warn).ok()
@@ -260,17 +271,17 @@ impl Request<'_> {
         Ok(Some(partial.report_on(&whole)?))
     }
 
-    /// The call, and the hash of its arguments.
-    fn into_caller(
+    /// The call, its step, and the hash of its arguments.
+    async fn into_caller(
         mut self,
         ledger: &Ledger,
         partly: Option<Json>,
-    ) -> Result<(Box<Caller>, Digest), Error> {
+    ) -> Result<(Box<Caller>, Option<Step>, Digest), Error> {
         self.check()?;
         let key = self.key_of(self.arguments)?;
-        let (step, arguments) = (self.step_of(ledger, &key)?, key.payload.fingerprint);
+        let (step, arguments) = (self.step_of(ledger, &key).await?, key.payload.fingerprint);
         let scope = Scope {
-            step,
+            step: step.clone(),
             call_id: self.origin.call_id.clone(),
             again: self.again,
             ..Scope::default()
@@ -298,7 +309,7 @@ impl Request<'_> {
             Caller::new(&scope, Some(ledger.clone()), (key, self.policy), label, finish)?;
         caller.driver.origin = Arc::new(self.origin);
         caller.driver.call.detach();
-        Ok((Box::new(caller), arguments))
+        Ok((Box::new(caller), step, arguments))
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -340,9 +351,8 @@ impl Request<'_> {
         }
     }
 
-    fn step_of(&mut self, ledger: &Ledger, key: &Key) -> Result<Option<Step>, Error> {
-        let (Some(conversation), Some(turn)) = (&self.origin.conversation, &self.origin.turn)
-        else {
+    async fn step_of(&mut self, ledger: &Ledger, key: &Key) -> Result<Option<Step>, Error> {
+        let Some(turn) = turn_of(ledger, &mut self.origin, self.stamps)? else {
             let fix = "the call has no business key and no turn, so it did not run; \
                        send a conversation and a turn, or give an argument the role `key`";
             return key.standalone().map(|_| None).ok_or_else(|| Invalid::new(fix).into());
@@ -352,56 +362,8 @@ impl Request<'_> {
             .filter_map(|&(call_id, arguments)| Some((call_id, self.key_of(arguments).ok()?)))
             .collect();
         let keys: Vec<_> = others.iter().map(|(_, key)| key).chain([key]).collect();
-        let seen = std::mem::take(&mut self.seen);
-        let attempt = seen.attempt(&ledger.namespace, [conversation, turn], self.tool, &keys);
-        let step = Turn::new(ledger.clone(), [conversation, turn], attempt)?.step();
+        let step = std::mem::take(&mut self.seen).step(turn, self.tool, &keys).await?;
         step.announce(others.iter().map(|(call_id, key)| (*call_id, key)));
         Ok(Some(step))
-    }
-}
-
-impl Recalled {
-    fn of(shown: &[Shown]) -> Self {
-        let mut seen = Self::default();
-        for shown in shown {
-            match *shown {
-                Shown::Result { key, .. } => drop(seen.results.insert(key)),
-                Shown::Choice { key, runs } => drop(seen.doubts.insert(key, runs)),
-                Shown::Rounds { root, progress } => drop(seen.rounds.insert(root, progress)),
-                _ => seen.holds.extend(shown.marks()),
-            }
-            seen.outcomes.extend(shown.delivered().map(|(record, outcome)| (record.key, outcome)));
-        }
-        seen
-    }
-
-    /// The attempt, as far as it takes to number `keys`, which are all of one `tool`.
-    fn attempt(self, namespace: &str, ids: [&str; 2], tool: &str, keys: &[&Key]) -> Attempt {
-        let mut wanted = BTreeMap::<_, usize>::new();
-        for key in keys.iter().filter(|key| key.form == Form::Step) {
-            *wanted.entry(key.identity).or_default() += 1;
-        }
-        let [conversation, turn] = ids.map(str::to_owned);
-        let occurrences = wanted.into_iter().map(|(arguments, mut wanted)| {
-            let (conversation, turn) = (conversation.clone(), turn.clone());
-            let first = Recipe::Step { conversation, turn, lane: None, occurrence: 0, arguments };
-            // Each call takes one free number at most, so later ones cannot matter.
-            let (mut acknowledged, mut number) = (Numbers::default(), 0);
-            while wanted > 0 {
-                match self.results.contains(&first.numbered(number).id(namespace, tool)) {
-                    true => acknowledged.insert(number),
-                    false => wanted -= 1,
-                }
-                number += 1;
-            }
-            (arguments, acknowledged)
-        });
-        let mut attempt = Attempt::default();
-        attempt.recall(tool, &self.results | &self.holds, self.doubts, occurrences);
-        self.released.into_iter().for_each(|key| attempt.release(key));
-        for (root, progress) in self.rounds {
-            attempt.set("", tool, &Shown::Rounds { root, progress }, true);
-        }
-        attempt
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answer::Call;
 use super::ending::Finding;
+use super::repeats::first_unread;
 use super::rounds::standing;
 use super::sight::Sight;
 use super::survey::{Cleared, Rival};
@@ -167,27 +168,12 @@ impl Begin {
         call.answer(txn, record)
     }
 
-    /// A later number for the call, if the stamps have its own number's result. It doubles its stride,
-    /// so it may pass one that they lack: the survey then finds that twin.
+    /// A later number for the call, if the stamps have its own number's result.
     fn next_unread(&self, txn: &mut Txn<'_>) -> Result<Option<u64>, StoreError> {
         let stamped = self.sight.as_ref().and_then(|sight| sight.stamped.as_ref());
         let Some((stamped, own)) = stamped.zip(self.recipe.occurrence()) else { return Ok(None) };
-        let mut is_read = |number| {
-            let entry = txn.get(self.recipe.numbered(number).id(txn.namespace, &self.tool))?;
-            Ok::<_, StoreError>(entry.is_some_and(|entry| stamped.has_result_of(&entry)))
-        };
-        if !is_read(own)? {
-            return Ok(None);
-        }
-        let (mut read, mut unread) = (own, own.saturating_add(1));
-        while unread < u64::MAX && is_read(unread)? {
-            (read, unread) = (unread, unread.saturating_add(unread - own));
-        }
-        while unread - read > 1 {
-            let middle = read.midpoint(unread);
-            *(if is_read(middle)? { &mut read } else { &mut unread }) = middle;
-        }
-        Ok(Some(unread))
+        let next = first_unread(txn, stamped, (&self.tool, &self.recipe), own)?;
+        Ok((next != own).then_some(next))
     }
 
     /// `record`, after what this call's `verify` has said, if that was about it.

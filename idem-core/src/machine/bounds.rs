@@ -9,6 +9,9 @@ use crate::model::{Failure, Origin, StoreError, StoreErrorKind};
 /// Not even an operator can resolve a call while its lease lasts.
 const MAX_LEASE: Duration = Duration::from_hours(24);
 
+/// How many calls of one tool a step may list, for a host that gets them one by one.
+pub(crate) const MAX_STEP_CALLS: usize = 256;
+
 type Checked = Result<(), StoreError>;
 
 impl Command {
@@ -23,6 +26,13 @@ impl Command {
             Op::Enter(_) => Err(StoreError::new(
                 StoreErrorKind::Denied,
                 "the stamps are damaged; send them as they were given",
+            )),
+            Op::Recall(recall) if recall.calls.len() <= MAX_STEP_CALLS + 1 => {
+                name("tool name", &recall.tool)
+            }
+            Op::Recall(_) => Err(StoreError::new(
+                StoreErrorKind::Denied,
+                "the step has too many calls; split it",
             )),
             Op::Renew { lease: span, .. } | Op::Check { lease: span, .. } => lease(*span),
             Op::End { end, .. } => ending(&end.ending),

@@ -12,6 +12,7 @@ mod notes;
 mod operator;
 #[cfg(test)]
 mod properties;
+mod repeats;
 mod retention;
 mod ripple;
 mod rounds;
@@ -27,12 +28,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{KeyId, Timestamp, Token, is_default};
+use crate::base::{KeyId, Numbers, Timestamp, Token, is_default};
 use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Trail, Unwinding};
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
+pub(crate) use bounds::MAX_STEP_CALLS;
 pub(crate) use ending::{End, Ending, Finding};
 pub(crate) use notes::{Note, Noted};
 pub(crate) use operator::Ruling;
+pub(crate) use repeats::Recall;
 pub use retention::Removed;
 pub(crate) use sight::{Sight, Stamped};
 pub(crate) use survey::{Cleared, Rival};
@@ -63,6 +66,7 @@ pub(crate) enum Op {
         is_outline: bool,
     },
     Enter(Arc<Enter>),
+    Recall(Arc<Recall>),
     Begin(Arc<Begin>),
     Renew {
         key: KeyId,
@@ -166,6 +170,7 @@ pub(crate) enum Answer {
     /// What a call gets, and the store's time.
     Begun(Begun, Timestamp),
     Entered(Trail),
+    Recalled(Vec<Numbers>),
     /// The record that the command was about, afterwards. Only a read promises it whole.
     Record(Option<Arc<Record>>),
     Unresolvable(Arc<Record>, Obstacle),
@@ -190,6 +195,7 @@ impl Command {
                 None => None,
             }),
             Op::Enter(enter) => Answer::Entered(enter.decide(&mut txn)?),
+            Op::Recall(recall) => Answer::Recalled(recall.decide(&mut txn)?),
             Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?, txn.now),
             &Op::Renew { key, token, lease, is_unstarted } => {
                 // Once it was found absent it has held nothing, so another call may have taken its place.
@@ -264,7 +270,7 @@ impl Command {
     /// Whether the command often decides to write nothing, as a replay does. A store may try such a
     /// command on a snapshot first, without waiting for other writers.
     pub fn may_only_read(&self) -> bool {
-        matches!(self.op, Op::Read { .. } | Op::Begin(_))
+        matches!(self.op, Op::Read { .. } | Op::Recall(_) | Op::Begin(_))
     }
 
     /// Whether the commit must be synced before the reply. Notes and receipts need no sync of their

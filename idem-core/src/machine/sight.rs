@@ -69,7 +69,7 @@ impl Stamped {
     pub(super) fn has_result_of(&self, entry: &Record) -> bool {
         let has_run = !matches!(entry.state(), State::NotApplied | State::AwaitingApproval);
         let is_marked = || self.marks.contains(&short(entry.attached_to().unwrap_or(entry.key).0));
-        has_run && entry.position.map_or_else(is_marked, |it| self.own.results.contains(it))
+        has_run && (entry.position.is_some_and(|it| self.own.results.contains(it)) || is_marked())
     }
 }
 

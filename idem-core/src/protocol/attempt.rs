@@ -178,7 +178,13 @@ impl Seen {
             set_number(&mut self.mentioned, arguments, position, is_seen && is_mention);
         }
         let is_foreign = record.parent.is_none() && record.origin.turn.as_deref() != Some(turn);
-        if is_foreign || (position.is_none() && (is_mention || record.is_open())) {
+        // An operator or a webhook moves a record, before its run reports or if that report is lost.
+        let may_move = *position != record.position || record.state().is_unresolved();
+        let is_off_shelf = match position {
+            Some(_) => may_move && !is_mention,
+            None => is_mention || record.is_open(),
+        };
+        if is_foreign || is_off_shelf {
             shown.marks().into_iter().for_each(|mark| set_member(&mut self.marks, mark, is_seen));
         }
     }

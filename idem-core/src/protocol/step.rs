@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::attempt::{Attempt, Shown};
 use super::stamped::Evidence;
 use crate::base::{Digest, KeyId, Kind, Numbers, Recipe};
-use crate::machine::{Cleared, Placed, Rival, Sight};
+use crate::machine::{Cleared, Placed, Rival, Sight, Stamped};
 use crate::model::{Form, Key, Once, Progress, Record, Replan, Stamp, Trail};
 
 /// How many of a step's other calls a call names before any is found in its way.
@@ -153,6 +153,13 @@ impl Step {
         }
     }
 
+    /// What the stamps say of `tool`, if they have a result of this turn that could be that tool's.
+    pub(crate) fn results_of(&self, tool: &str) -> Option<Stamped> {
+        let stamped =
+            self.evidence.as_ref().filter(|_| self.trail_to_carry().is_none())?.of_tool(tool);
+        (stamped.own.results.last().is_some() || !stamped.marks.is_empty()).then_some(stamped)
+    }
+
     pub(crate) fn is_stamped(&self) -> bool {
         self.evidence.is_some()
     }
@@ -164,21 +171,23 @@ impl Step {
 
     /// All that a model will have seen once it has read what the call `call_id` returned.
     pub(crate) fn stamp(&self, call_id: Option<&str>) -> Option<Stamp> {
+        self.stamp_with(self.returned.get(&call_id.map(str::to_owned)).cloned().unwrap_or_default())
+    }
+
+    /// All that it will have seen once it has read `own`, which is listed by tool.
+    pub(crate) fn stamp_with(&self, mut own: Vec<(String, Shown)>) -> Option<Stamp> {
         let (evidence, mut attempt) = (self.evidence.as_ref()?, self.attempt.clone());
         if self.trail_to_carry().is_some() {
             return evidence.trail.stamp().filter(|_| evidence.trail.number > 0);
         }
-        let own = self.returned.get(&call_id.map(str::to_owned)).into_iter().flatten();
         // A blocked tool's hold lifts nothing, in this turn or the next.
-        let own = own.filter(|(_, shown)| !matches!(shown, Shown::Mention { delivers: false, .. }));
-        for (tool, shown) in self.show_to(&mut attempt, own.cloned().collect()) {
+        own.retain(|(_, shown)| !matches!(shown, Shown::Mention { delivers: false, .. }));
+        for (tool, shown) in self.show_to(&mut attempt, own) {
             let mark = match &shown {
                 // No position will tell the call's repeat that this one's number is taken.
-                Shown::Result {
-                    placed: Placed { record, position: None },
-                    occurrence: Some(_),
-                    ..
-                } => Some(record.key),
+                Shown::Result { placed: Placed { record, position: None }, .. } => {
+                    (record.kind == Kind::Step).then_some(record.key)
+                }
                 // Its position does not say that the hold had its outcome, which the next turn must know.
                 Shown::Mention { .. } => shown.delivered().map(|(record, _)| record.mention()),
                 _ => None,

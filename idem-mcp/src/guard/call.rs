@@ -5,6 +5,7 @@ use idem_agent::host::as_first_sent;
 use idem_core::adapter::{self, Claim, Next, Policy, Timer};
 use idem_core::{Class, Key, Ledger, OnUnknown, Outcome, Receipt, Verdict};
 use serde_json::value::RawValue;
+use tracing::Instrument as _;
 
 use super::answer::{Shape, read_error};
 use super::result::{self, Object, is_in_doubt};
@@ -58,6 +59,11 @@ impl Call {
     where
         F: Future<Output = Answer>,
     {
+        let span = adapter::request_span(self.meta.read::<String>("traceparent").as_deref());
+        self.answer(send).instrument(span).await
+    }
+
+    async fn answer<F: Future<Output = Answer>>(self, send: impl FnOnce(Outgoing) -> F) -> Reply {
         let begin =
             adapter::begin::<Box<RawValue>>(None, Ok(self.key.clone()), self.policy.clone());
         let mut next = self.delivery.step().call(&self.id, begin).await;

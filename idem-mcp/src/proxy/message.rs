@@ -21,6 +21,9 @@ pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
 pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 
+/// W3C's names, which `_meta` has without a prefix.
+pub const TRACE_CONTEXT: [&str; 3] = ["traceparent", "tracestate", "baggage"];
+
 /// An object's members, in order and with any duplicates.
 #[derive(Clone, Default)]
 pub struct Members<'a>(Vec<(String, &'a RawValue)>);
@@ -254,9 +257,10 @@ pub fn error(id: Option<&Id>, code: i32, reason: &str) -> Vec<u8> {
 /// The part of a request's `_meta` that the proxy's own requests must repeat, if there is any.
 pub fn protocol_meta(params: &Members) -> Option<Value> {
     let meta = params.object("_meta");
-    meta.raw(PROTOCOL_VERSION)?;
-    let names = [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITIES];
-    Some(names.into_iter().filter_map(|name| Some((name, meta.get::<Value>(name)?))).collect())
+    let names =
+        [PROTOCOL_VERSION, CLIENT_INFO, CLIENT_CAPABILITIES].into_iter().chain(TRACE_CONTEXT);
+    let members: Vec<_> = names.filter_map(|name| Some((name, meta.get::<Value>(name)?))).collect();
+    (!members.is_empty()).then(|| members.into_iter().collect())
 }
 
 #[cfg(test)]

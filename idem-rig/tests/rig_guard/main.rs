@@ -5,6 +5,7 @@ mod doubt;
 mod idempotent;
 mod resume;
 mod retries;
+mod stamps;
 mod steps;
 mod stored;
 mod stories;

@@ -44,7 +44,7 @@ async fn resume(shop: &Shop, run: AgentRun, checkpoint: Checkpoint) {
 }
 
 /// `run`, suspended once the model has asked to charge `customers`.
-fn awaiting_tools(mut run: AgentRun, customers: &[&str]) -> AgentRun {
+pub fn awaiting_tools(mut run: AgentRun, customers: &[&str]) -> AgentRun {
     let calls = customers.iter().map(|name| call("charge", json!({"customer": name}))).collect();
     let definitions: Vec<ToolDefinition> = vec![tool_definition(&Charge::new(Arc::default()))];
     let (head, names) = (AssistantMessage::new(Vec::new()), BTreeSet::from(["charge".to_owned()]));

@@ -104,7 +104,8 @@ async fn settle_call(
     KeyInPath(key): KeyInPath,
     Body(call): Body<SettleCall>,
 ) -> Result<Json<CallSettled>, Problem> {
-    let (origin, has_read_key) = (call.origin(), call.read_provider_key.unwrap_or(true));
+    let (origin, has_read_key) =
+        ((call.origin(), call.stamp.clone()), call.read_provider_key.unwrap_or(true));
     let settled =
         detached::settle(&caller.ledger, (key, call.claim), origin, call.report(), has_read_key)
             .await?;

@@ -17,6 +17,8 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
 use idem_core::KeyId;
+use idem_core::adapter::request_span;
+use tracing::Instrument as _;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -63,7 +65,9 @@ async fn admit(
 ) -> Response {
     let (meter, started) = (state.meters.of(&caller.namespace), Instant::now());
     request.extensions_mut().insert(caller);
-    let response = next.run(request).await;
+    let traceparent = request.headers().get("traceparent").and_then(|it| it.to_str().ok());
+    let span = request_span(traceparent);
+    let response = next.run(request).instrument(span).await;
     meter.count_request(route.as_str(), response.status(), started.elapsed());
     response
 }

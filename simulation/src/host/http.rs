@@ -30,11 +30,16 @@ impl OverHttp {
         let Ended { result, receipt, claimed, news } =
             self.client.make(&declare(errand.tool, call, step), &(errand, call.wording)).await;
         let answer = Answer::of(result, receipt.as_ref());
-        (Answer { record: claimed.or(answer.record), ..answer }, news)
+        let stamp = news.stamp.as_ref().map(ToString::to_string);
+        (Answer { record: claimed.or(answer.record), stamp, ..answer }, news)
     }
 }
 
 impl Session for OverHttp {
+    fn recall(&mut self, stamps: &[String]) {
+        self.client.stamps.iter_mut().for_each(|it| *it = stamps.to_vec());
+    }
+
     fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         Box::pin(async move {
             let answers = join_all(requests.iter().map(|it| self.make(errand, it, requests))).await;

@@ -146,7 +146,14 @@ impl Caller {
             key = display(key),
             conversation = origin.conversation,
             turn = origin.turn,
+            otel.name = format_args!("execute_tool {}", begin.tool),
+            gen_ai.operation.name = "execute_tool",
+            gen_ai.tool.name = begin.tool,
+            gen_ai.tool.call.id = origin.call_id,
+            gen_ai.conversation.id = origin.conversation,
             outcome = Empty,
+            "error.type" = Empty,
+            otel.status_code = Empty,
         );
         let call = protocol::Call::new(key, begin.clone(), seat, wait);
         let mut driver = Driver::new(engine, &ledger.namespace, origin, call);
@@ -228,6 +235,9 @@ impl Caller {
         };
         self.label.count(outcome, receipt.elapsed);
         self.span.record("outcome", outcome.as_str());
+        if !matches!(outcome, Outcome::Ran | Outcome::Replayed) {
+            self.span.record("error.type", outcome.as_str()).record("otel.status_code", "error");
+        }
         if outcome.is_suppressed() {
             let (tool, key, outcome) = (&receipt.tool, display(key), outcome.as_str());
             tracing::info!(target: "idem", parent: &self.span, tool, key, outcome, "duplicate suppressed");

@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
 use crate::proxy::Error;
-use crate::proxy::message::{Members, Message, PROTOCOL_VERSION};
+use crate::proxy::message::{Members, Message, PROTOCOL_VERSION, TRACE_CONTEXT};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const VERSION: &str = "mcp-protocol-version";
@@ -20,6 +20,14 @@ pub fn given(lines: &[String]) -> Result<HeaderMap, Error> {
         Some((name.parse::<HeaderName>().ok()?, value))
     };
     lines.iter().zip(1..).map(|(line, number)| parse(line).ok_or(Error::Header(number))).collect()
+}
+
+/// The message's trace context, for the gateways and servers that read it only from headers.
+pub fn trace_context(message: &Message) -> HeaderMap {
+    let meta = message.params().object("_meta");
+    let header =
+        |name| Some((HeaderName::from_static(name), meta.get::<String>(name)?.parse().ok()?));
+    TRACE_CONTEXT.into_iter().filter_map(header).collect()
 }
 
 /// None, unless the message names its protocol version.

@@ -84,6 +84,7 @@ impl Endpoint {
             let request = self
                 .request(Method::POST)
                 .headers(headers::mirrored(&message, schema.as_deref()))
+                .headers(headers::trace_context(&message))
                 .header(CONTENT_TYPE, "application/json")
                 .header(ACCEPT, "application/json, text/event-stream")
                 .body(line);

@@ -2,7 +2,7 @@
 
 use idem_agent::Notice;
 use idem_core::detached::{Lease, Recalled, Settled};
-use idem_core::{Error, Json, KeyId, Recap, Receipt, State};
+use idem_core::{Error, Json, KeyId, Recap, Receipt, Stamp, State};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -57,6 +57,14 @@ pub(super) struct CallClaim<'a> {
     /// Those of the first run under this provider key, with `"[secret]"` for each secret.
     #[schema(value_type = Object)]
     first_arguments: &'a Json,
+    /// If stamps were sent: the one to settle with. It lacks this run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    stamp: Option<Stamp>,
+    /// The one to store with a success, if the settle gets no answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    stamp_if_done: Option<Stamp>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -96,6 +104,10 @@ pub(super) struct CallEnd<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     records: Vec<Record<'a>>,
     seen: Seen,
+    /// If stamps were sent: the one to store with this answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    stamp: Option<Stamp>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -117,6 +129,10 @@ pub(super) struct CallSettled {
     #[schema(value_type = Option<String>)]
     notice: Option<Notice>,
     seen: Seen,
+    /// If stamps were sent: the one to store with this answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    stamp: Option<Stamp>,
 }
 
 /// What a turn's writes came to. Each list is oldest first.
@@ -131,7 +147,8 @@ pub(super) struct TurnRecap<'a> {
 }
 
 impl<'a> From<&'a Lease> for CallClaim<'a> {
-    fn from(Lease { key, record, length, is_resend, is_other }: &'a Lease) -> Self {
+    fn from(lease: &'a Lease) -> Self {
+        let Lease { key, record, length, is_resend, is_other, stamp, stamp_if_done } = lease;
         Self {
             key: *key,
             provider_key: record.provider_key(),
@@ -140,6 +157,8 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
             approved: record.is_approved(),
             other_call: is_other.then_some(true),
             first_arguments: record.arguments(),
+            stamp: stamp.clone(),
+            stamp_if_done: stamp_if_done.clone(),
         }
     }
 }
@@ -159,6 +178,7 @@ impl<'a> CallAnswer<'a> {
             ask_again_seconds: None,
             provider_key_unread: None,
             seen: seen.into(),
+            stamp: seen.stamp.clone(),
         };
         let Some(error) = &receipt.error else {
             end.result = receipt.record.as_ref().and_then(|record| record.result());
@@ -198,6 +218,7 @@ impl From<Settled> for CallSettled {
             duplicate: is_duplicate,
             notice: Notice::of(&receipt),
             seen: (&seen).into(),
+            stamp: seen.stamp,
         }
     }
 }

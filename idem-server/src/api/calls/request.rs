@@ -42,11 +42,16 @@ pub(super) struct BeginCall {
     again: Option<String>,
     conversation: Option<String>,
     turn: Option<String>,
+    /// The sub-agent or the branch that calls.
+    lane: Option<String>,
     call_id: Option<String>,
     attempt: Option<String>,
     worker: Option<String>,
     #[serde(default)]
     policy: CallPolicy,
+    /// Those of the transcript's last step that has any. Send an empty list if it has none yet.
+    stamps: Option<Vec<String>>,
+    /// For a client without stamps.
     #[serde(default)]
     seen: Seen,
     /// The step's calls of this tool, in the model's order.
@@ -163,8 +168,12 @@ pub(super) struct SettleCall {
     /// Say `false` if the tool never read its provider key, so that it is not sent again on the
     /// strength of `provider_dedupes_seconds`.
     pub(super) read_provider_key: Option<bool>,
+    /// The one that came with `run`. It needs the conversation, the turn and any lane.
+    pub(super) stamp: Option<String>,
     conversation: Option<String>,
     turn: Option<String>,
+    /// The sub-agent or the branch that calls.
+    lane: Option<String>,
     call_id: Option<String>,
     attempt: Option<String>,
     worker: Option<String>,
@@ -182,7 +191,7 @@ enum SettledState {
 
 impl BeginCall {
     pub(super) fn request(&self) -> Result<Request<'_>, Error> {
-        let Self { conversation, turn, call_id, attempt, worker, roles, seen, .. } = self;
+        let Self { conversation, turn, lane, call_id, attempt, worker, roles, seen, .. } = self;
         let ArgumentRoles { key, ignore, secret } = roles;
         Ok(Request {
             claim: self.claim,
@@ -195,10 +204,11 @@ impl BeginCall {
                 OnceIn::Conversation => Once::Conversation,
             }),
             again: self.again.clone(),
-            origin: origin([conversation, turn, call_id, attempt, worker]),
+            origin: origin([conversation, turn, lane, call_id, attempt, worker]),
             policy: self.policy.policy()?,
             verifies_others: self.policy.verify_others,
             seen: seen.into(),
+            stamps: self.stamps.as_deref(),
             step: self.step.iter().map(|call| (call.call_id.as_str(), &*call.arguments)).collect(),
             verdict_on: self.verdict.as_ref().and_then(|verdict| verdict.key),
             verdict: self.verdict.as_ref().map(CallVerdict::verdict).transpose()?,
@@ -240,7 +250,14 @@ impl CallPolicy {
 
 impl SettleCall {
     pub(super) fn origin(&self) -> Origin {
-        origin([&self.conversation, &self.turn, &self.call_id, &self.attempt, &self.worker])
+        origin([
+            &self.conversation,
+            &self.turn,
+            &self.lane,
+            &self.call_id,
+            &self.attempt,
+            &self.worker,
+        ])
     }
 
     pub(super) fn report(&self) -> Report<'_> {
@@ -260,9 +277,10 @@ impl SettleCall {
 }
 
 /// Some providers send an empty string where they have no call id.
-fn origin([conversation, turn, call_id, attempt, worker]: [&Option<String>; 5]) -> Origin {
+fn origin([conversation, turn, lane, call_id, attempt, worker]: [&Option<String>; 6]) -> Origin {
     let mut origin = Origin::default();
-    (origin.conversation, origin.turn) = (conversation.clone(), turn.clone());
+    (origin.conversation, origin.turn, origin.lane) =
+        (conversation.clone(), turn.clone(), lane.clone());
     (origin.attempt, origin.worker) = (attempt.clone(), worker.clone());
     origin.call_id = call_id.clone().filter(|id| !id.trim().is_empty());
     origin

@@ -99,7 +99,7 @@ impl From<&Seen> for Recalled {
             doubts: seen.unknowns.iter().map(|told| (told.key, told.runs)).collect(),
             released: seen.released.iter().copied().collect(),
             rounds,
-            outcomes: Vec::new(),
+            ..Self::default()
         }
     }
 }

@@ -69,6 +69,7 @@ async fn a_dropped_request_takes_nothing_from_its_repeat() {
         seen: Default::default(),
         step: Vec::new(),
         verdict: None,
+        stamps: None,
         verdict_on: None,
     };
     let mut dropped = Box::pin(detached::begin(&other_server, request, || true));

@@ -4,6 +4,7 @@ mod answers;
 mod claims;
 mod outcomes;
 mod python;
+mod stamps;
 mod stories;
 
 use std::time::Duration;

@@ -59,6 +59,7 @@ macro_rules! stories {
 
 stories! {
     a_reworded_retry_is_held_until_the_model_has_seen_the_hold: "holds_and_repeats" => [10, 11],
+    stamps_tell_a_repeat_from_a_retry: "stamped" => [10, "shipped", 10, "shipped"],
     a_parallel_batch_runs_each_call_once: "parallel_calls" => [10, 10, 20],
     lost_replies_neither_repeat_nor_strand_a_call: "lost_replies" => ["O7"],
     a_value_is_returned_and_counted_if_settling_fails: "settling_fails" => ["shipped", "shipped"],

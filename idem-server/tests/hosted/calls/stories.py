@@ -97,6 +97,22 @@ def holds_and_repeats() -> None:
         assert (charge("c1", 11), charge("c1", 10)) == (2, 1)
 
 
+def stamped() -> None:
+    @idempotent(Unreliable(lambda path: 10_000 if path.endswith("settle") else 0))
+    def ship() -> int:
+        return effect("shipped")
+
+    stamps: list[str | None] = []
+    for expected in (1, 3):
+        for _attempt in range(2):
+            step = ledger.step_after("chat", "1", stamps, lane="buyer")
+            with step.call("a"):
+                assert charge("c1", 10) == expected
+            with step.call("b"):
+                assert ship() == expected + 1
+        stamps = [step.stamp("a"), step.stamp("b")]
+
+
 def parallel_calls() -> None:
     batch = {"a": 10, "b": 10, "c": 20}
 
