@@ -145,6 +145,7 @@ fn the_promises_hold_in_rare_races() {
         (4805, Deploys, Builder, "the other release runs a call that was found absent"),
         (2779, Seats, Http, "a fenced run is throttled, and its successor is declined"),
         (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),
+        (19811, Deploys, Macro, "an argument gets a default after the model has read of a doubt"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

@@ -62,6 +62,7 @@ impl Stored {
             .all(|(name, value)| is_ignored(name) || theirs.get(name).is_none_or(|it| it == value));
         agree
             && (ours.keys().ne(theirs.keys())
+                || self.fingerprint != other.fingerprint
                 || (&self.keys, &self.ignored) != (&other.keys, &other.ignored))
     }
 }
