@@ -48,6 +48,7 @@ impl Sabotage {
         let now = world.records().await;
         let mut command = json!(command);
         let has_business_key = command.pointer("/op/begin/recipe/business").is_some();
+        let is_again = command["op"]["begin"]["again"].is_string();
         let says_partly = command.pointer("/op/begin/answer/finding/partly").is_some();
         match (self, command.pointer_mut("/op/end")) {
             (Self::Fencing, Some(end)) => {
@@ -78,11 +79,8 @@ impl Sabotage {
                     *window = json!(Duration::ZERO);
                 }
             }
-            (Self::Original, _) => {
-                let begin = &command["op"]["begin"];
-                if begin["again"].is_string() && begin["sight"].is_null() {
-                    command["op"]["begin"]["tool"] = json!("another");
-                }
+            (Self::Original, _) if has_business_key && is_again => {
+                command["op"]["begin"]["tool"] = json!("another");
             }
             (Self::Rejection, Some(end)) => {
                 if let Some(failure) = end["end"]["ending"].get("rejected") {
