@@ -2,13 +2,16 @@
 //! calls that await an answer, the stamps so far, and the messages that answer those calls.
 
 use idem_core::{Error, Invalid, Step};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::call::{ToolCall, ToolResult};
 use crate::toolbox::Toolbox;
 
 /// The member of a tool result's message, item or block that has its stamp.
 const STAMP: &str = "idem_stamp";
+
+/// More than any one step has. Those of earlier steps matter where turns interleave.
+const MOST_STAMPS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -74,18 +77,27 @@ impl Toolbox {
     }
 }
 
-/// The stamps of the last step in `transcript` that has any, for
-/// [`Ledger::step_after`](idem_core::Ledger::step_after). Text that a tool or a model wrote is never read.
+/// The latest stamps in `transcript`, for [`Ledger::step_after`](idem_core::Ledger::step_after). None is
+/// ever taken from text that a tool or a model wrote.
 pub fn stamps_in(transcript: &[Value]) -> Vec<String> {
-    let steps = transcript.rsplit(|message| speaker(message) == Some(Speaker::Model));
-    let stamps_of = |step: &[Value]| -> Vec<String> {
-        let stamps =
-            step.iter().flat_map(results).map(|result| &result[STAMP]).filter(|it| !it.is_null());
-        stamps
-            .map(|stamp| stamp.as_str().map_or_else(|| stamp.to_string(), str::to_owned))
-            .collect()
-    };
-    steps.map(stamps_of).find(|stamps| !stamps.is_empty()).unwrap_or_default()
+    // While a response has calls to answer, its model has read none of the holds on its others.
+    let is_midway = unanswered(transcript).is_ok_and(|calls| !calls.is_empty());
+    let unread =
+        if is_midway { length_before(transcript, Speaker::Tools) } else { transcript.len() };
+    let (read, unread) = transcript.split_at(unread);
+    let kept = read
+        .iter()
+        .flat_map(results)
+        .chain(unread.iter().flat_map(results).filter(|it| !is_refusal(it)));
+    let stamps: Vec<_> = kept.map(|result| &result[STAMP]).filter(|it| !it.is_null()).collect();
+    let text = |stamp: &&Value| stamp.as_str().map_or_else(|| stamp.to_string(), str::to_owned);
+    stamps[stamps.len().saturating_sub(MOST_STAMPS)..].iter().map(text).collect()
+}
+
+/// Whether `result` has the content of a call that gave no value.
+fn is_refusal(result: &Value) -> bool {
+    let content = result["content"].as_str().or(result["output"].as_str()).unwrap_or_default();
+    serde_json::from_str::<Map<_, _>>(content).is_ok_and(|it| !it.contains_key("result"))
 }
 
 /// A copy of `transcript` to send to a provider, which may refuse members that it does not know. Keep
@@ -126,13 +138,12 @@ fn speaker(message: &Value) -> Option<Speaker> {
     }
 }
 
+/// How many of `messages` come before the run of them by `last` at their end.
+fn length_before(messages: &[Value], last: Speaker) -> usize {
+    messages.iter().rposition(|it| speaker(it).is_some_and(|it| it != last)).map_or(0, |at| at + 1)
+}
+
 fn unanswered(transcript: &[Value]) -> Result<Vec<(Shape, ToolCall)>, Invalid> {
-    let length_before = |messages: &[Value], last| {
-        messages
-            .iter()
-            .rposition(|it| speaker(it).is_some_and(|it| it != last))
-            .map_or(0, |at| at + 1)
-    };
     let (earlier, answers) = transcript.split_at(length_before(transcript, Speaker::Tools));
     let mut calls = Vec::new();
     for message in &earlier[length_before(earlier, Speaker::Model)..] {
@@ -167,7 +178,10 @@ fn calls_in(message: &Value) -> Result<Vec<(Shape, ToolCall)>, Invalid> {
     });
     let used =
         blocks(message, "tool_use").map(|block| call(Shape::Anthropic, &block["id"], block, false));
-    if !message.is_object() || message["function_call"].is_object() || !message["parts"].is_null() {
+    let is_whole_response = message["choices"].is_array()
+        || (message["output"].is_array() && message["type"].is_null());
+    let is_foreign = message["function_call"].is_object() || !message["parts"].is_null();
+    if !message.is_object() || is_whole_response || is_foreign {
         return Err(Invalid::new(
             "the model's last message is in a shape that the toolbox does not read, so nothing ran; \
              pass the messages of Chat Completions, Responses or Anthropic, or call `dispatch`",

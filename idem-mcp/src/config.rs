@@ -3,6 +3,8 @@
 mod contract;
 mod entry;
 mod listed;
+mod lookup;
+mod starter;
 mod undoing;
 
 use std::collections::BTreeMap;
@@ -16,8 +18,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use contract::Contract;
-use entry::Entry;
-pub use listed::{ListedTool, starter};
+use entry::{Entry, Repeats};
+pub(crate) use entry::{Errors, Rejection};
+pub use listed::ListedTool;
+pub(crate) use lookup::{Lookup, PROVIDER_KEY, placeholders};
+pub use starter::starter;
 
 /// The contents of an idem.toml. The default has no entries, so each tool follows its hints.
 ///
@@ -36,6 +41,7 @@ pub use listed::{ListedTool, starter};
 pub struct Config {
     source: Source,
     server: Option<String>,
+    repeats: Option<Repeats>,
     tools: BTreeMap<Spanned<String>, Entry>,
 }
 
@@ -43,6 +49,7 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 struct File {
     server: Option<Spanned<String>>,
+    repeats: Option<Repeats>,
     #[serde(default)]
     tools: BTreeMap<Spanned<String>, Entry>,
 }
@@ -58,7 +65,7 @@ impl Config {
 
     fn parse(name: String, text: &str) -> Result<Self, ConfigError> {
         let source = Source { name, text: text.trim_start_matches('\u{feff}').to_owned() };
-        let File { server, tools } = toml::from_str(&source.text).map_err(|error| {
+        let File { server, repeats, tools } = toml::from_str(&source.text).map_err(|error| {
             source.mistake(error.span().map_or(0, |span| span.start), error.message())
         })?;
         if let Some(server) = server.as_ref().filter(|name| !is_server_name(name.get_ref())) {
@@ -72,7 +79,7 @@ impl Config {
             undoing::check(name.get_ref(), entry, &tools)
                 .map_err(|(offset, fix)| source.mistake(offset, fix))?;
         }
-        Ok(Self { source, server: server.map(Spanned::into_inner), tools })
+        Ok(Self { source, server: server.map(Spanned::into_inner), repeats, tools })
     }
 
     /// The name that `server = "…"` pins.
@@ -96,28 +103,44 @@ impl Config {
     /// that its `inputSchema` lacks.
     #[doc(hidden)]
     pub fn contract(&self, tool: &ListedTool) -> Result<Contract, ConfigError> {
-        let entry = self.tools.get(tool.name());
-        if let Some((entry, known)) = entry.zip(tool.fields()) {
-            for fields in entry.fields() {
-                if let Some(stray) = fields.get_ref().0.iter().find(|name| !known.contains(*name)) {
-                    let known: Vec<_> = known.iter().map(|name| quote(name, 80)).collect();
-                    let fix = format!(
-                        "the tool {} has no field {}; its fields are [{}]",
-                        quote(tool.name(), 80),
-                        quote(stray, 80),
-                        known.join(", "),
-                    );
-                    return Err(self.source.mistake(fields.span().start, fix));
-                }
+        for fields in self.tools.get(tool.name()).into_iter().flat_map(Entry::fields) {
+            for field in &fields.get_ref().0 {
+                tool.check_field(field)
+                    .map_err(|fix| self.source.mistake(fields.span().start, fix))?;
             }
         }
-        Ok(Contract::new(tool.name(), tool.harmless_hint(), entry))
+        let contract = Contract::new(tool.name(), Some(tool), self);
+        let quoted = contract.lookup().into_iter().flat_map(Lookup::fields);
+        for field in quoted.filter(|field| field != PROVIDER_KEY) {
+            tool.check_field(&field)
+                .map_err(|fix| self.mistake_in(tool.name(), format!("in `verify`, {fix}")))?;
+        }
+        Ok(contract)
+    }
+
+    /// Fails if the tool that `contract` verifies with is not a read among `tools`.
+    #[doc(hidden)]
+    pub fn check_lookup(
+        &self,
+        contract: &Contract,
+        tools: &[ListedTool],
+    ) -> Result<(), ConfigError> {
+        let Some(Lookup { tool: name, .. }) = contract.lookup() else { return Ok(()) };
+        let fault = match tools.iter().find(|tool| tool.name() == name) {
+            Some(tool) if !Contract::new(name, Some(tool), self).is_write() => return Ok(()),
+            Some(_) => "a write; if it changes nothing, give it `kind = \"read\"`",
+            None => "not one of the server's tools; correct the name",
+        };
+        Err(self.mistake_in(
+            contract.tool(),
+            format!("`verify` names {}, which is {fault}", quote(name, 80)),
+        ))
     }
 
     /// The contract of a tool that the server does not list: a write, unless its entry says not.
     #[doc(hidden)]
     pub fn unlisted(&self, tool: &str) -> Contract {
-        Contract::new(tool, None, self.tools.get(tool))
+        Contract::new(tool, None, self)
     }
 
     /// An error at the head of `tool`'s entry.

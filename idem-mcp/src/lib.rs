@@ -17,6 +17,8 @@ pub mod guard;
 pub mod proxy;
 #[cfg(feature = "rmcp")]
 mod router;
+mod schema;
+mod tree;
 
 #[doc(inline)]
 pub use config::{Config, ConfigError};

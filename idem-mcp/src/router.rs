@@ -1,5 +1,6 @@
 //! The guard around an rmcp `ToolRouter`.
 
+mod peers;
 mod route;
 
 use std::collections::BTreeSet;
@@ -9,15 +10,16 @@ use idem_core::adapter::Probation;
 use idem_core::text::quote;
 use idem_core::{Error, Invalid, Ledger};
 use rmcp::handler::server::tool::{ToolRoute, ToolRouter};
+use serde_json::{Map, Value, json};
 
 use crate::config::{Config, ListedTool};
-use crate::guard::{Guard, Scope, Server};
+use crate::guard::{Guard, PASS, Scope, Server};
 use route::Guarded;
 
 /// Guards every write tool of an rmcp [`ToolRouter`].
 ///
-/// A write whose reply was cancelled or lost is joined or replayed by the next identical call. Once
-/// a reply has been handed to rmcp, the next identical call is a new one.
+/// A write whose reply was cancelled or lost is joined or replayed by the next identical call. After a
+/// reply that was sent, the identical call is held, and runs if it comes back with the hold's pass.
 ///
 /// ```
 /// use idem_mcp::RouterGuard;
@@ -108,34 +110,57 @@ impl RouterGuard {
             return Err(Invalid::new(no_such(tool)).into());
         }
 
-        let scope = Scope { server: Server::named(&server)?, conversation, turn };
+        let scope =
+            Scope { server: Server::named(&server)?, conversation, turn, has_many_users: true };
         let guard = Guard::new(ledger, config, scope)?;
+        let unguarded = router.map.clone();
+        let list = |route: &ToolRoute<S>| {
+            serde_json::to_value(&route.attr).and_then(serde_json::from_value).ok()
+        };
+        let listed: Vec<ListedTool> = unguarded.values().filter_map(list).collect();
         for (name, route) in &mut router.map {
             let config = guard.config();
-            let listed = serde_json::to_value(&route.attr).and_then(serde_json::from_value);
-            let contract = match listed {
-                Ok::<ListedTool, _>(listed) => config.contract(&listed)?,
-                Err(_) => config.unlisted(name),
+            let contract = match listed.iter().find(|tool| tool.name() == name) {
+                Some(listed) => config.contract(listed)?,
+                None => config.unlisted(name),
             };
+            config.check_lookup(&contract, &listed)?;
             let has_own_guard = idempotent.contains(name.as_ref());
             if has_own_guard && contract.sets_key_or_recovery() {
                 let fix = "this tool has `#[idempotent]`, so set these options there; \
-                           only `cancel` applies here";
+                           only `cancel` and `repeats` apply here";
                 return Err(config.mistake_in(name, fix).into());
             }
             if has_own_guard || contract.is_write() {
+                let mut attr = route.attr.clone();
+                contract
+                    .pass_field()
+                    .inspect(|field| add_pass(Arc::make_mut(&mut attr.input_schema), field));
                 let guarded = Arc::new(Guarded {
+                    reader: contract
+                        .lookup()
+                        .and_then(|lookup| unguarded.get(lookup.tool.as_str()))
+                        .cloned(),
                     guard: guard.clone(),
                     contract,
                     has_own_guard,
                     probation: Probation::default(),
                     inner: route.clone(),
                 });
-                *route = ToolRoute::new_dyn(route.attr.clone(), move |context| {
+                *route = ToolRoute::new_dyn(attr, move |context| {
                     Box::pin(Arc::clone(&guarded).call(context))
                 });
             }
         }
         Ok(router)
+    }
+}
+
+fn add_pass(schema: &mut Map<String, Value>, (field, is_required): &(Value, bool)) {
+    if let Value::Object(properties) = schema.entry("properties").or_insert(json!({})) {
+        properties.insert(PASS.to_owned(), field.clone());
+    }
+    if *is_required && let Value::Array(required) = schema.entry("required").or_insert(json!([])) {
+        required.push(PASS.into());
     }
 }

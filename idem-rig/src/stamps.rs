@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::messages::results_in;
 
 const STAMP: &str = "idem_stamp";
+/// More than any one step has. Those of earlier steps matter where turns interleave.
+const MOST_STAMPS: usize = 256;
 
 pub(crate) fn with_stamp(output: &ToolOutput, stamp: &Stamp) -> ToolOutput {
     let mut block = Text::default();
@@ -19,14 +21,11 @@ pub(crate) fn with_stamp(output: &ToolOutput, stamp: &Stamp) -> ToolOutput {
     ToolOutput::content(content.collect()).unwrap_or_else(|_| output.clone())
 }
 
-/// The stamps of the last message that has any.
+/// Its latest stamps.
 pub(crate) fn stamps_in<'a>(history: impl DoubleEndedIterator<Item = &'a Message>) -> Vec<String> {
-    let stamps_of = |message: &Message| -> Vec<String> {
-        let blocks = results_in(message).flat_map(|result| &result.content);
-        let text = |stamp: &Value| stamp.as_str().map_or_else(|| stamp.to_string(), str::to_owned);
-        blocks.filter_map(stamp_of).map(text).collect()
-    };
-    history.rev().map(stamps_of).find(|stamps| !stamps.is_empty()).unwrap_or_default()
+    let blocks = history.rev().flat_map(results_in).flat_map(|result| &result.content);
+    let text = |stamp: &Value| stamp.as_str().map_or_else(|| stamp.to_string(), str::to_owned);
+    blocks.filter_map(stamp_of).take(MOST_STAMPS).map(text).collect()
 }
 
 /// A copy of `history` for a model that is asked without a [`TranscriptHook`](crate::TranscriptHook),

@@ -72,7 +72,12 @@ impl Told {
     /// For a host that answers in words. The receipt spares the model parsing them, and counts only
     /// for the records that they show.
     pub fn in_words(notice: &str, receipt: Option<&Receipt>) -> Self {
-        let is_shown = |record: &Arc<Record>| notice.contains(&record.to_string());
+        let is_shown = |record: &Arc<Record>| {
+            // The MCP guard quotes the words of a result, and not its JSON.
+            let words = record.result().and_then(|it| it.decode::<Value>().ok()).map(|it| it["content"][0]["text"].to_string());
+            notice.contains(&record.to_string())
+                || (notice.contains(record.arguments().as_str()) && words.is_some_and(|it| notice.contains(&it)))
+        };
         let Some(receipt) = receipt else { return Self::Nothing };
         let about_own = || receipt.record.clone().map_or(Self::Nothing, Self::Shown);
         match receipt.error.as_ref().map_or_else(about_own, Self::by) {

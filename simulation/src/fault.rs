@@ -48,6 +48,7 @@ faults! {
     CrashBeforeAcknowledging: "crash between saving and acknowledging", 0.03, 0.0 per "step";
     LostHostReply: "lost reply from the HTTP host", 0.08, 0.005 per "request to it";
     Cancellation: "cancellation", 0.08, 0.01 per "step";
+    SilentTimeout: "no cancellation from an MCP client", 0.5, 0.5 per "step that it gives up";
     DroppedStream: "dropped stream", 0.1, 0.03 per "step";
     GivingUp: "giving up", 0.3, 0.3 per "step with an error";
     // Never in a storm, whose task has to be finished.

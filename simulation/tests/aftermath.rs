@@ -146,6 +146,7 @@ fn the_promises_hold_in_rare_races() {
         (2779, Seats, Http, "a fenced run is throttled, and its successor is declined"),
         (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),
         (19811, Deploys, Macro, "an argument gets a default after the model has read of a doubt"),
+(8255, Deploys, Http, "a client knows by a mark the doubt that it read before a deploy"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

@@ -26,6 +26,7 @@ const EXPECTED: &[&str] = &[
     "in_flight",
     "resolution",
     "release",
+"pass",
     "the model decides to repeat",
     "decline among identical calls",
     "again over a settled call",

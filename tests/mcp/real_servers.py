@@ -49,11 +49,12 @@ async def edit_retry_and_edit_again(folder: Path, prefix: list[str]) -> list[int
         await client.session.send_ping()
         (folder / "release").touch()
 
-        counts = []
+        counts, meta = [], None
         for _ in range(2):
-            result = await client.call_tool("edit_file", edit)
-            assert not result.is_error, result
+            result = await client.call_tool("edit_file", edit, meta=meta)
+            assert "buy milk" in str(result.content), result
             counts.append(notes.read_text().count("buy milk"))
+            meta = {"idem/pass": (result.meta or {}).get("idem/pass", "")}
         return counts
 
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Entry, HistoryQuery, Key, Page, Query, Record, Replan, State, Verdict};
-use idem_core::exchange::Exchanges;
+use idem_core::exchange::{Arrival, Exchanges};
 
 use crate::support::*;
 
@@ -18,6 +18,9 @@ on_every_store!(
     an_error_is_not_the_delivery_of_a_success,
     a_verified_result_that_is_recorded_late_counts_as_delivered,
 );
+
+const REQUEST: Arrival =
+    Arrival { conversation: "conversation-1", turn: None, stamps: None, wary_of: None, pass: None };
 
 mod a_request_does_not_overtake_an_outcome_whose_retry_failed {
     on_store!(memory, a_request_does_not_overtake_an_outcome_whose_retry_failed);
@@ -40,13 +43,13 @@ async fn charge_into_an_outage(world: &World, worker: &Worker, step: &idem::Step
 
 async fn a_delivery_report_does_not_overtake_the_outcome(world: World) -> Result<()> {
     let worker = world.worker();
-    let exchanges = Exchanges::new(worker.ledger.clone(), None);
-    let first = exchanges.open("conversation-1")?;
+    let exchanges = Exchanges::new(worker.ledger.clone());
+    let first = exchanges.open(REQUEST)?;
     charge_into_an_outage(&world, &worker, first.step()).await?;
     first.delivered();
     until(async || worker.only_record().await.state() == State::Done).await;
 
-    let second = exchanges.open("conversation-1")?;
+    let second = exchanges.open(REQUEST)?;
     assert_eq!(second.step().scope(charge(&world.api, 40)).await?, 2);
     Ok(())
 }
@@ -68,9 +71,9 @@ async fn a_later_turn_does_not_attach_to_a_result_that_waits_to_be_recorded(
 
 async fn a_delivered_result_does_not_block_the_next_request(world: World) -> Result<()> {
     let worker = world.worker();
-    let exchanges = Exchanges::new(worker.ledger.clone(), Some("job-1".to_owned()));
+    let exchanges = Exchanges::new(worker.ledger.clone());
     for memo in ["March", "April"] {
-        let request = exchanges.open("conversation-1")?;
+        let request = exchanges.open(Arrival { turn: Some("job-1"), ..REQUEST })?;
         let pay = worker.call(Key::step("pay", memo)?).replan(Replan::Block);
         request.step().scope(pay.run(async || world.api.perform(memo).await)).await?;
         request.delivered();
@@ -80,36 +83,36 @@ async fn a_delivered_result_does_not_block_the_next_request(world: World) -> Res
 }
 
 async fn a_late_cancellation_does_not_undo_another_requests_delivery(world: World) -> Result<()> {
-    let exchanges = Exchanges::new(world.worker().ledger.clone(), None);
-    let (first, retry) = (exchanges.open("conversation-1")?, exchanges.open("conversation-1")?);
+    let exchanges = Exchanges::new(world.worker().ledger.clone());
+    let (first, retry) = (exchanges.open(REQUEST)?, exchanges.open(REQUEST)?);
     for request in [&first, &retry] {
         assert_eq!(request.step().scope(charge(&world.api, 40)).await?, 1);
     }
     first.delivered();
     retry.delivered();
     first.cancelled();
-    assert_eq!(exchanges.open("conversation-1")?.step().scope(charge(&world.api, 40)).await?, 2);
+    assert_eq!(exchanges.open(REQUEST)?.step().scope(charge(&world.api, 40)).await?, 2);
     Ok(())
 }
 
 async fn a_late_cancellation_counts_before_the_ledger_has_heard_of_it(world: World) -> Result<()> {
     let worker = world.worker();
-    let exchanges = Exchanges::new(worker.ledger.clone(), None);
-    let first = exchanges.open("conversation-1")?;
+    let exchanges = Exchanges::new(worker.ledger.clone());
+    let first = exchanges.open(REQUEST)?;
     first.step().scope(charge(&world.api, 40)).await?;
     first.delivered();
     worker.flush().await;
     let mut retraction = worker.link.stall_command();
     first.cancelled();
     retraction.reached().await;
-    assert_eq!(exchanges.open("conversation-1")?.step().scope(charge(&world.api, 40)).await?, 1);
+    assert_eq!(exchanges.open(REQUEST)?.step().scope(charge(&world.api, 40)).await?, 1);
     Ok(())
 }
 
 async fn an_error_is_not_the_delivery_of_a_success(world: World) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     api.honour_keys_for(DAY);
-    let exchanges = Exchanges::new(worker.ledger.clone(), None);
+    let exchanges = Exchanges::new(worker.ledger.clone());
     let pay = || {
         let call = worker.call(Key::step("pay", 40).unwrap()).provider_dedupes(DAY);
         call.run(async || api.perform_with_key("pay", idem::current()?.provider_key()).await)
@@ -117,7 +120,7 @@ async fn an_error_is_not_the_delivery_of_a_success(world: World) -> Result<()> {
     let mut slow = api.pause_next(Moment::AfterEffect);
     let mut refused = api.pause_then_refuse_next(ToolError::RateLimited);
     let (ended, has_ended) = tokio::sync::oneshot::channel();
-    let first = exchanges.open("conversation-1")?;
+    let first = exchanges.open(REQUEST)?;
     let first_run = async {
         first.step().scope(pay()).await.unwrap();
         ended.send(()).unwrap();
@@ -126,7 +129,7 @@ async fn an_error_is_not_the_delivery_of_a_success(world: World) -> Result<()> {
         slow.reached().await;
         first.cancelled();
         world.clock.advance(2 * LEASE);
-        let second = exchanges.open("conversation-1").unwrap();
+        let second = exchanges.open(REQUEST).unwrap();
         let order = async {
             refused.reached().await;
             slow.open();
@@ -138,14 +141,14 @@ async fn an_error_is_not_the_delivery_of_a_success(world: World) -> Result<()> {
     };
     tokio::join!(first_run, resend);
 
-    exchanges.open("conversation-1")?.step().scope(pay()).await?;
+    exchanges.open(REQUEST)?.step().scope(pay()).await?;
     assert_eq!(api.count(), 1);
     Ok(())
 }
 
 async fn a_verified_result_that_is_recorded_late_counts_as_delivered(world: World) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
-    let exchanges = Exchanges::new(worker.ledger.clone(), None);
+    let exchanges = Exchanges::new(worker.ledger.clone());
     let pay = || {
         let call = worker.call(Key::step("pay", 40).unwrap()).verify_blocking(|_| {
             worker.link.fail(StoreErrorKind::Unavailable);
@@ -154,14 +157,14 @@ async fn a_verified_result_that_is_recorded_late_counts_as_delivered(world: Worl
         call.run(async || api.perform("pay").await)
     };
     api.lose_next_reply();
-    assert!(exchanges.open("conversation-1")?.step().scope(pay()).await.is_err());
-    let retry = exchanges.open("conversation-1")?;
+    assert!(exchanges.open(REQUEST)?.step().scope(pay()).await.is_err());
+    let retry = exchanges.open(REQUEST)?;
     assert_eq!(retry.step().scope(pay()).await?.value, 1);
     worker.link.restore();
     until(async || worker.all_records().await.iter().any(|it| it.state() == State::Done)).await;
     retry.delivered();
 
-    exchanges.open("conversation-1")?.step().scope(pay()).await?;
+    exchanges.open(REQUEST)?.step().scope(pay()).await?;
     assert_eq!(api.count(), 2);
     Ok(())
 }
@@ -196,12 +199,12 @@ impl Store for Flaky {
 async fn a_request_does_not_overtake_an_outcome_whose_retry_failed(world: World) -> Result<()> {
     let (has_failed, is_well) = Default::default();
     let store = Arc::new(Flaky { store: MemoryStore::new(), has_failed, is_well });
-    let exchanges = Exchanges::new(world.worker_on(store, options()).ledger, None);
-    let first = exchanges.open("conversation-1")?;
+    let exchanges = Exchanges::new(world.worker_on(store, options()).ledger);
+    let first = exchanges.open(REQUEST)?;
     first.step().scope(charge(&world.api, 40)).await?;
     first.delivered();
 
-    let second = exchanges.open("conversation-1")?.step().scope(charge(&world.api, 40)).await;
+    let second = exchanges.open(REQUEST)?.step().scope(charge(&world.api, 40)).await;
     assert_matches!(second, Ok(2) | Err(ToolError::Idem(idem::Error::Store(_))));
     Ok(())
 }

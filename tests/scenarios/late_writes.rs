@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use idem::store::{Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
 use idem::{Entry, Error, HistoryQuery, Key, Page, Query, Record, State};
-use idem_core::exchange::Exchanges;
+use idem_core::exchange::{Arrival, Exchanges};
 
 use crate::support::*;
 
@@ -94,9 +94,10 @@ async fn a_late_cancellation_does_not_lose_a_result_that_was_replayed(world: Wor
 
 async fn a_final_failure_that_is_recorded_late_counts_as_delivered(world: World) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
-    let exchanges = Exchanges::new(worker.ledger.clone(), None);
+    let exchanges = Exchanges::new(worker.ledger.clone());
     let pay = async |is_declined: bool| -> ToolResult {
-        let exchange = exchanges.open("conversation-1")?;
+        let exchange =
+            exchanges.open(Arrival { conversation: "conversation-1", ..Arrival::default() })?;
         let call = idem::call(Key::step("pay", 40)?).classify(sort_error).run(async || {
             if is_declined {
                 worker.link.fail(StoreErrorKind::Unavailable);

@@ -25,6 +25,9 @@ on_every_store!(
     stamps_carry_a_keys_rounds,
     a_stamp_from_elsewhere_counts_for_nothing,
     a_damaged_stamp_turns_a_replay_into_a_hold,
+    a_turn_that_has_lost_track_of_its_results_holds_a_repeat_and_then_runs_it,
+    an_undoing_that_may_be_new_is_held_after_a_damaged_stamp,
+    a_lanes_booking_is_undone_by_a_parent_that_has_undone_its_own,
     stamps_and_a_turn_meet_each_others_calls,
     stamped_turns_leave_nothing_to_list_or_to_keep,
 );
@@ -383,5 +386,62 @@ async fn a_stamp_stays_short_through_ten_thousand_calls(world: World) -> Result<
         ordinary < 200 && (ordinary..400).contains(&after_a_drop),
         "{ordinary}, {after_a_drop}"
     );
+    Ok(())
+}
+
+async fn a_turn_that_has_lost_track_of_its_results_holds_a_repeat_and_then_runs_it(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for (turn, is_damaged) in [(1, true), (3, false)] {
+        let (mut transcript, cents) = (Transcript::default(), turn as u64);
+        world.clock.advance(DAY);
+        let first = transcript.save(&worker, turn, charge(api, cents)).await?;
+        if is_damaged {
+            transcript.0[0].pop();
+        }
+        transcript.save(&worker, turn + usize::from(!is_damaged), pay_rent(api, MEMO)).await?;
+        let held = transcript.save(&worker, turn, charge(api, cents)).await;
+        assert!(matches!(held, Err(ToolError::Idem(Error::Held(_)))), "{held:?}");
+        assert_eq!(transcript.save(&worker, turn, charge(api, cents)).await?, first + 2);
+    }
+    Ok(())
+}
+
+#[idempotent]
+async fn hire(#[idem(skip)] api: &Service, #[idem(key)] van: &str) -> ToolResult {
+    api.perform(format!("hire {van}")).await
+}
+
+#[idempotent(undoes = "hire")]
+async fn unhire(#[idem(skip)] api: &Service, #[idem(key)] van: &str) -> ToolResult {
+    api.perform(format!("unhire {van}")).await
+}
+
+async fn an_undoing_that_may_be_new_is_held_after_a_damaged_stamp(world: World) -> Result<()> {
+    let (worker, api, mut transcript) = (world.worker(), &world.api, Transcript::default());
+    transcript.save(&worker, 1, hire(api, "V1")).await?;
+    transcript.save(&worker, 1, unhire(api, "V1")).await?;
+    transcript.save(&worker, 1, hire(api, "V1")).await?;
+    transcript.0[0].pop();
+    let held = transcript.save(&worker, 1, unhire(api, "V1")).await;
+    assert!(matches!(held, Err(ToolError::Idem(Error::Held(_)))), "{held:?}");
+    for _delivery in 0..2 {
+        transcript.lose(&worker, 1, unhire(api, "V1")).await.ok();
+        assert_eq!(api.count(), 4);
+    }
+    Ok(())
+}
+
+async fn a_lanes_booking_is_undone_by_a_parent_that_has_undone_its_own(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for _delivery in 0..2 {
+        let mut parent = Transcript::default();
+        parent.save(&worker, 1, hire(api, "V1")).await?;
+        assert_eq!(parent.save(&worker, 1, unhire(api, "V1")).await?, 2);
+        Transcript::default().step(&worker, 1).lane("helper")?.scope(hire(api, "V1")).await?;
+        parent.save(&worker, 1, unhire(api, "V1")).await?;
+        assert_eq!(api.count(), 4);
+    }
     Ok(())
 }

@@ -171,3 +171,37 @@ async fn a_response_that_cannot_be_read_runs_nothing_and_says_so() {
     }
     assert_eq!(host.charges(), 0);
 }
+
+#[tokio::test]
+async fn a_hold_that_was_saved_without_its_neighbour_does_not_let_that_one_run() {
+    let host = Host::new();
+    host.go_on("1", &asked(), chat(&[charge("a"), charge("b")])).await;
+    let (mut saved, _) = host.go_on("1", &asked(), chat(&[charge("A"), charge("B")])).await;
+    saved.pop();
+    let (_, told) = host.go_on("1", &saved, Vec::new()).await;
+    assert_eq!((host.charges(), told.contains("was held")), (2, true));
+}
+
+#[tokio::test]
+async fn two_turns_that_go_on_in_alternation_each_get_their_repeats() {
+    for shape in SHAPES {
+        let (host, mut transcript) = (Host::new(), asked());
+        for turn in ["1", "2"].repeat(3) {
+            host.go_on(turn, &transcript, shape(&[charge(turn)])).await;
+            transcript = host.go_on(turn, &transcript, shape(&[charge(turn)])).await.0;
+        }
+        assert_eq!(host.charges(), 6);
+    }
+}
+
+#[tokio::test]
+async fn a_whole_response_in_the_place_of_its_message_is_refused() {
+    let message = chat(&[charge("a")]);
+    for response in [
+        json!({"choices": [{"message": message[0]}]}),
+        json!({"output": responses(&[charge("a")])}),
+    ] {
+        let refusal = Host::new().toolbox.reply_to("c", "1", &[response]).await.unwrap_err();
+        assert!(refusal.to_string().contains("pass the messages"));
+    }
+}

@@ -68,6 +68,8 @@ fn report(config: &Config, tools: &[ListedTool], out: &mut Output) -> Result {
                 if contract.is_write() && !config.has_entry(name) {
                     problems.push(format!("`{name}` is a write with no entry; add one"));
                 }
+                problems
+                    .extend(config.check_lookup(&contract, tools).err().map(|it| it.to_string()));
                 contracts.push(contract);
             }
             Err(mistake) => problems.push(mistake.to_string()),

@@ -41,7 +41,7 @@ impl Mcp {
         let config = server.config()?;
         let options = timeout.into_iter().fold(Options::new().gauges_every(None), Options::timeout);
         let ledger = location.or_users_own()?.open_with(Access::Create, options)?;
-        let scope = Scope { server: server.identity(), conversation, turn };
+        let scope = Scope { server: server.identity(), conversation, turn, has_many_users: false };
         let guard = Guard::new(ledger.clone(), config, scope)
             .map_err(|error| Exit::Usage.because(error.to_string()))?;
         let proxy = Proxy { upstream: server.upstream(), guard, ledger, grace };

@@ -48,6 +48,18 @@ fn a_write_that_outlasts_the_grace_is_in_doubt() {
 }
 
 #[test]
+fn a_signal_from_a_client_that_has_left_cuts_the_grace_short() {
+    let folder = Folder::new();
+    let mut session = folder.proxy(&["--grace", "1h"]);
+    session.start_charge(1);
+    session.client.hang_up();
+    eventually(|| session.program.log().contains("1 running").then_some(()));
+    session.program.signal("TERM");
+    assert_eq!(session.program.exit_code(), Some(0));
+    assert_eq!(folder.states(), ["unknown"]);
+}
+
+#[test]
 fn a_write_lost_with_a_killed_proxy_is_not_sent_again() {
     let folder = Folder::new();
     let mut session = folder.proxy(&[]);

@@ -126,6 +126,7 @@ fn a_stateless_request_is_mirrored_in_its_headers() {
 fn only_a_write_that_was_turned_away_is_not_applied() {
     for (head, state) in [
         ("401 Unauthorized", "not_applied"),
+        ("408 Request Timeout", "unknown"),
         ("502 Bad Gateway", "unknown"),
         ("307 Temporary Redirect\r\nlocation: /elsewhere", "unknown"),
         ("200 OK\r\ncontent-type: text/event-stream", "unknown"),

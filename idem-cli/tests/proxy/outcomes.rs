@@ -12,7 +12,7 @@ const CONFIG: &str = "server = 'shop'
 fn start(folder: &Folder, options: &[&str]) -> Session {
     let mut session = folder.unlisted(&[&["--config", "idem.toml"], options].concat());
     let tools = ["book", "cancel", "repay", "import"].map(|name| json!({ "name": name }));
-    session.passes(request(0, "tools/list", json!({})), json!({ "tools": tools }));
+    session.list(json!({ "tools": tools }));
     session
 }
 
@@ -99,7 +99,7 @@ fn a_turn_books_cancels_and_books_and_its_rerun_sends_nothing() {
 }
 
 #[test]
-fn with_no_turn_an_undone_key_waits_for_an_operator() {
+fn with_no_turn_an_undone_key_takes_an_operator_or_a_pass() {
     let (folder, seat) = (Folder::configured(CONFIG), json!({ "seat": "4A" }));
     let mut session = start(&folder, &[]);
     runs(&mut session, "book", &seat, text("booked"));
@@ -107,6 +107,13 @@ fn with_no_turn_an_undone_key_waits_for_an_operator() {
     let refused = gets(&mut session, "book", &seat, "undone");
     decide(&folder, "reopen", &refused, &[]);
     runs(&mut session, "book", &seat, text("booked again"));
+
+    runs(&mut session, "cancel", &seat, text("cancelled again"));
+    let pass = gets(&mut session, "book", &seat, "undone")["_meta"]["idem/pass"].take();
+    let anew = json!({ "seat": "4A", "idem_pass": pass });
+    assert_eq!(runs(&mut session, "book", &anew, text("booked once more"))[0], seat);
+    runs(&mut session, "cancel", &seat, text("cancelled once more"));
+    gets(&mut session, "book", &anew, "replayed");
 }
 
 #[test]

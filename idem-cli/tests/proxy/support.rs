@@ -177,8 +177,16 @@ pub struct Session {
 
 impl Session {
     pub fn listed(mut self) -> Self {
-        self.passes(request(0, "tools/list", json!({})), tools());
+        self.list(tools());
         self
+    }
+
+    /// Returns what the client hears of the server's `tools`.
+    pub fn list(&mut self, tools: Value) -> Value {
+        self.client.say(request(0, "tools/list", json!({})));
+        let listing = self.server.expect("tools/list");
+        self.server.answer(&listing, tools);
+        self.client.hear()["result"].take()
     }
 
     /// Checks that a request and its reply are the next lines that each side hears, unchanged.
@@ -206,6 +214,20 @@ impl Session {
     #[track_caller]
     pub fn charge_runs(&mut self, id: u64, receipt: &str) {
         let heard = self.start_charge(id);
+        self.server.answer(&heard, text(receipt));
+        assert_eq!(self.client.hear(), reply(&charge(id), text(receipt)));
+    }
+
+    /// Checks that a charge is held, and that it then runs with its pass, which the server does not see.
+    #[track_caller]
+    pub fn charge_runs_with_a_pass(&mut self, id: u64, receipt: &str) {
+        self.client.say(charge(id));
+        let (labels, mut second) = (self.client.hear()["result"]["_meta"].take(), charge(id));
+        assert_eq!(labels["idem/outcome"], "held");
+        second["params"]["arguments"]["idem_pass"] = labels["idem/pass"].clone();
+        self.client.say(second);
+        let heard = self.server.expect("tools/call");
+        assert_eq!(heard["params"], charge(id)["params"]);
         self.server.answer(&heard, text(receipt));
         assert_eq!(self.client.hear(), reply(&charge(id), text(receipt)));
     }
@@ -238,7 +260,11 @@ impl Session {
 #[track_caller]
 pub fn assert_replay(reply: &Value, id: u64, receipt: &str) {
     let content = reply["result"]["content"].as_array().unwrap_or_else(|| panic!("{reply}"));
-    assert_eq!((&reply["id"], content.len()), (&json!(id), 2), "{reply}");
+    assert_eq!(
+        (&reply["id"], &reply["result"]["_meta"]["idem/outcome"]),
+        (&json!(id), &json!("replayed")),
+        "{reply}"
+    );
     assert!(content.iter().any(|block| block["text"] == receipt), "{reply}");
 }
 

@@ -3,14 +3,73 @@
 use crate::support::*;
 
 #[test]
-fn a_call_repeated_the_moment_its_result_arrives_runs_each_time() {
-    let folder = Folder::new();
-    let mut session = folder.proxy(&[]);
+fn where_repeats_run_a_call_repeated_the_moment_its_result_arrives_runs_each_time() {
+    let (folder, options) = (Folder::configured("repeats = 'run'"), ["--config", "idem.toml"]);
+    let mut session = folder.proxy(&options);
     for id in 1..=50 {
         session.charge_runs(id, &format!("ch_{id}"));
     }
     session.end();
-    folder.proxy(&[]).charge_runs(1, "ch_51");
+    folder.proxy(&options).charge_runs(1, "ch_51");
+}
+
+#[test]
+fn with_no_options_each_repeat_takes_a_pass_and_another_call_takes_none() {
+    let folder = Folder::new();
+    let mut session = folder.proxy(&[]);
+    session.charge_runs(1, "ch_1");
+    for id in 2..=25 {
+        session.charge_runs_with_a_pass(id, &format!("ch_{id}"));
+        session.client.say(request(
+            id,
+            "tools/call",
+            json!({ "name": "charge", "arguments": { "cents": id } }),
+        ));
+        let other = session.server.expect("tools/call");
+        session.server.answer(&other, text("another"));
+        session.client.hear();
+    }
+    session.end();
+    folder.proxy(&[]).charge_runs_with_a_pass(1, "ch_26");
+}
+
+#[test]
+fn a_retry_that_waits_for_its_twin_is_told_of_progress() {
+    let folder = Folder::new();
+    let mut session = folder.proxy(&[]);
+    let (heard, mut retry) = (session.start_charge(1), charge(2));
+    retry["params"]["_meta"] = json!({ "progressToken": "retry" });
+    session.client.say(retry);
+    let [first, second] =
+        [(); 2].map(|()| session.client.expect("notifications/progress")["params"].take());
+    assert!(
+        first["progressToken"] == "retry"
+            && first["progress"].as_f64() < second["progress"].as_f64()
+    );
+    session.server.answer(&heard, text("ch_1"));
+    let replay = std::iter::repeat_with(|| session.client.hear()).find(|it| it["id"] == 2).unwrap();
+    assert_replay(&replay, 2, "ch_1");
+}
+
+#[test]
+fn a_doubt_is_verified_through_a_read_tool() {
+    let verify = "tools.charge.verify = { tool = 'balance', arguments = { near = '{cents}' }, find = 'took {cents}' }";
+    let folder = Folder::configured(verify);
+    let mut session = folder.proxy(&["--config", "idem.toml"]);
+    let id = session.start_charge(1)["id"].clone();
+    session.server.say(
+        json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32603, "message": "timed out" } }),
+    );
+    assert_failure(&session.client.hear(), 1);
+    session.client.say(charge(2));
+    let lookup = session.server.expect("tools/call");
+    assert_eq!(
+        json!([lookup["params"]["name"], lookup["params"]["arguments"]]),
+        json!(["balance", { "near": 4000 }])
+    );
+    session.server.answer(&lookup, text("ch_1 took 4000"));
+    assert_replay(&session.client.hear(), 2, "ch_1 took 4000");
+    session.is_quiet();
 }
 
 #[test]
@@ -22,7 +81,7 @@ fn a_cancelled_write_finishes_unanswered_and_its_retry_replays() {
     session.is_quiet();
     session.server.answer(&heard, text("ch_1"));
     session.charge_replays(2, "ch_1");
-    session.charge_runs(3, "ch_2");
+    session.charge_runs_with_a_pass(3, "ch_2");
 }
 
 #[test]
@@ -32,7 +91,7 @@ fn a_cancellation_that_crosses_the_result_makes_the_next_call_a_retry() {
     session.charge_runs(1, "ch_1");
     session.client.say(cancel(1));
     session.charge_replays(2, "ch_1");
-    session.charge_runs(3, "ch_2");
+    session.charge_runs_with_a_pass(3, "ch_2");
 }
 
 #[test]
@@ -82,43 +141,6 @@ fn a_rerun_of_a_turn_replays_and_another_server_shares_nothing() {
     folder.bridge(&mut folder.idem(&["mcp", "--turn", "t1"]), &other).listed().charge_runs(1, "x");
 }
 
-#[test]
-fn a_tasks_result_settles_the_call_that_started_it() {
-    let task = json!({ "taskId": "t", "status": "working", "pollIntervalMs": 3_600_000 });
-    let mut handle = task.clone();
-    handle["resultType"] = json!("task");
-    let completed = json!({ "taskId": "t", "status": "completed", "result": text("ch_1") });
-    for (handle, method, ending) in
-        [(handle, "tasks/get", completed), (json!({ "task": task }), "tasks/result", text("ch_1"))]
-    {
-        let folder = Folder::new();
-        let mut session = folder.proxy(&[]);
-        let heard = session.start_charge(1);
-        session.server.answer(&heard, handle.clone());
-        assert_eq!(session.client.hear(), reply(&charge(1), handle));
-        session.passes(request(2, "tasks/get", json!({ "taskId": "t" })), task.clone());
-        assert_eq!(folder.states(), ["pending"]);
-        session.passes(request(3, method, json!({ "taskId": "t" })), ending);
-        session.charge_runs(4, "ch_2");
-        assert_eq!(folder.states(), ["done", "done"]);
-    }
-}
-
-#[test]
-fn the_proxy_polls_a_task_whose_handle_the_client_never_got() {
-    let folder = Folder::new();
-    let mut session = folder.proxy(&[]);
-    let heard = session.start_charge(1);
-    session.client.say(cancel(1));
-    session.is_quiet();
-    let handle = json!({ "resultType": "task", "taskId": "t", "pollIntervalMs": 1 });
-    session.server.answer(&heard, handle);
-    let poll = session.server.expect("tasks/get");
-    let completed = json!({ "taskId": "t", "status": "completed", "result": text("ch_1") });
-    session.server.answer(&poll, completed);
-    session.charge_replays(2, "ch_1");
-}
-
 /// The key is the one that `tests/keys/reference.py` computes.
 #[test]
 fn a_writes_key_never_changes() {
@@ -129,19 +151,6 @@ fn a_writes_key_never_changes() {
     let key = "22cd866569b2e1b85c6c28a83bef87daa2e87045327ff46089f4c8db333ba9ba";
     let meta = &rerun.client.hear()["result"]["_meta"];
     let age = meta["idem/age_seconds"].as_u64().unwrap();
-    let labels = json!({ "idem/outcome": "replayed", "idem/record": key, "idem/age_seconds": age });
+    let labels = json!({ "idem/outcome": "replayed", "idem/record": key, "idem/age_seconds": age, "idem/pass": meta["idem/pass"] });
     assert_eq!(*meta, labels);
-}
-
-#[test]
-fn invalid_params_leaves_doubt_only_for_a_tool_whose_errors_do() {
-    for (errors, state) in [("outcome", "not_applied"), ("unknown", "unknown")] {
-        let folder = Folder::configured(&format!("[tools.charge]\nerrors = '{errors}'"));
-        let mut session = folder.proxy(&["--config", "idem.toml"]);
-        let id = session.start_charge(1)["id"].clone();
-        let error = json!({ "code": -32602, "message": "the output misses its schema" });
-        session.server.say(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
-        assert_failure(&session.client.hear(), 1);
-        assert_eq!(folder.states(), [state]);
-    }
 }

@@ -1,8 +1,11 @@
 //! Turns and steps for a host that sees only requests and replies, such as an MCP proxy.
 //!
-//! Each request is a step of its own, acknowledged when its reply is delivered. Requests that are
+//! Each request is a step of its own, acknowledged when its reply is sent. Requests that are
 //! outstanding together count as one response's calls, so they do not hold each other. It is not
 //! public API.
+
+mod former;
+mod pass;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -10,9 +13,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{Ledger, Step, Turn};
-use crate::base::{KeyId, Token};
-use crate::model::Error;
+use crate::base::{Invalid, KeyId, Kind, Token};
+use crate::model::{Error, Key};
 use crate::protocol::{Attempt, Shown};
+use crate::runtime::Fate;
+use pass::Passes;
+
+/// How many turns a host follows. To one that it has forgotten, the client looks like a rerun.
+const MAX_ATTEMPTS: usize = 1024;
 
 /// How many delivered notices a conversation remembers when it has no turn. Forgetting one costs a
 /// second hold.
@@ -21,16 +29,30 @@ const MAX_NOTICES: usize = 256;
 /// The requests that one host has open, and what their replies have shown.
 pub struct Exchanges {
     ledger: Ledger,
-    turn: Option<String>,
     state: Arc<Mutex<Open>>,
+}
+
+/// What is known of a request.
+#[derive(Clone, Copy, Default)]
+pub struct Arrival<'a> {
+    /// The conversation's id.
+    pub conversation: &'a str,
+    /// With one, the conversation's requests are one attempt at it. Without, each is a new turn.
+    pub turn: Option<&'a str>,
+    /// With these, nothing else counts as seen.
+    pub stamps: Option<&'a [String]>,
+    /// The call, if only a pass may repeat it or lift its hold. Otherwise a reply that is sent does.
+    pub wary_of: Option<&'a Key>,
+    /// What it has in the place of a pass. One that was not given for this call counts as none.
+    pub pass: Option<&'a str>,
 }
 
 #[derive(Default)]
 struct Open {
     outstanding: Vec<Weak<Request>>,
-    /// By conversation, when the host has a turn id.
-    attempts: HashMap<String, Turn>,
-    /// By conversation, when it has none: the holds and doubts that the next turns know of.
+    /// For requests that have a turn id, with the latest last.
+    attempts: VecDeque<Turn>,
+    /// By conversation, for those that have none: the holds and doubts that the next turns know of.
     notices: HashMap<String, VecDeque<Notice>>,
 }
 
@@ -48,9 +70,11 @@ pub struct Exchange(Arc<Request>);
 struct Request {
     step: Step,
     is_own_turn: bool,
+    has_stamps: bool,
+    passes: Option<Passes>,
     state: Arc<Mutex<Open>>,
     /// Locked after `state`.
-    fate: Mutex<Fate>,
+    progress: Mutex<Progress>,
     /// What its reply has shown, by tool, and the same for each request that was outstanding while
     /// it was.
     delivered: Delivered,
@@ -59,47 +83,47 @@ struct Request {
 
 type Delivered = Arc<Mutex<Vec<(String, Shown)>>>;
 
-enum Fate {
+enum Progress {
     Outstanding,
     Delivered,
     Cancelled,
 }
 
 impl Exchanges {
-    /// With a `turn`, each conversation is one attempt at it. Without, each request is a new turn.
-    pub fn new(ledger: Ledger, turn: Option<String>) -> Self {
-        Self { ledger, turn, state: Arc::default() }
+    /// A host with no request yet.
+    pub fn new(ledger: Ledger) -> Self {
+        Self { ledger, state: Arc::default() }
     }
 
-    /// Takes note of a request, which has seen the replies that have been delivered so far.
-    pub fn open(&self, conversation: &str) -> Result<Exchange, Error> {
-        let mut open = self.state.lock();
-        let turn = match (&self.turn, open.attempts.get(conversation)) {
-            (_, Some(attempt)) => attempt.clone(),
-            (Some(id), None) => {
-                let attempt = self.ledger.turn(conversation, id)?;
-                open.attempts.insert(conversation.to_owned(), attempt.clone());
-                attempt
-            }
+    /// Takes note of a request, which follows the replies that have been sent so far.
+    pub fn open(&self, arrival: Arrival<'_>) -> Result<Exchange, Error> {
+        let (conversation, mut open) = (arrival.conversation, self.state.lock());
+        let wary_of = arrival.wary_of.filter(|_| arrival.stamps.is_none());
+        let passes = wary_of.map(|call| Passes::new(call, &arrival));
+        let step = match (arrival.turn, arrival.stamps) {
+            (Some(turn), Some(stamps)) => self.ledger.step_after(conversation, turn, stamps)?,
+            (Some(turn), None) => open.attempt(&self.ledger, [conversation, turn])?.step(),
             (None, None) => {
-                let (id, mut attempt) = (Token::random().short(), Attempt::default());
-                for Notice { tool, shown, .. } in
-                    open.notices.get(conversation).into_iter().flatten()
-                {
-                    attempt.set(&id, tool, shown, true);
-                }
-                Turn::made_up(self.ledger.clone(), [conversation, &id], attempt)?
+                let pass = passes.as_ref().and_then(Passes::brought_text);
+                open.own_turn(&self.ledger, conversation, pass)?.step()
+            }
+            (None, Some(_)) => {
+                return Err(Invalid::new("stamps belong to a turn; send its id with them").into());
             }
         };
-        let is_outstanding = |other: &Arc<Request>| matches!(*other.fate.lock(), Fate::Outstanding);
+        passes.iter().for_each(|passes| step.stage().with(|step| step.be_wary(passes.brought)));
+        let is_outstanding =
+            |other: &Arc<Request>| matches!(*other.progress.lock(), Progress::Outstanding);
         open.outstanding.retain(|other| other.upgrade().as_ref().is_some_and(is_outstanding));
         let mut others: Vec<_> = open.outstanding.iter().filter_map(Weak::upgrade).collect();
         others.retain(|other| other.step.turn().conversation() == conversation);
         let request = Arc::new(Request {
-            step: turn.step(),
-            is_own_turn: self.turn.is_none(),
+            step,
+            is_own_turn: arrival.turn.is_none(),
+            has_stamps: arrival.stamps.is_some(),
+            passes,
             state: Arc::clone(&self.state),
-            fate: Mutex::new(Fate::Outstanding),
+            progress: Mutex::new(Progress::Outstanding),
             delivered: Arc::default(),
             beside: Mutex::new(others.iter().map(|other| Arc::clone(&other.delivered)).collect()),
         });
@@ -110,21 +134,60 @@ impl Exchanges {
     }
 }
 
+impl Open {
+    fn attempt(&mut self, ledger: &Ledger, ids: [&str; 2]) -> Result<Turn, Error> {
+        let at = self.attempts.iter().rposition(|turn| [turn.conversation(), turn.id()] == ids);
+        let known = at.and_then(|at| self.attempts.remove(at));
+        let turn = known.map_or_else(|| ledger.turn(ids[0], ids[1]), Ok)?;
+        self.attempts.push_back(turn.clone());
+        self.attempts.drain(..self.attempts.len().saturating_sub(MAX_ATTEMPTS));
+        Ok(turn)
+    }
+
+    /// A `pass` is its turn's id, so that a resend of the request is a redelivery of that turn.
+    fn own_turn(
+        &self,
+        ledger: &Ledger,
+        conversation: &str,
+        pass: Option<String>,
+    ) -> Result<Turn, Error> {
+        let make = if pass.is_some() { Turn::new } else { Turn::made_up };
+        let (id, mut attempt) =
+            (pass.unwrap_or_else(|| Token::random().short()), Attempt::default());
+        for Notice { tool, shown, .. } in self.notices.get(conversation).into_iter().flatten() {
+            attempt.set(&id, tool, shown, true);
+        }
+        make(ledger.clone(), [conversation, &id], attempt)
+    }
+}
+
 impl Exchange {
     /// The step to make the call in. Its outcomes count as lost until [`Self::delivered`].
     pub fn step(&self) -> &Step {
         &self.0.step
     }
 
-    /// The reply has gone to the client, so the next identical call is a new one. Say so before
-    /// opening the client's next request. It does not block, and does nothing after a cancellation.
+    /// The pass to send with the reply, if one would let the call run.
+    pub fn pass(&self) -> Option<String> {
+        self.0.passes.as_ref()?.offered(self.step(), self.0.is_own_turn)
+    }
+
+    /// The reply has gone to the client. Say so before opening the client's next request.
+    /// It does not block, and does nothing after a cancellation.
     pub fn delivered(&self) {
         let (step, mut open) = (self.step(), self.0.state.lock());
-        let mut fate = self.0.fate.lock();
-        if !matches!(*fate, Fate::Outstanding) {
+        let mut progress = self.0.progress.lock();
+        if !matches!(*progress, Progress::Outstanding) {
             return;
         }
-        let shown = step.acknowledge_and_list();
+        let shown = step.acknowledge_as(|shown, outcome| {
+            // A wary step mentions only what a pass has proved to be read.
+            let needs_pass = self.0.passes.is_some()
+                && self.0.is_own_turn
+                && !matches!(shown, Shown::Mention { .. })
+                && shown.delivered().is_some_and(|(record, _)| record.kind == Kind::Step);
+            if needs_pass || self.0.has_stamps { Fate::Sent } else { Fate::Seen(outcome) }
+        });
         let notices = shown.iter().filter(|_| self.0.is_own_turn).filter_map(|(tool, shown)| {
             let mut shown = shown.clone();
             match &mut shown {
@@ -141,7 +204,7 @@ impl Exchange {
             known.drain(..known.len().saturating_sub(MAX_NOTICES));
         }
         *self.0.delivered.lock() = shown;
-        *fate = Fate::Delivered;
+        *progress = Progress::Delivered;
     }
 
     /// The client has given up on the request, so the next identical call is its retry. A
@@ -149,7 +212,7 @@ impl Exchange {
     pub fn cancelled(&self) {
         let (turn, mut open) = (self.step().turn(), self.0.state.lock());
         self.step().stage().cancel();
-        *self.0.fate.lock() = Fate::Cancelled;
+        *self.0.progress.lock() = Progress::Cancelled;
         let own = std::mem::take(&mut *self.0.delivered.lock());
         let has_it_too = |other: &&Delivered| {
             outcomes(&other.lock()).any(|key| outcomes(&own).any(|it| it == key))
@@ -160,7 +223,9 @@ impl Exchange {
         }
         for (tool, shown) in &own {
             turn.0.attempt.lock().set(turn.id(), tool, shown, false);
-            shown.delivered().inspect(|(record, _)| turn.ledger().engine().deliver(record, None));
+            shown
+                .delivered()
+                .inspect(|(record, _)| turn.ledger().engine().deliver(record, Fate::Lost));
         }
         if let Some(notices) = open.notices.get_mut(turn.conversation()) {
             notices.retain(|notice| notice.turn != turn.id());

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::scope::Entry;
 use super::{Ledger, Scoped, Turn};
 use crate::base::KeyId;
-use crate::model::{Error, Key, Receipt, Stamp};
+use crate::model::{Error, Key, Receipt, Stamp, State};
 use crate::protocol::Shown;
-use crate::runtime::Stage;
+use crate::runtime::{Fate, Stage};
 
 /// The tool calls of one model response. Clones are cheap, and share the step.
 ///
@@ -113,14 +113,19 @@ impl Step {
     /// do not. Acknowledge a turn's last step too: until then, an identical call in the next turn
     /// may be a retry, and is held. Only the first call of this method does anything.
     pub fn acknowledge(&self) {
-        self.acknowledge_and_list();
+        self.acknowledge_as(|_, outcome| Fate::Seen(outcome));
     }
 
-    /// What has been acknowledged, by tool.
-    pub(super) fn acknowledge_and_list(&self) -> Vec<(String, Shown)> {
+    /// What has been acknowledged, by tool. `fate` says what that proves of each outcome.
+    pub(super) fn acknowledge_as(
+        &self,
+        fate: impl Fn(&Shown, State) -> Fate,
+    ) -> Vec<(String, Shown)> {
         let shown = self.0.stage.acknowledge();
-        for (record, outcome) in shown.iter().filter_map(|(_, shown)| shown.delivered()) {
-            self.ledger().engine().deliver(record, Some(outcome));
+        for (_, shown) in &shown {
+            if let Some((record, outcome)) = shown.delivered() {
+                self.ledger().engine().deliver(record, fate(shown, outcome));
+            }
         }
         let (receipts, mut habits) = (self.0.receipts.lock(), self.turn().0.habits.lock());
         for receipt in receipts.iter() {

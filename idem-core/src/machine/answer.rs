@@ -112,6 +112,9 @@ impl Call<'_> {
         if record.is_verified_absent() && record.has_arguments_of(&self.caller) {
             return self.claim(txn, record, Some(Permit::Verify));
         }
+        if record.is_paused() && record.has_arguments_of(&self.caller) {
+            return self.claim(txn, record, Some(Permit::Input));
+        }
         let corrected = self.corrected(txn, record)?;
         self.claim(txn, Arc::new(corrected), None)
     }

@@ -34,6 +34,7 @@ impl Command {
                 StoreErrorKind::Denied,
                 "the step has too many calls; split it",
             )),
+            Op::Find(find) => name("tool name", &find.tool),
             Op::Renew { lease: span, .. } | Op::Check { lease: span, .. } => lease(*span),
             Op::End { end, .. } => ending(&end.ending),
             Op::Confirm { ending: end, .. } => ending(end),
@@ -53,6 +54,7 @@ impl Command {
             }
             Op::Erase { conversation, .. } => name("conversation id", conversation),
             Op::Read { .. }
+            | Op::Send { .. }
             | Op::Withdraw { .. }
             | Op::Retract { .. }
             | Op::Sweep

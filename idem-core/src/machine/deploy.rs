@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::begin::Placed;
+use super::meet::Seen;
 use super::sight::Sight;
 use super::survey::Rival;
 use super::txn::{Scan, Txn};
@@ -28,7 +29,7 @@ pub(super) fn rivals(
         while rivals.len() < most
             && let Some(entry) = scan.next(txn)?
         {
-            rivals.extend(rival(txn, sight, &entry)?);
+            rivals.extend(rival(txn, (sight, caller), &entry)?);
         }
     }
     if sight.seen.last().is_some()
@@ -55,10 +56,18 @@ pub(super) fn retried_doubt(sight: &Sight, caller: &Record, record: Arc<Record>)
     holds.then(|| Rival { via: record.key, placed: Placed { record, position: None } })
 }
 
+/// The same, for an attempt that knows the doubt by a mark.
+pub(super) fn is_retried_twin(sight: &Sight, caller: &Record, record: &Record) -> bool {
+    record.state().is_unresolved()
+        && sight.of(record.key, record) == Seen::AsTwin
+        && !sight.has(record.mention_as_other())
+        && record.arguments.differs_only_in_form(&caller.arguments)
+}
+
 /// The record at a shelf's `entry`, if it should hold a call that is keyed in another way.
 pub(super) fn rival(
     txn: &mut Txn<'_>,
-    sight: &Sight,
+    (sight, caller): (&Sight, &Record),
     entry: &Arc<Record>,
 ) -> Result<Option<Rival>, StoreError> {
     let via = entry.round_id().root;
@@ -66,7 +75,7 @@ pub(super) fn rival(
         record.may_have_effect()
             && !entry.position.is_some_and(|it| sight.is_mentioned_at(it))
             && ![via, record.key].iter().any(|key| sight.siblings.contains_key(key))
-            && !sight.has_read_of(via, record)
+            && (!sight.has_read_of(via, record) || is_retried_twin(sight, caller, record))
     };
     let record = txn.behind(entry.key)?.filter(holds);
     Ok(record.map(|record| Rival { via, placed: Placed { record, position: entry.position } }))

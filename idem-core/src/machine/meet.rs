@@ -123,7 +123,9 @@ impl Terms {
         let is_unchecked = self.replan == Replan::Run;
         Some(match meet(earlier, is_identical) {
             Meeting::Runs => Meeting::Runs,
-            _ if is_unchecked && (!is_identical || standing == Standing::NoEvidence) => {
+            _ if is_unchecked && !is_identical => Meeting::Runs,
+            // A relay's client may never have read the reply, and then repeats the call word for word.
+            _ if is_unchecked && standing == Standing::NoEvidence && !self.is_relayed => {
                 Meeting::Runs
             }
             meeting if !is_identical => meeting,

@@ -6,6 +6,7 @@ mod bounds;
 mod claim;
 mod deploy;
 mod ending;
+mod former;
 mod links;
 mod meet;
 mod notes;
@@ -33,6 +34,7 @@ use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Trail, U
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use bounds::MAX_STEP_CALLS;
 pub(crate) use ending::{End, Ending, Finding};
+pub(crate) use former::Find;
 pub(crate) use notes::{Note, Noted};
 pub(crate) use operator::Ruling;
 pub(crate) use repeats::Recall;
@@ -67,6 +69,7 @@ pub(crate) enum Op {
     },
     Enter(Arc<Enter>),
     Recall(Arc<Recall>),
+    Find(Arc<Find>),
     Begin(Arc<Begin>),
     Renew {
         key: KeyId,
@@ -110,6 +113,10 @@ pub(crate) enum Op {
     Withdraw {
         key: KeyId,
         token: Token,
+    },
+    /// A relay has sent these records' outcomes.
+    Send {
+        keys: Vec<KeyId>,
     },
     /// A relay's client gave up on a reply that had been reported as delivered.
     Retract {
@@ -196,6 +203,7 @@ impl Command {
             }),
             Op::Enter(enter) => Answer::Entered(enter.decide(&mut txn)?),
             Op::Recall(recall) => Answer::Recalled(recall.decide(&mut txn)?),
+            Op::Find(find) => Answer::Record(find.decide(&mut txn)?.map(|it| it.outline())),
             Op::Begin(begin) => Answer::Begun(begin.decide(&mut txn)?, txn.now),
             &Op::Renew { key, token, lease, is_unstarted } => {
                 // Once it was found absent it has held nothing, so another call may have taken its place.
@@ -244,6 +252,7 @@ impl Command {
             &Op::Withdraw { key, token } => {
                 change(&mut txn, key, token, Change::Withdraw { token })?
             }
+            Op::Send { keys } => notes::send(&mut txn, keys).map(|()| Answer::Record(None))?,
             &Op::Retract { key } => {
                 txn.get(key)?.map(|record| txn.apply(record, Change::Retract)).transpose()?;
                 Answer::Record(None)
@@ -270,14 +279,14 @@ impl Command {
     /// Whether the command often decides to write nothing, as a replay does. A store may try such a
     /// command on a snapshot first, without waiting for other writers.
     pub fn may_only_read(&self) -> bool {
-        matches!(self.op, Op::Read { .. } | Op::Recall(_) | Op::Begin(_))
+        matches!(self.op, Op::Read { .. } | Op::Recall(_) | Op::Find(_) | Op::Begin(_))
     }
 
     /// Whether the commit must be synced before the reply. Notes and receipts need no sync of their
     /// own: one that a power cut loses costs a line of history or a hold, and never an effect. Nor
     /// does a turn's number, since the claim that follows it is synced.
     pub fn needs_sync(&self) -> bool {
-        !matches!(self.op, Op::Note { .. } | Op::Enter(_))
+        !matches!(self.op, Op::Note { .. } | Op::Send { .. } | Op::Enter(_))
     }
 
     /// The namespace that the command is confined to, unless it needs [`Authority::Owner`].

@@ -18,6 +18,7 @@ pub(crate) enum Noted {
     Replayed,
     Held,
     Conflict,
+    TaskStarted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,12 +52,24 @@ pub(super) fn record(
                 Noted::Replayed => Event::Replayed,
                 Noted::Held => Event::Held,
                 Noted::Conflict => Event::Conflict,
+                Noted::TaskStarted => Event::TaskStarted,
             };
             if let Some(count) = tally(&mut record, event, note.count) {
                 txn.log(&record, (event, note.detail.clone()), &note.origin, count);
             }
         }
         txn.put(record)?;
+    }
+    Ok(())
+}
+
+/// A relay has sent the outcomes of `keys` to its client.
+pub(super) fn send<'a>(
+    txn: &mut Txn<'_>,
+    keys: impl IntoIterator<Item = &'a KeyId>,
+) -> Result<(), StoreError> {
+    for key in keys {
+        readable(txn, *key)?.map(|record| txn.apply(record, Change::Send)).transpose()?;
     }
     Ok(())
 }

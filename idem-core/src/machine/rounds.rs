@@ -231,7 +231,10 @@ impl Begin {
                 State::Rejected => !record.has_arguments_of(caller),
                 State::Partly => !record.has_arguments_of(caller) && is_left_over(txn, id, caller)?,
                 State::Failed if record.is_reopened() => true,
-                State::Done | State::Failed => done > record.round.undoes.map(|it| it.number),
+                State::Done | State::Failed => {
+                    done > record.round.undoes.map(|it| it.number)
+                        || self.follows_another_lane(txn, caller, &record)?
+                }
                 State::Pending | State::Unknown | State::Attached => false,
             };
             if !is_past {
@@ -239,6 +242,24 @@ impl Begin {
             }
         }
         Ok(None)
+    }
+
+    /// Whether the attempt has seen `undo`, and another lane of its turn has used the key again since. No
+    /// stamp of its own lane can say so.
+    fn follows_another_lane(
+        &self,
+        txn: &mut Txn<'_>,
+        caller: &Record,
+        undo: &Record,
+    ) -> Result<bool, StoreError> {
+        let seen = self.sight.as_ref().map_or(0, |sight| sight.undone_tool.ended);
+        if undo.round.undoes.is_none_or(|undone| seen <= undone.number) {
+            return Ok(false);
+        }
+        let Some((_, standing)) = self.to_undo(txn)? else { return Ok(false) };
+        let (ours, theirs) = (&caller.origin, &standing.origin);
+        Ok((&ours.conversation, &ours.turn) == (&theirs.conversation, &theirs.turn)
+            && ours.lane != theirs.lane)
     }
 
     /// `is_known_new` if the call cannot be a late retry of one that an earlier round answered.

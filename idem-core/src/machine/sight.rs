@@ -36,6 +36,9 @@ pub(crate) struct Sight {
     /// Records whose receipts this process has yet to write.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) delivered: BTreeSet<KeyId>,
+    /// Records whose outcomes it has sent to a client, and has yet to mark so.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) sent: BTreeSet<KeyId>,
     /// Records whose receipts it has yet to take back.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) retracted: BTreeSet<KeyId>,
@@ -98,9 +101,12 @@ impl Sight {
         self.of(via, record) != Seen::No
     }
 
+    pub(super) fn has(&self, mark: KeyId) -> bool {
+        self.marks.contains(&mark) || (!self.is_blocked && self.is_stamped_with(mark))
+    }
+
     pub(super) fn of(&self, via: KeyId, record: &Record) -> Seen {
-        let has =
-            |mark| self.marks.contains(&mark) || (!self.is_blocked && self.is_stamped_with(mark));
+        let has = |mark| self.has(mark);
         // Checkpoints of version 1 mark a doubt as they do an outcome.
         let mentions = || [record.mention(), record.mention_of_outcome()];
         let names = || [via, record.key].into_iter().chain(mentions());
@@ -144,7 +150,12 @@ impl Record {
         KeyId::of("seen-bare", &[self.mention().as_bytes()])
     }
 
-    /// Marks its outcome as shown in the hold on an identical call.
+    /// Marks its doubt as shown in the hold on a call with other arguments.
+    pub(crate) fn mention_as_other(&self) -> KeyId {
+        KeyId::of("seen-other", &[self.mention().as_bytes()])
+    }
+
+    /// Marks it as shown to an identical call, in a hold or as a doubt.
     pub(crate) fn mention_as_twin(&self) -> KeyId {
         KeyId::of("seen-twin", &[self.mention().as_bytes(), self.state().as_str().as_bytes()])
     }

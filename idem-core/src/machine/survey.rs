@@ -10,13 +10,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::begin::{Begin, Placed};
-use super::deploy;
 use super::links::reminder_key;
 use super::meet::{Earlier, Meeting, Seen, Standing, Terms, Tie};
 use super::sight::{Sight, Stamped};
 use super::transition::Change;
 use super::turns::{stands_for_a_call, uncleared};
 use super::txn::{Scan, Txn};
+use super::{deploy, notes};
 use crate::base::{Digest, KeyId, Kind, Numbers};
 use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
 
@@ -118,6 +118,7 @@ impl<'a> Survey<'a> {
             survey.read_other_turns(txn, stamped)?;
         }
         if caller.meets_other_turns() {
+            notes::send(txn, &sight.sent)?;
             // A record that has its receipt is not watched, so the scans would miss these.
             for key in &sight.retracted {
                 let record = txn.get(*key)?.map(|it| txn.apply(it, Change::Retract)).transpose()?;
@@ -176,7 +177,7 @@ impl<'a> Survey<'a> {
             let mut scan = Scan::of(self.caller.shelf().places(gap));
             while let Some(entry) = scan.next(txn)? {
                 let Some(position) = entry.position else {
-                    let rival = deploy::rival(txn, self.sight, &entry)?
+                    let rival = deploy::rival(txn, (self.sight, self.caller), &entry)?
                         .filter(|_| !self.is_under_way && !self.is_decided());
                     self.rivals.extend(rival.map(|rival| (rival, Meeting::Holds)));
                     continue;
@@ -288,8 +289,13 @@ impl<'a> Survey<'a> {
             return Ok(());
         }
         if record.is_queued() {
-            let can_serve =
-                tie == Tie::None && self.can_join_queue && record.has_arguments_of(self.caller);
+            let is_abandoned = !record.is_approved()
+                && record.is_paused()
+                && record.age(txn.now) >= self.begin.window;
+            let can_serve = tie == Tie::None
+                && self.can_join_queue
+                && !is_abandoned
+                && record.has_arguments_of(self.caller);
             if can_serve && !self.is_wanted(txn, &record)? {
                 self.answer = Some(record);
             }
@@ -314,7 +320,12 @@ impl<'a> Survey<'a> {
         {
             return Ok(());
         }
-        let meeting = terms.meet(earlier, record.has_arguments_of(self.caller));
+        let is_identical = record.has_arguments_of(self.caller);
+        let is_redeployed = !is_identical
+            && !self.is_under_way
+            && deploy::is_retried_twin(self.sight, self.caller, &record);
+        let meeting =
+            if is_redeployed { Some(Meeting::Holds) } else { terms.meet(earlier, is_identical) };
         let rival = |record| Rival { via, placed: Placed { record, position } };
         match meeting {
             Some(Meeting::Answers) if matches!(tie, Tie::ThisTurn | Tie::Answered) => {

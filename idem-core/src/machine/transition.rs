@@ -52,6 +52,8 @@ pub(crate) enum Change {
     Tell { token: Token },
     /// A model has seen this outcome.
     Deliver { outcome: State },
+    /// A relay has sent the outcome to a client, who may not be reading.
+    Send,
     /// The outcome turns out not to have reached the client that a relay sent it to.
     Retract,
     /// One of its parts starts or stops counting as an effect.
@@ -108,6 +110,12 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
         Change::Deliver { outcome } => {
             redeliver(record, |_| record.state() == outcome, Delivery::Delivered)
         }
+        Change::Send => {
+            redeliver(record, |was| was == Delivery::Lost, Delivery::Awaited).map(|mut sent| {
+                sent.record.passed_by = None;
+                sent
+            })
+        }
         Change::Retract => redeliver(record, |_| record.meets_other_turns(), Delivery::Lost),
         Change::Part { live } => Some(count_part(record, live, now)),
     }
@@ -132,6 +140,7 @@ fn claim(record: &Record, lease: Lease, permit: Option<Permit>) -> Option<Transi
     let doubt = match (&record.life, permit) {
         (Life::NotApplied { .. }, None) => None,
         (Life::NotApplied { is_verified: true, .. }, Some(Permit::Verify)) => None,
+        (_, Some(Permit::Input)) => record.is_paused().then_some(None)?,
         (Life::Unknown { inquiry: None, doubt, .. }, Some(Permit::Verify)) => {
             doubt.is_disproved.then_some(None)?
         }

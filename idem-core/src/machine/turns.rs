@@ -63,6 +63,10 @@ impl Enter {
         let number = self.number(txn, last.max(old.number))?;
         let turn = Trail::turn_of(origin.turn.as_deref().unwrap_or_default());
         let mut new = Trail { scope: old.scope, turn, number, ..Trail::default() };
+        if old.cleared.contains(number) {
+            // The turn goes on after a later one, whose stamps say no more which of its results were seen.
+            new.mark_partial();
+        }
         new.cleared.insert_run(0, last.max(number));
         new.cleared.remove(number);
         new.shelves.extend(old.shelves.get(&number).map(|read| (number, read.clone())));

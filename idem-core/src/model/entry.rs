@@ -52,6 +52,8 @@ pub enum Event {
     Approved,
     /// A person denied it.
     Denied,
+    /// Its run goes on as the MCP task that the entry names.
+    TaskStarted,
     /// Something that a later release of idem recorded, and that this one has no name for.
     #[serde(other)]
     Other,
@@ -81,6 +83,7 @@ impl Event {
             Self::ApprovalRequested => "approval_requested",
             Self::Approved => "approved",
             Self::Denied => "denied",
+            Self::TaskStarted => "task_started",
             Self::Other => "other",
         }
     }

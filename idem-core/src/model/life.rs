@@ -313,9 +313,12 @@ pub(crate) struct LatestRun {
 impl LatestRun {
     /// Whether an earlier run may have landed, so that this one's failure proves nothing.
     pub(crate) fn follows_doubt(self) -> bool {
-        self.permit.is_some_and(|permit| permit != Permit::Verify)
+        self.permit.is_some_and(|permit| !matches!(permit, Permit::Verify | Permit::Input))
     }
 }
+
+/// The code of a run that has paused to ask its client for something.
+pub(crate) const INPUT_REQUIRED: &str = "input_required";
 
 /// The declaration under which a call that fell into doubt runs again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -326,6 +329,8 @@ pub(crate) enum Permit {
     SafeToRepeat,
     Resumable,
     AskModel,
+    /// No doubt: the run had paused to ask its client for something, and goes on.
+    Input,
 }
 
 impl Permit {
@@ -336,6 +341,7 @@ impl Permit {
             Self::SafeToRepeat => "safe_to_repeat",
             Self::Resumable => "resumable",
             Self::AskModel => "ask_model",
+            Self::Input => INPUT_REQUIRED,
         }
     }
 }

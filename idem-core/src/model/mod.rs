@@ -31,6 +31,7 @@ pub(crate) use index::{
 };
 pub(crate) use key::Form;
 pub use key::{Key, Once};
+pub(crate) use life::INPUT_REQUIRED;
 pub use life::State;
 pub(crate) use life::{Delivery, LatestRun, Lease, Life, OpenQuestion, Permit, Runs};
 pub use outline::{Bulk, Split};

@@ -351,9 +351,16 @@ impl Record {
         self.unwinding.is_some() && self.state().is_unresolved()
     }
 
-    /// Whether it awaits approval, or has that and has yet to take effect.
+    /// Whether its run has stopped to ask for input. The identical call goes on under its provider key.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.state() == State::NotApplied
+            && self.failure().is_some_and(|it| it.code.as_deref() == Some(super::INPUT_REQUIRED))
+    }
+
+    /// Whether it awaits approval or input, or has approval and has yet to take effect.
     pub(crate) fn is_queued(&self) -> bool {
         self.approval_request().is_some()
+            || self.is_paused()
             || (self.is_approved() && self.state() == State::NotApplied)
     }
 
@@ -373,7 +380,8 @@ impl Record {
     }
 
     /// How long before `now` its last run ended.
-    pub(crate) fn age(&self, now: Timestamp) -> Duration {
+    #[doc(hidden)]
+    pub fn age(&self, now: Timestamp) -> Duration {
         now.since(self.runs.ended_at).unwrap_or_default()
     }
 

@@ -17,6 +17,9 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 /// No position or turn's number comes near it, and positions far above it have another meaning.
 const MAX_NUMBER: u64 = 1 << 40;
 
+/// The mark of a trail that may lack results of its latest turn.
+const PARTIAL: Short = 0;
+
 /// The start of a hash: 49 bits, which take seven bytes in a stamp.
 pub(crate) type Short = u64;
 
@@ -97,6 +100,15 @@ impl Trail {
 
     pub(crate) fn has(&self, mark: KeyId) -> bool {
         self.marks.contains(&short(mark.0))
+    }
+
+    /// Whether the model may have seen results of the latest turn that this does not list.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.marks.contains(&PARTIAL)
+    }
+
+    pub(crate) fn mark_partial(&mut self) {
+        self.marks.insert(PARTIAL);
     }
 
     /// What those of `stamps` that are of `scope` say together, to a step of `turn`.

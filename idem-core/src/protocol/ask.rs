@@ -210,7 +210,13 @@ impl Asking {
         Move::Do(Action::Send(Op::Begin(Arc::new(Begin { sight, ..self.begin.clone() }))))
     }
 
-    fn answered(&mut self, begun: Begun, at: Timestamp, now: Duration, seated: Seated<'_>) -> Move {
+    fn answered(
+        &mut self,
+        begun: Begun,
+        at: Timestamp,
+        now: Duration,
+        mut seated: Seated<'_>,
+    ) -> Move {
         let patience = self.wait.saturating_sub(now);
         let conclusion = match begun {
             Begun::Verify { placed, is_own } => {
@@ -229,12 +235,20 @@ impl Asking {
                 seated.into_iter().for_each(|(seat, step)| step.move_on(seat, next));
                 return Move::Do(Action::Wait(Until::CaughtUp));
             }
-            // The stamp that cannot be read may be this very result's, and the call a real repeat.
+            // A refusal had no effect, so its repeat needs no pass.
             Begun::Settled(placed)
-                if placed.record.state() == State::Done
-                    && let Some((seat, step)) = &seated
-                    && step.has_damaged_stamp()
-                    && seat.recipe.occurrence().is_some() =>
+                if placed.record.state() == State::Rejected
+                    && let Some((seat, step)) = &mut seated
+                    && step.has_sent(seat) =>
+            {
+                step.move_on(seat, seat.recipe.occurrence().unwrap_or(0));
+                return Move::Do(Action::Wait(Until::CaughtUp));
+            }
+            // A reply that was sent, or a stamp that is lost, may have shown this very result, and
+            // the call may be a real repeat.
+            Begun::Settled(placed)
+                if let Some((seat, step)) = &seated
+                    && (step.has_sent(seat) || step.may_have_seen(seat, &placed.record)) =>
             {
                 let rival = Rival {
                     via: seat.key,
@@ -326,9 +340,12 @@ impl Asking {
         held: Held,
         siblings: BTreeSet<KeyId>,
         now: Duration,
-        seated: Seated<'_>,
+        mut seated: Seated<'_>,
     ) -> Move {
-        if self.excuse(&held.rivals, &siblings, seated) {
+        let replan = self.begin.policy.replan;
+        let is_lifted =
+            seated.as_mut().is_some_and(|(seat, step)| step.lift(seat, &held.rivals, replan));
+        if is_lifted || self.excuse(&held.rivals, &siblings, seated) {
             return Move::Do(Action::Wait(Until::CaughtUp));
         }
         let patience = self.wait.saturating_sub(now);

@@ -53,11 +53,13 @@ impl Shown {
         match self {
             Self::Result { placed, .. } => vec![placed.record.key],
             Self::Mention { placed: Placed { record, .. }, is_twin, .. } => {
-                let as_twin = *is_twin && record.life.delivery().is_some();
-                [record.mention()]
-                    .into_iter()
-                    .chain(as_twin.then(|| record.mention_as_twin()))
-                    .collect()
+                let is_open = record.state().is_unresolved();
+                let how = match *is_twin {
+                    true => (is_open || record.life.delivery().is_some())
+                        .then(|| record.mention_as_twin()),
+                    false => is_open.then(|| record.mention_as_other()),
+                };
+                [record.mention()].into_iter().chain(how).collect()
             }
             Self::Outcome { record, .. } => vec![record.mention_without_result()],
             Self::Choice { .. } | Self::Rounds { .. } => Vec::new(),

@@ -271,6 +271,18 @@ impl Call {
     /// What a caller who gets `conclusion` is shown.
     pub(crate) fn shown(&self, conclusion: &Conclusion) -> Vec<Shown> {
         let mut shown = match conclusion {
+            // Its own undoing has held it, and the model may have seen the key used again since.
+            Conclusion::Held { rivals, .. }
+                if let [own] = &rivals[..]
+                    && let Some(undone) =
+                        own.placed.record.round.undoes.filter(|_| own.via == self.key) =>
+            {
+                let next = undone.number.saturating_add(1);
+                return vec![Shown::Rounds {
+                    root: undone.root,
+                    progress: Progress { ended: next, done: Some(next) },
+                }];
+            }
             Conclusion::Held { .. } => return self.records_in(conclusion),
             // Its key finds its record, so the attempt need not keep track of that.
             _ if self.has_business_key() => Vec::new(),
@@ -357,6 +369,7 @@ impl Call {
             let is_success =
                 conclusion.outcome().is_some_and(|(_, outcome)| outcome == State::Done);
             step.show(seat, self.shown(conclusion), is_success);
+            step.offer_pass(seat, conclusion, self.policy.replan);
             step.leave(seat);
         }
     }

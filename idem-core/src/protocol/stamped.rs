@@ -38,6 +38,9 @@ impl Evidence {
     /// track only of those that something has `aimed` to undo.
     pub(super) fn and(&self, attempt: &Attempt, aimed: &BTreeSet<KeyId>) -> Trail {
         let mut trail = self.trail.clone();
+        if self.is_damaged {
+            trail.mark_partial();
+        }
         for (tool, seen) in &attempt.tools {
             let mut mentions = Numbers::default();
             seen.mentioned.values().for_each(|positions| mentions.extend(positions));

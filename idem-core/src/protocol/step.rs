@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Shown};
+use super::pass::Wary;
 use super::stamped::Evidence;
 use crate::base::{Digest, KeyId, Kind, Numbers, Recipe};
 use crate::machine::{Cleared, Placed, Rival, Sight, Stamped};
-use crate::model::{Form, Key, Once, Progress, Record, Replan, Stamp, Trail};
+use crate::model::{Form, Key, Once, Progress, Record, Replan, Stamp, State, Trail};
 
 /// How many of a step's other calls a call names before any is found in its way.
 const NEAREST_SIBLINGS: usize = 64;
@@ -34,6 +35,7 @@ pub(crate) struct Step {
     attempt: Attempt,
     /// Present if the host has stamps.
     evidence: Option<Evidence>,
+    pub(super) wary: Option<Wary>,
     /// The keys that its calls set out to undo.
     aimed: BTreeSet<KeyId>,
     tools: BTreeMap<String, Calls>,
@@ -121,12 +123,13 @@ impl Step {
     pub(crate) fn new(namespace: Arc<str>, subject: Arc<Subject>, attempt: &Attempt) -> Self {
         let (tools, company, returned, discarded, is_acknowledged) = Default::default();
         let attempt = attempt.clone();
-        let (evidence, aimed) = Default::default();
+        let (evidence, wary, aimed) = Default::default();
         Self {
             namespace,
             subject,
             attempt,
             evidence,
+            wary,
             aimed,
             tools,
             company,
@@ -164,9 +167,17 @@ impl Step {
         self.evidence.is_some()
     }
 
-    /// Whether the model may have seen results that the stamps do not tell of.
-    pub(super) fn has_damaged_stamp(&self) -> bool {
-        self.evidence.as_ref().is_some_and(|it| it.is_damaged)
+    /// Whether the stamps may lack `record`'s result although the model has seen it, so that the call
+    /// may be a real repeat. Of business keys, only one that undoes another can be repeated.
+    pub(super) fn may_have_seen(&self, seat: &Seat, record: &Record) -> bool {
+        let is_repeatable = match record.round.undoes {
+            Some(undone) => seat.progress[1].ended <= undone.number,
+            None => seat.recipe.occurrence().is_some(),
+        };
+        let is_partial = |it: &Evidence| it.is_damaged || it.trail.is_partial();
+        is_repeatable
+            && record.state() == State::Done
+            && self.evidence.as_ref().is_some_and(is_partial)
     }
 
     /// All that a model will have seen once it has read what the call `call_id` returned.
@@ -261,7 +272,10 @@ impl Step {
     fn number(&mut self, key: &Key, call_id: Option<&str>) -> (usize, u64) {
         let seen =
             self.attempt.tools.get(&key.tool).and_then(|it| it.occurrences.get(&key.identity));
-        let (taken, is_body) = (seen.cloned().unwrap_or_default(), self.is_body());
+        let (mut taken, is_body) = (seen.cloned().unwrap_or_default(), self.is_body());
+        if let Some(wary) = &self.wary {
+            taken = wary.taken(&taken);
+        }
         let numbering = self.calls(&key.tool).identical.entry(key.identity);
         let Numbering { ranks, by_rank, taken } =
             numbering.or_insert_with(|| Numbering { taken, ..Numbering::default() });
@@ -338,6 +352,9 @@ impl Step {
 
     pub(super) fn sight(&self, seat: &Seat, replan: Replan) -> Sight {
         let mut sight = Sight { released: Arc::clone(&self.attempt.released), ..Sight::default() };
+        if let Some(wary) = self.wary.as_ref().filter(|it| !it.lifted.is_empty()) {
+            Arc::make_mut(&mut sight.released).extend(&wary.lifted);
+        }
         [sight.own, sight.undone_tool] = seat.progress;
         if let Some(seen) = self.attempt.tools.get(&seat.tool) {
             sight.doubts = Arc::clone(&seen.doubts);
@@ -418,21 +435,28 @@ impl Step {
             if counts_at_once {
                 self.attempt.set("", &seat.tool, &shown, true);
             }
-            if !self.is_body() {
-                self.returned
-                    .entry(seat.call_id.clone())
-                    .or_default()
-                    .push((seat.tool.clone(), shown));
+            let needs_pass = self.is_wary_of(seat) && matches!(shown, Shown::Mention { .. });
+            if !self.is_body() && !needs_pass {
+                self.note_shown(seat, shown);
             }
         }
+    }
+
+    pub(super) fn note_shown(&mut self, seat: &Seat, shown: Shown) {
+        self.returned.entry(seat.call_id.clone()).or_default().push((seat.tool.clone(), shown));
+    }
+
+    /// Whether the attempt has the result of the call with `seat`'s number.
+    pub(super) fn has_result_of(&self, seat: &Seat) -> bool {
+        let seen =
+            self.attempt.tools.get(&seat.tool).and_then(|it| it.occurrences.get(&seat.arguments));
+        seen.zip(seat.recipe.occurrence()).is_some_and(|(seen, own)| seen.contains(own))
     }
 
     /// A nested call that is over, and gave no result, leaves its number to its retry.
     pub(super) fn leave(&mut self, seat: &Seat) {
         let Recipe::Nested { occurrence, .. } = seat.recipe else { return };
-        let seen =
-            self.attempt.tools.get(&seat.tool).and_then(|it| it.occurrences.get(&seat.arguments));
-        if !seen.is_some_and(|seen| seen.contains(occurrence)) {
+        if !self.has_result_of(seat) {
             let numbering = self.calls(&seat.tool).identical.entry(seat.arguments);
             numbering.or_default().taken.remove(occurrence);
         }

@@ -29,6 +29,7 @@ use crate::machine::{Answer, Command, Reply};
 use crate::model::{Damage, Observer, Origin, Record, StoreError, StoreErrorKind, Warning};
 use crate::store::Store;
 pub(crate) use driver::{Driver, Stop};
+pub(crate) use notes::Fate;
 pub use options::Options;
 pub use reconciler::Reconciled;
 pub(crate) use stage::{Expected, Stage};

@@ -29,9 +29,19 @@ pub(super) struct Notes {
 /// A namespace, a conversation and a tool.
 type Group = (Arc<str>, String, String);
 
+/// What has become of a record's outcome.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    /// A model has seen that it came to this.
+    Seen(State),
+    /// A relay has sent it, and cannot tell more.
+    Sent,
+    /// It has not arrived after all.
+    Lost,
+}
+
 struct Receipt {
-    /// What was seen, or nothing if an earlier receipt is taken back.
-    outcome: Option<State>,
+    fate: Fate,
     turn: Option<String>,
     /// The hash of the only arguments on which its record bears, unless it bears on all.
     arguments: Option<Digest>,
@@ -59,13 +69,12 @@ impl Engine {
         self.start_writer(&mut notes);
     }
 
-    /// A model has seen that `record` came to `outcome`, or with `None`, has not after all.
-    pub(crate) fn deliver(self: &Arc<Self>, record: &Record, outcome: Option<State>) {
-        let bears_on_all = record.is_open() || outcome.is_none();
+    pub(crate) fn deliver(self: &Arc<Self>, record: &Record, fate: Fate) {
+        let bears_on_all = record.is_open() || fate == Fate::Lost;
         let arguments = (!bears_on_all).then_some(record.arguments.fingerprint);
-        let receipt = Receipt { outcome, turn: record.origin.turn.clone(), arguments };
+        let receipt = Receipt { fate, turn: record.origin.turn.clone(), arguments };
         let mut notes = self.notes.lock();
-        if notes.receipts.len() < MAX_WAITING_RECORDS || outcome.is_none() {
+        if notes.receipts.len() < MAX_WAITING_RECORDS || fate == Fate::Lost {
             notes.receipts.insert((group_of(record), record.key), receipt);
         } else {
             notes.overflowed = true;
@@ -93,10 +102,10 @@ impl Engine {
             notes.receipts.range(&from..).take_while(|((group, _), _)| *group == from.0)
         {
             if receipt.turn != origin.turn && receipt.arguments.is_none_or(|it| it == own) {
-                let known = if receipt.outcome.is_some() {
-                    &mut sight.delivered
-                } else {
-                    &mut sight.retracted
+                let known = match receipt.fate {
+                    Fate::Seen(_) => &mut sight.delivered,
+                    Fate::Sent => &mut sight.sent,
+                    Fate::Lost => &mut sight.retracted,
                 };
                 known.insert(*key);
             }
@@ -134,19 +143,25 @@ impl Engine {
     }
 
     async fn write_receipts(&self) {
-        let mut due = Vec::from_iter(
-            self.notes.lock().receipts.iter().map(|(id, it)| (id.clone(), it.outcome)),
-        );
+        let mut due =
+            Vec::from_iter(self.notes.lock().receipts.iter().map(|(id, it)| (id.clone(), it.fate)));
         // One that overtook its record's outcome would be passed over.
         due.retain(|((_, key), _)| !self.backlog.has_write_for(*key));
-        let alike =
-            due.chunk_by(|(((a, ..), _), x), (((b, ..), _), y)| a == b && x.and(*y).is_some());
+        let alike = due.chunk_by(|(((a, ..), _), x), (((b, ..), _), y)| {
+            a == b && matches!((x, y), (Fate::Seen(_), Fate::Seen(_)) | (Fate::Sent, Fate::Sent))
+        });
         for batch in alike.flat_map(|alike| alike.chunks(RECORDS_PER_WRITE)) {
-            let (((namespace, ..), key), outcome) = batch[0].clone();
-            let receipts = batch.iter().filter_map(|((_, key), it)| Some((*key, (*it)?))).collect();
-            let op = match outcome {
-                Some(_) => Op::Note { token: Token::random(), notes: Vec::new(), receipts },
-                None => Op::Retract { key },
+            let (((namespace, ..), key), fate) = batch[0].clone();
+            let seen = batch.iter().filter_map(|&((_, key), fate)| match fate {
+                Fate::Seen(outcome) => Some((key, outcome)),
+                _ => None,
+            });
+            let op = match fate {
+                Fate::Seen(_) => {
+                    Op::Note { token: Token::random(), notes: Vec::new(), receipts: seen.collect() }
+                }
+                Fate::Sent => Op::Send { keys: batch.iter().map(|((_, key), _)| *key).collect() },
+                Fate::Lost => Op::Retract { key },
             };
             let origin = Arc::clone(&self.origin);
             if let Err(error) = self.change(Command { namespace, origin, op }).await {
@@ -158,7 +173,7 @@ impl Engine {
             }
             let mut notes = self.notes.lock();
             for (id, written) in batch {
-                if notes.receipts.get(id).is_some_and(|latest| latest.outcome == *written) {
+                if notes.receipts.get(id).is_some_and(|latest| latest.fate == *written) {
                     notes.receipts.remove(id);
                 }
             }

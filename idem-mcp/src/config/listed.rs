@@ -1,20 +1,29 @@
 //! What a server says of its tools.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use idem_core::text::quote;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+use crate::schema::Schema;
+use crate::tree::path_of;
 
 /// One entry of a `tools/list` result. Deserialise it from the entry's JSON.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ListedTool {
     name: String,
+    #[serde(default, deserialize_with = "schema")]
+    pub(super) input_schema: Option<Arc<Schema>>,
     #[serde(default)]
-    input_schema: Value,
+    pub(super) output_schema: Value,
     #[serde(default)]
     annotations: Value,
+}
+
+fn schema<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Arc<Schema>>, D::Error> {
+    Ok(Some(Value::deserialize(from)?).filter(Value::is_object).map(Schema::new).map(Arc::new))
 }
 
 impl ListedTool {
@@ -30,50 +39,27 @@ impl ListedTool {
             .find_map(|(hint, reason)| (self.annotations[hint] == true).then_some(reason))
     }
 
-    /// The top-level fields of the arguments, unless the tool has no schema.
-    pub(super) fn fields(&self) -> Option<BTreeSet<String>> {
-        let root = Some(&self.input_schema).filter(|schema| schema.is_object())?;
-        let (mut fields, mut followed, mut unread) = (BTreeSet::new(), BTreeSet::new(), vec![root]);
-        while let Some(schema) = unread.pop() {
-            let properties = schema["properties"].as_object();
-            fields.extend(properties.into_iter().flat_map(|all| all.keys().cloned()));
-            for branches in ["allOf", "anyOf", "oneOf"] {
-                unread.extend(schema[branches].as_array().into_iter().flatten());
-            }
-            let target = schema["$ref"].as_str().and_then(|target| target.strip_prefix('#'));
-            unread.extend(target.filter(|to| followed.insert(*to)).and_then(|to| root.pointer(to)));
+    /// Refuses a name or a pointer that leads nowhere in the tool's schema.
+    pub(super) fn check_field(&self, field: &str) -> Result<(), String> {
+        let Some(mut place) = self.input_schema.as_deref().map(Schema::top) else { return Ok(()) };
+        for (depth, step) in path_of(field).iter().enumerate() {
+            let known = place.fields();
+            place = match step.parse::<usize>() {
+                _ if known.contains(step.as_str()) => place.field(step),
+                Ok(_) if depth > 0 && place.allows("array") => place.elements(),
+                // A free-form object can have any member.
+                _ if depth > 0 && known.is_empty() && place.allows("object") => break,
+                _ => {
+                    let known: Vec<_> = known.iter().map(|name| quote(name, 80)).collect();
+                    let [tool, field] = [&self.name, field].map(|name| quote(name, 80));
+                    let whose = if depth == 0 { "its fields" } else { "the fields there" };
+                    return Err(format!(
+                        "the tool {tool} has no field {field}; {whose} are [{}]",
+                        known.join(", ")
+                    ));
+                }
+            };
         }
-        Some(fields)
+        Ok(())
     }
-}
-
-const PREAMBLE: &str = "\
-# How idem guards this server's tools. Beside `kind`, a write may want:
-#   key = [\"order\"]      one run for each value of these fields, whoever asks
-#   ignore = [\"reason\"]  fields that a model may reword when it retries
-#   secret = [\"token\"]   fields that are never stored in clear
-#
-# Name the server, so that its records outlast a change to its command line:
-# server = \"billing\"
-";
-
-/// A starting idem.toml, with an entry for each write. A tool that passes through gets only a
-/// comment, so that `idem check` notices if it loses its hint.
-pub fn starter<'a>(tools: impl IntoIterator<Item = &'a ListedTool>) -> String {
-    let by_name: BTreeMap<_, _> = tools.into_iter().map(|tool| (tool.name(), tool)).collect();
-    let (mut writes, mut others) = (String::new(), String::new());
-    for (name, tool) in by_name {
-        if let Some(hint) = tool.harmless_hint() {
-            others += &format!("\n# {} passes through: {hint}", quote(name, 200));
-            continue;
-        }
-        let table = |name: &str, value| toml::Table::from_iter([(name.to_owned(), value)]);
-        let entry = table(name, table("kind", "write".into()).into());
-        writes += &format!("\n{}", table("tools", entry.into()));
-        let fields: Vec<_> = tool.fields().iter().flatten().map(|name| quote(name, 80)).collect();
-        if !fields.is_empty() {
-            writes += &format!("# fields: {}\n", fields.join(", "));
-        }
-    }
-    format!("{}\n", format!("{PREAMBLE}{writes}{others}").trim_end())
 }

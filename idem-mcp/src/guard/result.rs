@@ -43,7 +43,18 @@ impl Object {
         message.into_iter().fold(Self::default().with("isError", true), Self::saying)
     }
 
-    fn saying(self, text: &str) -> Self {
+    /// Without its `content`.
+    pub(super) fn unsaid(mut self) -> Self {
+        self.0.remove("content");
+        self
+    }
+
+    pub(super) fn with_meta(self, name: &str, value: impl Serialize) -> Self {
+        let meta = self.get("_meta").and_then(Self::parse).unwrap_or_default();
+        self.with("_meta", meta.with(name, value).0)
+    }
+
+    pub(super) fn saying(self, text: &str) -> Self {
         let mut content: Vec<Box<RawValue>> = self.read("content").unwrap_or_default();
         content.push(raw(&json!({"type": "text", "text": text})));
         self.with("content", content)

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::server::{Server, list_tools};
@@ -69,6 +70,11 @@ impl Catalog {
             known.tools.insert(listed.name().to_owned(), Arc::new(Tool { contract, schema }));
         }
         true
+    }
+
+    /// The contract of a `tools/list` entry, whether or not that list is current.
+    pub fn contract_of(&self, entry: &RawValue) -> Option<Contract> {
+        self.config.contract(&serde_json::from_str(entry.get()).ok()?).ok()
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Tool>> {

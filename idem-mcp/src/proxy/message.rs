@@ -54,6 +54,11 @@ impl<'a> Members<'a> {
         self
     }
 
+    pub fn without(mut self, names: &[&str]) -> Self {
+        self.0.retain(|member| !names.contains(&member.0.as_str()));
+        self
+    }
+
     /// The first of `names` that another parser could read differently: some take the last of two
     /// members, and Go's ignores case.
     pub fn ambiguous<'n>(&self, names: &[&'n str]) -> Option<&'n str> {

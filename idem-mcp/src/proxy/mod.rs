@@ -4,7 +4,12 @@
 mod catalog;
 mod client;
 mod frame;
+mod haste;
+mod listing;
 mod message;
+mod orphans;
+mod own_tasks;
+mod questions;
 mod relay;
 mod server;
 mod survey;
@@ -14,18 +19,20 @@ mod transport;
 mod write;
 
 use std::io::{Read, Write};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::Ledger;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 use tracing::warn;
 
 use crate::guard::Guard;
 use client::Client;
 pub use frame::{Frame, Framer, MAX_MESSAGE_BYTES};
+use haste::Haste;
 use relay::Relay;
 use server::Server;
 pub use survey::survey;
@@ -84,41 +91,69 @@ impl Proxy {
         output: impl Write + Send + 'static,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let (transport, queue, events) = Transport::start(&self.upstream)?;
+        let haste = Haste::default();
+        let (transport, queue, events) = Transport::start(&self.upstream, haste.clone())?;
         let (client, server) = (Client::new(output), Server::new(queue));
         let relay = Arc::new(Relay::new(client, server, self.guard, self.ledger));
         let (died, death) = oneshot::channel();
         let from_server = tokio::spawn(Arc::clone(&relay).hear_server(events, died));
-        let mut calls = JoinSet::new();
+        let (mut calls, mut stop, mut is_told_to_stop) = (JoinSet::new(), pin!(stop), false);
         let ending = tokio::select! {
             () = relay.hear_client(client::read(input), &mut calls) => Ok(()),
             () = relay.client.gone() => Ok(()),
-            () = stop => Ok(()),
+            () = &mut stop => { is_told_to_stop = true; Ok(()) }
             Ok(reason) = death => Err(Error::Server(reason)),
         };
 
-        relay.begin_to_stop();
-        while calls.try_join_next().is_some() {}
-        if !calls.is_empty() && ending.is_ok() {
-            warn!("stopping: waiting up to {:?} for {} running calls", self.grace, calls.len());
-            let _ = timeout(self.grace, finish(&mut calls)).await;
+        let mut winding_up = pin!(wind_up(
+            &relay,
+            calls,
+            (transport, from_server),
+            (self.grace, ending.is_ok()),
+            &haste
+        ));
+        tokio::select! {
+            () = &mut winding_up => {}
+            () = stop, if !is_told_to_stop => {
+                haste.begin();
+                winding_up.await;
+            }
         }
-        relay.give_up("the proxy stopped before the server answered");
-        let _ = timeout(PATIENCE, finish(&mut calls)).await;
-        let unanswered = relay.tickets.unanswered();
-        calls.shutdown().await;
-        if timeout(PATIENCE, relay.ledger.flush()).await.is_err() {
-            warn!("the ledger is not answering; a write that it has not recorded stays in doubt");
-        }
-        transport.close().await;
-        let last_words = async {
-            let _ = timeout(PATIENCE / 2, from_server).await;
-            relay.fail(unanswered, "the proxy stopped before the server answered").await;
-            relay.client.drain().await;
-        };
-        let _ = timeout(PATIENCE, last_words).await;
         ending
     }
+}
+
+async fn wind_up(
+    relay: &Relay,
+    mut calls: JoinSet<()>,
+    (transport, from_server): (Transport, JoinHandle<()>),
+    (grace, is_server_alive): (Duration, bool),
+    haste: &Haste,
+) {
+    relay.begin_to_stop();
+    while calls.try_join_next().is_some() {}
+    if !calls.is_empty() && is_server_alive {
+        warn!("stopping: waiting up to {grace:?} for {} running calls", calls.len());
+        haste.within(grace, finish(&mut calls)).await;
+    }
+    relay.give_up("the proxy stopped before the server answered");
+    let _ = timeout(PATIENCE, finish(&mut calls)).await;
+    let unanswered = relay.tickets.unanswered();
+    calls.shutdown().await;
+    let recorded = async {
+        relay.client.pauses.ended().await;
+        relay.ledger.flush().await;
+    };
+    if timeout(PATIENCE, recorded).await.is_err() {
+        warn!("the ledger is not answering; a write that it has not recorded stays in doubt");
+    }
+    transport.close().await;
+    let last_words = async {
+        let _ = timeout(PATIENCE / 2, from_server).await;
+        relay.fail(unanswered, "the proxy stopped before the server answered").await;
+        relay.client.drain().await;
+    };
+    haste.within(PATIENCE, last_words).await;
 }
 
 async fn finish(calls: &mut JoinSet<()>) {

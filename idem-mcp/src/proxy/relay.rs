@@ -14,11 +14,13 @@ use super::catalog::{Catalog, Edition, Tool};
 use super::client::Client;
 use super::frame::Frame;
 use super::message::{self, CALL, CANCELLED, INTERNAL_ERROR, INVALID_REQUEST, Id, LIST, Message};
-use super::oversized;
+use super::own_tasks::OwnTasks;
+use super::questions::Questions;
 use super::server::{News, Server};
-use super::task::{Poll, Tasks};
+use super::task::{self, Poll, Tasks};
 use super::ticket::Tickets;
 use super::transport::{Event, Outgoing};
+use super::{listing, orphans, oversized};
 use crate::guard::Guard;
 
 pub struct Relay {
@@ -29,6 +31,8 @@ pub struct Relay {
     pub catalog: Catalog,
     pub tickets: Tickets,
     pub tasks: Tasks,
+    pub own_tasks: OwnTasks,
+    pub questions: Questions,
     /// The client's requests that went straight to the server, and await their replies.
     passed: Mutex<HashMap<Id, Interest>>,
     is_stopping: AtomicBool,
@@ -37,6 +41,8 @@ pub struct Relay {
 /// What the proxy learns from a reply as it passes.
 enum Interest {
     Nothing,
+    /// A task that it starts is no write's.
+    Read,
     Tools(Edition),
     Task(Poll),
 }
@@ -51,6 +57,8 @@ impl Relay {
             ledger,
             tickets: Tickets::default(),
             tasks: Tasks::default(),
+            own_tasks: OwnTasks::default(),
+            questions: Questions::default(),
             passed: Mutex::default(),
             is_stopping: AtomicBool::new(false),
         }
@@ -94,7 +102,7 @@ impl Relay {
                     });
                     return;
                 }
-                schema = tool.and_then(|tool| tool.schema.clone());
+                (schema, interest) = (tool.and_then(|tool| tool.schema.clone()), Interest::Read);
             }
             (Some(CANCELLED), _) => {
                 if let Some(id) = message.params().raw("requestId").and_then(Id::read) {
@@ -105,7 +113,16 @@ impl Relay {
                 }
             }
             (Some(LIST), _) => interest = Interest::Tools(self.catalog.edition()),
-            _ => interest = Poll::of(&message).map_or(interest, Interest::Task),
+            (Some("initialize"), _) => self.questions.hear_handshake(&message),
+            (None, _) if self.questions.take(&message) => return,
+            (method, id) => match (Poll::of(&message), id.clone()) {
+                (Some(poll), Some(id)) if poll.is_for_the_proxy() => {
+                    let (relay, is_cancellation) = (Arc::clone(self), method == Some(task::CANCEL));
+                    calls.spawn(async move { relay.answer_poll(id, poll, is_cancellation).await });
+                    return;
+                }
+                (poll, _) => interest = poll.map_or(interest, Interest::Task),
+            },
         }
         let request = message.asks().map(|id| (id.clone(), interest));
         self.pass(request, Outgoing { line, schema }).await;
@@ -122,7 +139,7 @@ impl Relay {
 
     /// Sends on a call that turned out to be a read.
     pub async fn pass_read(&self, id: Id, outgoing: Outgoing) {
-        self.pass(Some((id, Interest::Nothing)), outgoing).await;
+        self.pass(Some((id, Interest::Read)), outgoing).await;
     }
 
     async fn pass(&self, request: Option<(Id, Interest)>, outgoing: Outgoing) {
@@ -140,7 +157,7 @@ impl Relay {
         died: oneshot::Sender<String>,
     ) {
         while let Some(event) = events.recv().await {
-            let ended_task = match self.server.sort(&event) {
+            let (ended_task, amended) = match self.server.sort(&event) {
                 None => continue,
                 Some(News::Closed(reason)) => {
                     self.tasks.abandon();
@@ -154,40 +171,67 @@ impl Relay {
                     }
                     continue;
                 }
-                Some(News::Message(message)) => {
-                    self.observe(&message).and_then(|poll| self.tasks.ended(&poll, &message))
-                }
+                Some(News::Message(message)) => self.observe(&message),
             };
             let Event::Frame(Frame::Line(line)) = event else { continue };
             match ended_task {
                 Some(ended) => ended.deliver(&self, line).await,
-                None => self.client.send(line).await,
+                None => self.client.send(amended.unwrap_or(line)).await,
             }
         }
     }
 
-    /// Learns from a server's message before the client can act on it. If it is about a task, says
-    /// which.
-    fn observe(&self, message: &Message) -> Option<Poll> {
+    /// Learns from a server's message before the client can act on it. Returns the write whose task it
+    /// ends, and any line to send in its place.
+    fn observe(self: &Arc<Self>, message: &Message) -> (Option<task::Ended>, Option<Vec<u8>>) {
         if message.method.as_deref() == Some("notifications/tools/list_changed") {
             self.catalog.forget();
         }
-        let Some(id) = message.answers() else { return Poll::of(message) };
-        let interest = self.passed.lock().remove(id)?;
+        let interest = match message.answers() {
+            Some(id) => self.passed.lock().remove(id),
+            None => Poll::of(message).map(Interest::Task),
+        };
+        let result = || message.members.object("result");
         match interest {
-            Interest::Nothing => None,
-            Interest::Task(poll) => Some(poll),
-            Interest::Tools(edition) => {
-                let entries: Vec<Value> = message.members.object("result").get("tools")?;
-                self.catalog.learn(edition, &entries);
-                None
+            None | Some(Interest::Nothing) => {}
+            Some(Interest::Read) => {
+                if let Some(started) = Poll::for_handle(&result()) {
+                    self.tasks.learn(&started.task);
+                }
+            }
+            Some(Interest::Task(poll)) => match self.tasks.ended(&poll, message) {
+                Some(ended) => return (Some(ended), None),
+                None => self.adopt(poll, message),
+            },
+            Some(Interest::Tools(edition)) => {
+                self.catalog
+                    .learn(edition, &result().get::<Vec<Value>>("tools").unwrap_or_default());
+                return (None, listing::with_passes(message, &self.catalog));
             }
         }
+        (None, None)
+    }
+
+    /// Settles the write of a task that nothing here waits for. Later writes wait until that is done.
+    fn adopt(self: &Arc<Self>, poll: Poll, message: &Message) {
+        let Some(result) = self.tasks.stranger(&poll, message) else { return };
+        let (relay, pause) = (Arc::clone(self), self.client.pauses.begin());
+        tokio::spawn(async move {
+            if let Err(error) =
+                orphans::settle(&relay.ledger, relay.guard.server(), &poll.task, &result).await
+            {
+                tracing::warn!(
+                    "a task's result was not recorded, so its call may stay in doubt: {error}"
+                );
+            }
+            drop(pause);
+        });
     }
 
     /// From now on a result may go to a client that no longer reads, so none counts as delivered.
     pub fn begin_to_stop(&self) {
         self.is_stopping.store(true, Ordering::Relaxed);
+        self.questions.abandon();
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -17,7 +17,7 @@ pub async fn survey(
     patience: Duration,
     stop: impl Future<Output = ()>,
 ) -> Result<Vec<Value>, Error> {
-    let (transport, queue, mut events) = Transport::start(upstream)?;
+    let (transport, queue, mut events) = Transport::start(upstream, Default::default())?;
     let server = Server::new(queue);
     let listening = async {
         while let Some(event) = events.recv().await {

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use idem_core::adapter;
-use serde_json::json;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::catalog::Tool;
 use super::client::Flushed;
-use super::message::{self, CANCELLED, INTERNAL_ERROR, Members, Message};
+use super::message::{self, CALL, CANCELLED, INTERNAL_ERROR, Members, Message};
+use super::own_tasks::OwnTasks;
 use super::relay::Relay;
 use super::server::Reply;
 use super::task::Handle;
 use super::ticket::Ticket;
 use super::transport::{Loss, Outgoing};
 use crate::config::Contract;
-use crate::guard::{self, Answer, Request, Response};
+use crate::guard::{self, Answer, Peers, Request, Response};
 
 struct Write<'a> {
     relay: &'a Relay,
@@ -62,6 +63,8 @@ impl Write<'_> {
             id: self.ticket.id.written().get().trim_matches('"'),
             arguments: params.raw("arguments"),
             meta: params.raw("_meta"),
+            state: params.raw("requestState"),
+            responses: params.raw("inputResponses"),
         };
         let call = match relay.guard.open(self.contract, request) {
             Ok(call) => call,
@@ -72,13 +75,13 @@ impl Write<'_> {
         if self.ticket.is_cancelled() {
             delivery.cancelled();
         }
-        let reply = call.run(|changes| self.send(changes)).await;
+        let reply = call.run(&self, |changes| self.send(changes)).await;
         let flushed = match (reply.task, &reply.response) {
-            (Some(task), Response::Result(handle)) => {
+            (Some(mut task), Response::Result(handle)) => {
                 let handle = Handle::watch(relay, handle, message::protocol_meta(&params));
+                task.remember(handle.task_id()).await;
                 drop(self.respond(&reply.response).await);
-                let timeout = adapter::timeout_of(&relay.ledger, &self.contract.policy(false));
-                handle.settle(task, self.ticket, timeout).await
+                handle.settle(task, self.ticket).await
             }
             (_, response) => self.respond(response).await,
         };
@@ -92,6 +95,15 @@ impl Write<'_> {
     async fn respond(&self, response: &Response) -> Option<Flushed> {
         let id = Some(&self.ticket.id);
         let line = match response {
+            Response::Result(result)
+                if self.request.params().raw("task").is_some() && OwnTasks::needs_one(result) =>
+            {
+                let handle =
+                    self.relay.own_tasks.start(result, self.ticket.delivery.get().cloned());
+                let line = message::response(id, "result", &handle);
+                drop(self.relay.client.deliver(line, self.ticket.cancelled.subscribe()).await);
+                return None;
+            }
             Response::Result(result) => message::response(id, "result", result),
             Response::Error(error) => message::response(id, "error", error),
         };
@@ -109,25 +121,61 @@ impl Write<'_> {
         let mut members = self.request.members.clone().with("id", id.written());
         let changed = [("arguments", &changes.arguments), ("_meta", &changes.meta)];
         let params;
-        if changed.iter().any(|(_, value)| value.is_some()) {
+        if changes.drops_input || changed.iter().any(|(_, value)| value.is_some()) {
             let changed = changed.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
             let all = changed.fold(self.request.params(), |all, (name, it)| all.with(name, it));
-            params = message::raw(&all);
+            params = message::raw(&all.without(if changes.drops_input {
+                &["requestState", "inputResponses"]
+            } else {
+                &[]
+            }));
             members = members.with("params", &params);
         }
         let outgoing = Outgoing { line: message::line(&members), schema: self.tool.schema.clone() };
         tokio::select! {
             biased;
-            reply = server.ask(&id, outgoing) => match self.contract.doubts_errors() {
-                true => answer(reply).doubting_invalid_params(),
-                false => answer(reply),
-            },
+            reply = server.ask(&id, outgoing) => answer(reply),
             () = self.ticket.cancellation(), if self.contract.forwards_cancellation() => {
                 let params = json!({ "requestId": id.written() });
                 let cancel = json!({ "jsonrpc": "2.0", "method": CANCELLED, "params": params });
                 let _ = server.send(message::line(&cancel)).await;
                 Answer::Lost("the call was cancelled while it ran".to_owned())
             }
+        }
+    }
+}
+
+impl Peers for Write<'_> {
+    async fn read(&self, name: &str, arguments: Box<RawValue>) -> Answer {
+        let (server, meta) = (&self.relay.server, message::protocol_meta(&self.request.params()));
+        let tool = self.relay.catalog.find(name, server, meta.as_ref()).await;
+        if !tool.passes() {
+            return Answer::NotSent(
+                "the tool that `verify` names is not known to be a read".to_owned(),
+            );
+        }
+        let (id, name, meta) =
+            (server.new_id(), message::raw(&name), message::raw(&meta.unwrap_or(json!({}))));
+        let params = Members::default()
+            .with("name", &name)
+            .with("arguments", &arguments)
+            .with("_meta", &meta);
+        let [version, method, params] =
+            [message::raw(&"2.0"), message::raw(&CALL), message::raw(&params)];
+        let request = Members::default().with("jsonrpc", &version).with("id", id.written());
+        let line = message::line(&request.with("method", &method).with("params", &params));
+        answer(server.ask(&id, Outgoing { line, schema: tool.schema.clone() }).await)
+    }
+
+    async fn elicit(&self, params: Value) -> Option<Value> {
+        self.relay.questions.elicit(&self.relay.client, self.relay.server.new_id(), params).await
+    }
+
+    async fn progress(&self, params: Value) {
+        if !self.ticket.is_cancelled() {
+            let progress =
+                json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params });
+            self.relay.client.send(message::line(&progress)).await;
         }
     }
 }

@@ -83,6 +83,33 @@ fn a_mistake_is_named_with_its_line() {
         ),
         ("[tools.refund]\napproval = 'yes'", 2, "a boolean"),
         ("server = 'a/b'", 1, "`server` takes"),
+        ("repeats = 'always'", 1, "`always`"),
+        ("[tools.refund]\nkey = 'order'\nrepeats = 'run'", 1, "keep that, or `repeats`"),
+        ("[tools.refund]\nignore = '/raeson/at'", 2, "no field \"/raeson/at\""),
+        ("[tools.refund]\nrejections = [' ']", 1, "would match every error"),
+        ("[tools.refund]\nrejections = [true]", 2, "a phrase in quotes"),
+        ("[tools.refund]\nsettle = '1m'", 1, "add `verify`"),
+        ("[tools.refund]\nverify = 'list'", 2, "a table with `tool`"),
+        (
+            "[tools.refund]\nverify = { tool = 'list', find = { paid = true } }",
+            1,
+            "tell this run from others",
+        ),
+        (
+            "[tools.refund]\nverify = { tool = 'list', find = '{order}' }",
+            1,
+            "the words of a success",
+        ),
+        (
+            "[tools.refund]\nverify = { tool = 'list', find = 'paid {ordre}' }",
+            1,
+            "no field \"ordre\"",
+        ),
+        (
+            "[tools.refund]\nsecret = 'order'\nverify = { tool = 'list', find = 'paid {order}' }",
+            1,
+            "a secret field",
+        ),
     ] {
         let error = contract(config, json!({})).unwrap_err();
         assert!(error.contains(&format!("line {line} ")) && error.contains(named), "{error}");
@@ -92,13 +119,16 @@ fn a_mistake_is_named_with_its_line() {
 #[test]
 fn an_entry_that_could_never_work_stops_the_guard() {
     let start = |config: &str| {
-        let scope = Scope { server: Server::from_command(&["x"]), conversation: None, turn: None };
+        let scope = Scope {
+            server: Server::from_command(&["x"]),
+            conversation: None,
+            turn: None,
+            has_many_users: false,
+        };
         Guard::new(idem::open("memory:").unwrap(), config.parse().unwrap(), scope)
     };
-    for (option, named) in [("once = 'turn'", "needs a turn"), ("timeout = '90d'", "retention")] {
-        let error = start(&format!("\n[tools.refund]\n{option}")).err().unwrap().to_string();
-        assert!(error.contains("line 2 ") && error.contains(named), "{error}");
-    }
+    let error = start("\n[tools.refund]\ntimeout = '90d'").err().unwrap().to_string();
+    assert!(error.contains("line 2 ") && error.contains("retention"), "{error}");
     assert_eq!(start("server = 'bank'").unwrap().server().as_str(), "bank");
 }
 
@@ -110,4 +140,40 @@ fn the_starter_has_an_entry_for_each_write_whatever_its_name() {
     let config: Config = text.parse().unwrap();
     assert_eq!(config.tools().collect::<Vec<_>>(), [odd, "refund"]);
     assert!(text.contains("[tools.refund]\nkind = \"write\"\n# fields: \"order\", \"reason\"\n"));
+}
+
+#[test]
+fn the_starters_suggestions_are_comments_that_load_once_they_are_not() {
+    let listed = |name, schema| {
+        serde_json::from_value(json!({"name": name, "inputSchema": schema})).unwrap()
+    };
+    let fields = json!({"orderId": {}, "customer_id": {}, "reason": {}, "card_number": {}, "idempotency_token": {},
+        "meta": {"properties": {"sent_at": {}}}});
+    let tools: [ListedTool; 2] = [
+        listed("refund", json!({"properties": fields, "required": ["orderId"]})),
+        listed("browser_click", json!({})),
+    ];
+    let contracts = |text: &str| {
+        let config: Config = text.parse().unwrap();
+        tools.each_ref().map(|tool| config.contract(tool).unwrap().to_string())
+    };
+    let text = starter(&tools);
+    assert_eq!(contracts(&text), ["write", "write"]);
+    let taken = ["key", "ignore", "secret", "repeats"]
+        .iter()
+        .fold(text, |text, it| text.replace(&format!("# {it} ="), &format!("{it} =")));
+    let refund = r#"write; key "orderId"; ignore "/meta/sent_at", "reason"; secret "card_number""#;
+    assert_eq!(contracts(&taken), [refund, "write; a repeat runs"]);
+}
+
+#[test]
+fn verify_must_name_a_read_that_the_server_has() {
+    let config: Config =
+        "tools.refund.verify = { tool = 'list', find = 'paid {order}' }".parse().unwrap();
+    let contract = config.contract(&tool("refund", json!({}))).unwrap();
+    let check =
+        |tools: &[ListedTool]| config.check_lookup(&contract, tools).map_err(|it| it.to_string());
+    assert!(check(&[]).unwrap_err().contains("not one of the server's tools"));
+    assert!(check(&[tool("list", json!({}))]).unwrap_err().contains("which is a write"));
+    check(&[tool("list", json!({"readOnlyHint": true}))]).unwrap();
 }

@@ -148,6 +148,48 @@ async fn only_the_amount_that_was_approved_runs() {
     assert_eq!(world.runs(), ["repay 7 4000"]);
 }
 
+struct Approver;
+
+impl rmcp::ClientHandler for Approver {
+    fn get_info(&self) -> rmcp::model::ClientConfig {
+        let mut info = rmcp::model::ClientConfig::default();
+        info.capabilities = serde_json::from_value(json!({"elicitation": {}})).unwrap();
+        info
+    }
+
+    async fn create_elicitation(
+        &self,
+        question: rmcp::model::ElicitRequestParams,
+        _: rmcp::service::RequestContext<rmcp::RoleClient>,
+    ) -> Result<rmcp::model::ElicitResult, rmcp::ErrorData> {
+        let is_small = json!(question)["message"].as_str().unwrap().contains(r#""400""#);
+        Ok(serde_json::from_value(json!({"action": "accept", "content": {"approve": is_small}}))
+            .unwrap())
+    }
+}
+
+#[tokio::test]
+async fn a_client_that_takes_questions_is_asked_for_approval() {
+    let world = World::new();
+    let guard = RouterGuard::new(&world.ledger, "shop").config(CONFIG.parse().unwrap());
+    let shop = Shop {
+        router: guard.idempotent("ship").guard(Shop::tool_router()).unwrap(),
+        runs: Arc::clone(&world.runs),
+    };
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let (client, _server) = tokio::join!(Approver.serve(near), shop.serve(far));
+    let client = client.unwrap();
+    for (cents, outcome) in
+        [("4000", json!("rejected")), ("400", Value::Null), ("400", json!("replayed"))]
+    {
+        let arguments = serde_json::from_value(json!({"id": "7", "detail": cents})).unwrap();
+        let result =
+            client.call_tool(CallToolRequestParams::new("repay").with_arguments(arguments)).await;
+        assert_eq!(json!(result.unwrap())["_meta"]["idem/outcome"], outcome);
+    }
+    assert_eq!(world.runs(), ["repay 7 400"]);
+}
+
 #[tokio::test]
 async fn a_run_that_fails_after_its_webhook_is_never_said_to_have_had_no_effect() {
     let paid = || Resolution::done(json!({"content": [{"type": "text", "text": "po_1"}]})).unwrap();

@@ -46,6 +46,11 @@ impl Bank {
         "12".to_owned()
     }
 
+    #[tool(annotations(read_only_hint = true))]
+    async fn payments(&self) -> String {
+        format!("{} paid for panic", self.effects())
+    }
+
     #[idempotent(verify = find_payment)]
     #[tool]
     async fn above(
@@ -174,8 +179,18 @@ async fn a_cancelled_write_finishes_and_its_retry_replays() {
         assert_eq!(retry, ["paid", "replayed"], "{tool}");
         assert_eq!((bank.effects(), bank.tools_on_record().await), (1, vec![recorded_as.into()]));
 
-        assert_eq!(client.call(tool, "slow").await, ["paid", ""], "{tool}");
-        assert_eq!(bank.effects(), 2);
+        let hold = json!(client.0.call_tool(params(tool, "slow")).await.unwrap());
+        assert_eq!(hold["_meta"]["idem/outcome"], "held", "{tool}");
+        let mut second = params(tool, "slow");
+        second
+            .arguments
+            .as_mut()
+            .unwrap()
+            .insert("idem_pass".into(), hold["_meta"]["idem/pass"].clone());
+        for _resend in 0..2 {
+            client.0.call_tool(second.clone()).await.unwrap();
+            assert_eq!(bank.effects(), 2, "{tool}");
+        }
     }
 }
 
@@ -191,6 +206,38 @@ async fn a_write_whose_client_hung_up_replays_on_the_next_connection() {
     let (client, _server) = bank.connect().await;
     assert_eq!(client.call("charge", "slow").await, ["paid", "replayed"]);
     assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn only_a_tool_that_can_get_a_pass_lists_one() {
+    for (config, has_pass) in
+        [("", true), ("repeats = 'run'", false), ("tools.charge.key = 'order'", false)]
+    {
+        let bank = Bank::new(config);
+        let lists_pass = |tool| {
+            json!(bank.router.get(tool).unwrap().input_schema)["properties"]["idem_pass"]
+                .is_object()
+        };
+        assert_eq!([lists_pass("charge"), lists_pass("balance")], [has_pass, false], "{config}");
+    }
+}
+
+#[tokio::test]
+async fn a_read_tool_of_the_same_router_verifies_a_write() {
+    let bank =
+        Bank::new("tools.charge.verify = { tool = 'payments', find = '1 paid for {order}' }");
+    let (client, _server) = bank.connect().await;
+    assert_eq!(client.call("charge", "panic").await[1], "unknown");
+    assert_eq!(client.call("charge", "panic").await, ["1 paid for panic", "replayed"]);
+    assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_stranger_is_not_shown_a_call_that_differs_from_its_own() {
+    let bank = Bank::new("");
+    let (client, _server) = bank.connect().await;
+    client.call("charge", "panic").await;
+    assert_eq!(client.call("charge", "A").await, ["paid", ""]);
 }
 
 #[tokio::test]
@@ -268,7 +315,7 @@ async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
     assert_eq!(client.call("charge", "panic").await, ["the tool panicked", "unknown"]);
     assert_eq!(client.call("charge", "panic").await[1], "unknown");
     for _ in 0..2 {
-        let [text, label] = client.call("charge", 7).await;
+        let [text, label] = client.call("charge", true).await;
         assert!(text.starts_with("failed to deserialize") && label.is_empty(), "{text}");
     }
     assert_eq!(bank.effects(), 1);
@@ -280,8 +327,7 @@ async fn a_panic_leaves_doubt_and_bad_arguments_block_nothing() {
 async fn arguments_that_do_not_decode_are_not_applied() {
     for (tool, config, left) in [
         ("charge", "", &[State::NotApplied][..]),
-        ("charge", "tools.charge.errors = 'unknown'", &[State::NotApplied]),
-        ("charge", "tools.charge.key = 'order'", &[State::NotApplied]),
+        ("charge", "tools.charge = { key = 'order', errors = 'outcome' }", &[State::NotApplied]),
         ("charge", "tools.charge.ignore = ['order']", &[State::NotApplied]),
         ("above", "", &[]),
         ("below", "", &[]),
@@ -290,7 +336,7 @@ async fn arguments_that_do_not_decode_are_not_applied() {
         let guard = guard(&bank.ledger, config).turn("task-7");
         bank.router = guard.guard(Bank::tool_router()).unwrap();
         let (client, _server) = bank.connect().await;
-        assert!(client.call(tool, 7).await[0].starts_with("failed to deserialize"));
+        assert!(client.call(tool, true).await[0].starts_with("failed to deserialize"));
         let records = bank.records().await;
         let states: Vec<_> = records.iter().map(|record| record.state()).collect();
         assert_eq!(states, left, "{tool} {config}");

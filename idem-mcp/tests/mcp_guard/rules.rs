@@ -5,12 +5,13 @@ use crate::support::{Host, error, label, lost, ok, result, text};
 
 const FORTY: &str = r#"{"order": "A", "cents": 4000}"#;
 const FIFTY: &str = r#"{"order": "A", "cents": 5000}"#;
+const RUN: &str = "repeats = 'run'";
 const TURNS: [Option<&str>; 2] = [None, Some("task-7")];
 
 #[tokio::test]
-async fn a_delivered_result_makes_the_next_identical_call_a_new_one() {
+async fn where_repeats_run_a_delivered_result_makes_the_next_identical_call_a_new_one() {
     for turn in TURNS {
-        let host = Host::new("", turn);
+        let host = Host::new(RUN, turn);
         for _ in 0..5 {
             assert_eq!(host.call(FORTY).await, "untouched");
         }
@@ -19,9 +20,9 @@ async fn a_delivered_result_makes_the_next_identical_call_a_new_one() {
 }
 
 #[tokio::test]
-async fn a_retry_joins_a_cancelled_call_and_a_later_repeat_runs() {
+async fn where_repeats_run_a_retry_joins_a_cancelled_call_and_a_later_repeat_runs() {
     for turn in TURNS {
-        let host = Host::new("", turn);
+        let host = Host::new(RUN, turn);
         let first = host.slow(FORTY).await;
         first.delivery.cancelled();
         let (delivery, retry) = host.open(r#"{"cents":4e3,"order":"A"}"#, async { ok() }).unwrap();
@@ -34,9 +35,9 @@ async fn a_retry_joins_a_cancelled_call_and_a_later_repeat_runs() {
 }
 
 #[tokio::test]
-async fn a_cancellation_that_crossed_the_reply_takes_delivery_back() {
+async fn where_repeats_run_a_cancellation_that_crossed_the_reply_takes_delivery_back() {
     for turn in TURNS {
-        let host = Host::new("", turn);
+        let host = Host::new(RUN, turn);
         let (delivery, _) = host.undelivered(FORTY, ok()).await;
         delivery.delivered();
         assert_eq!(host.call(FIFTY).await, "untouched");
@@ -48,34 +49,34 @@ async fn a_cancellation_that_crossed_the_reply_takes_delivery_back() {
 }
 
 #[tokio::test]
-async fn only_an_undelivered_result_replays_after_a_restart() {
-    let host = Host::new("", None);
+async fn where_repeats_run_only_an_undelivered_result_replays_after_a_restart() {
+    let host = Host::new(RUN, None);
     host.call(FIFTY).await;
     drop(host.undelivered(FORTY, ok()).await);
-    let host = host.restart("bank", "", None).await;
+    let host = host.restart("bank", RUN, None).await;
     assert_eq!(host.call(FORTY).await, "replayed");
     assert_eq!(host.call(FIFTY).await, "untouched");
     assert_eq!(host.effects(), 3);
 }
 
 #[tokio::test]
-async fn a_rerun_under_one_turn_replays_and_holds_what_is_reworded() {
-    let host = Host::new("", Some("task-7"));
+async fn where_repeats_run_a_rerun_under_one_turn_replays_and_holds_what_is_reworded() {
+    let host = Host::new(RUN, Some("task-7"));
     host.call(FORTY).await;
     host.call(FORTY).await;
-    let rerun = host.restart("bank", "", Some("task-7")).await;
+    let rerun = host.restart("bank", RUN, Some("task-7")).await;
     assert_eq!(rerun.call(FORTY).await, "replayed");
     assert_eq!(rerun.call(FORTY).await, "replayed");
-    let reworded = host.restart("bank", "", Some("task-7")).await;
+    let reworded = host.restart("bank", RUN, Some("task-7")).await;
     assert_eq!(reworded.call(FIFTY).await, "held");
     assert_eq!(host.effects(), 2);
     assert_eq!(reworded.call(FIFTY).await, "untouched");
 }
 
 #[tokio::test]
-async fn a_hold_lets_the_request_through_only_once_it_was_delivered() {
+async fn where_repeats_run_a_hold_lets_the_request_through_only_once_it_was_delivered() {
     for turn in TURNS {
-        let host = Host::new("replan = 'hold'", turn);
+        let host = Host::new("repeats = 'run'\nreplan = 'hold'", turn);
         let first = host.slow(FORTY).await;
         first.delivery.cancelled();
         first.finish(ok()).await;
@@ -158,6 +159,14 @@ async fn a_call_that_cannot_be_keyed_is_refused() {
 }
 
 #[tokio::test]
+async fn once_in_a_turn_needs_a_turn_from_the_host_or_the_client() {
+    let host = Host::new("once = 'turn'", None);
+    assert!(text(&host.open(FORTY, async { ok() }).err().unwrap()).contains("idem/turn"));
+    let host = host.with_meta(json!({"idem/turn": 7}));
+    assert_eq!([host.call(FORTY).await, host.call(FORTY).await], ["untouched", "replayed"]);
+}
+
+#[tokio::test]
 async fn a_replay_keeps_what_the_server_wrote() {
     let host = Host::new("", None);
     let kept = [
@@ -183,9 +192,13 @@ async fn each_answer_says_whether_the_next_call_may_run() {
     let failed = || result(r#"{"content": [], "isError": true}"#);
     let asks = result(r#"{"resultType": "input_required", "requestState": "s"}"#);
     let mut cases = vec![
-        ("", failed(), "untouched", "untouched"),
+        ("", failed(), "untouched", "held"),
+        (RUN, failed(), "untouched", "untouched"),
         ("errors = 'unknown'", failed(), "unknown", "unknown"),
-        ("key = 'order'", failed(), "untouched", "untouched"),
+        ("errors = 'unknown'", error(-32602), "unknown", "unknown"),
+        ("key = 'order'", failed(), "unknown", "unknown"),
+        ("key = 'order'\nerrors = 'outcome'", failed(), "untouched", "untouched"),
+        ("key = 'order'\nerrors = 'outcome'", error(-32602), "error", "untouched"),
         ("key = 'order'", asks, "untouched", "untouched"),
         ("key = 'order'", Answer::NotSent("refused".to_owned()), "not_applied", "untouched"),
         ("", error(-32603), "unknown", "unknown"),
@@ -194,7 +207,7 @@ async fn each_answer_says_whether_the_next_call_may_run() {
         ("safe_to_repeat = true", lost(), "unknown", "untouched"),
         ("on_unknown = 'ask_model'", lost(), "unknown", "untouched"),
     ];
-    let never_ran = [-32700, -32600, -32601, -32602, -32042];
+    let never_ran = [-32700, -32020, -32021, -32022, -32042];
     cases.extend(never_ran.map(|code| ("key = 'order'", error(code), "error", "untouched")));
     for (options, answer, first, second) in cases {
         let (host, case) = (Host::new(options, None), format!("{options} {answer:?}"));

@@ -52,8 +52,13 @@ async fn the_calls_that_a_hold_had_no_room_for_go_on_holding() {
         assert_eq!(first.call(&cents(amount)).await, "untouched");
     }
     let rerun = world.host(Some("1"));
-    assert_says(&rerun.respond(&cents(80), ok()).await, "held", "there are more");
-    assert_says(&rerun.respond(&cents(81), ok()).await, "held", r#"{\"cents\":8}"#);
+    let hold = rerun.respond(&cents(80), ok()).await;
+    assert_says(&hold, "held", "there are more");
+    assert_says(
+        &rerun.respond(&passing(&cents(80), &hold), ok()).await,
+        "held",
+        r#"{\"cents\":8}"#,
+    );
     assert_eq!(rerun.effects(), 9);
 }
 
@@ -72,7 +77,7 @@ async fn a_top_up_a_week_after_one_that_timed_out_is_held_with_its_age_and_then_
 
             let host = world.host(later);
             assert_says(&host.respond(&cents(20), ok()).await, "held", "(7d ago)");
-            assert_eq!((&*host.call(&cents(20)).await, host.effects()), ("untouched", 2));
+            assert_eq!((&*host.insist(&cents(20)).await, host.effects()), ("untouched", 2));
         }
     }
 }
@@ -80,7 +85,7 @@ async fn a_top_up_a_week_after_one_that_timed_out_is_held_with_its_age_and_then_
 #[tokio::test]
 async fn a_cancelled_calls_outcome_that_reached_the_model_does_not_answer_a_later_turn() {
     for (retry, outcome) in [(21, "held"), (20, "replayed")] {
-        let world = World::new("");
+        let world = World::new("repeats = 'run'");
         let (first, second) = (world.host(Some("1")), world.host(Some("1")));
         let (slow, retry) = (first.slow(&cents(20)).await, cents(retry));
         slow.delivery.cancelled();
@@ -116,10 +121,7 @@ async fn a_redelivered_update_does_not_overwrite_a_newer_one() {
     let world = World::new("safe_to_repeat = true");
     world.host(Some("1")).respond(&cents(100), lost()).await;
     let later = world.host(Some("2"));
-    assert_eq!(
-        [later.call(&cents(250)).await, later.call(&cents(250)).await],
-        ["held", "untouched"]
-    );
+    assert_eq!(later.insist(&cents(250)).await, "untouched");
     assert_says(&world.host(Some("1")).respond(&cents(100), ok()).await, "held", "250");
     assert_eq!(later.effects(), 2);
 }

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use idem_mcp::guard::{Answer, Delivery, Guard, Outgoing, Reply, Request, Response, Scope, Server};
+use idem_mcp::guard::{
+    Answer, Delivery, Guard, Outgoing, Peers, Reply, Request, Response, Scope, Server,
+};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -36,6 +38,26 @@ pub fn label(response: &Response) -> String {
     result["_meta"]["idem/outcome"].as_str().unwrap_or("untouched").to_owned()
 }
 
+pub fn pass_in(response: &Response) -> Option<String> {
+    let result: Value = serde_json::from_str(text(response)).unwrap();
+    let pass = result["_meta"]["idem/pass"].as_str()?;
+    assert!(result["content"].to_string().contains(pass), "the model is not shown the pass");
+    Some(pass.to_owned())
+}
+
+/// `arguments`, with the pass that is in `response`.
+#[track_caller]
+pub fn passing(arguments: &str, response: &Response) -> String {
+    let mut arguments: Value = serde_json::from_str(arguments).unwrap();
+    arguments["idem_pass"] =
+        pass_in(response).unwrap_or_else(|| panic!("no pass in {response:?}")).into();
+    arguments.to_string()
+}
+
+pub fn failure(message: &str) -> Answer {
+    result(json!({"content": [{"type": "text", "text": message}], "isError": true}))
+}
+
 pub fn text((Response::Result(json) | Response::Error(json)): &Response) -> &str {
     json.get()
 }
@@ -45,8 +67,31 @@ pub struct Host {
     guard: Guard,
     pub ledger: idem::Ledger,
     meta: Value,
+    /// What the server lists for `charge`, besides its name.
+    listing: Option<Value>,
+    /// What its read tool answers, and what that has been asked.
+    pub reader: Arc<Reader>,
     sent: Arc<Mutex<Vec<Outgoing>>>,
     folder: Arc<TempDir>,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    pub result: Mutex<Value>,
+    pub asked: Mutex<Vec<Value>>,
+}
+
+impl Peers for Reader {
+    async fn read(&self, tool: &str, arguments: Box<RawValue>) -> Answer {
+        self.asked.lock().unwrap().push(json!([tool, arguments]));
+        result(&*self.result.lock().unwrap())
+    }
+
+    async fn elicit(&self, _: Value) -> Option<Value> {
+        None
+    }
+
+    async fn progress(&self, _: Value) {}
 }
 
 /// A call that has reached the server, which has not answered yet.
@@ -101,13 +146,22 @@ impl Host {
     ) -> Self {
         let config = format!("[tools.charge]\n{options}").parse().unwrap();
         let server = Server::named(server).unwrap();
-        let scope = Scope { server, conversation: None, turn: turn.map(str::to_owned) };
+        let scope = Scope {
+            server,
+            conversation: None,
+            turn: turn.map(str::to_owned),
+            has_many_users: false,
+        };
         let guard = Guard::new(ledger.clone(), config, scope).unwrap();
-        Self { guard, ledger, meta: json!({}), sent, folder }
+        Self { guard, ledger, meta: json!({}), listing: None, reader: Arc::default(), sent, folder }
     }
 
     pub fn with_meta(&self, meta: Value) -> Self {
         Self { meta, ..self.clone() }
+    }
+
+    pub fn with_schema(&self, schema: Value) -> Self {
+        Self { listing: Some(json!({"name": "charge", "inputSchema": schema})), ..self.clone() }
     }
 
     pub fn effects(&self) -> usize {
@@ -127,13 +181,23 @@ impl Host {
         answer: impl Future<Output = Answer> + Send + 'static,
     ) -> Result<(Delivery, JoinHandle<Reply>), Response> {
         let (arguments, meta) = (raw(arguments), raw(&self.meta));
-        let request = Request { id: "1", arguments: Some(&arguments), meta: Some(&meta) };
-        let call = self.guard.open(&self.guard.config().unlisted("charge"), request)?;
+        let request = Request {
+            id: "1",
+            arguments: Some(&arguments),
+            meta: Some(&meta),
+            ..Request::default()
+        };
+        let config = self.guard.config();
+        let listed =
+            |tool: &Value| config.contract(&serde_json::from_value(tool.clone()).unwrap()).unwrap();
+        let contract = self.listing.as_ref().map_or_else(|| config.unlisted("charge"), listed);
+        let (call, reader) = (self.guard.open(&contract, request)?, Arc::clone(&self.reader));
         let (delivery, sent) = (call.delivery(), Arc::clone(&self.sent));
-        let reply = tokio::spawn(call.run(move |outgoing| {
+        let send = move |outgoing| {
             sent.lock().unwrap().push(outgoing);
             answer
-        }));
+        };
+        let reply = tokio::spawn(async move { call.run(&*reader, send).await });
         Ok((delivery, reply))
     }
 
@@ -153,6 +217,13 @@ impl Host {
     /// The label of a delivered call, which succeeds if it runs.
     pub async fn call(&self, arguments: &str) -> String {
         label(&self.respond(arguments, ok()).await)
+    }
+
+    /// The label of a call that is held, and then made with its pass.
+    pub async fn insist(&self, arguments: &str) -> String {
+        let hold = self.respond(arguments, ok()).await;
+        assert_eq!(label(&hold), "held");
+        self.call(&passing(arguments, &hold)).await
     }
 
     pub async fn slow(&self, arguments: &str) -> Slow {

@@ -1,10 +1,11 @@
 //! A client behind the MCP guard, which the proxy and the rmcp router share.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all, ready};
 use idem::{Class, KeyId, Ledger, OnUnknown, Once, Replan};
 use idem_mcp::guard::{self, Delivery, Guard, Outgoing, Response, Scope, Server};
 use parking_lot::Mutex;
@@ -14,8 +15,10 @@ use serde_json::{Value, json};
 use super::{Answers, CONVERSATION, Memory, Session};
 use crate::answer::{Answer, Told};
 use crate::errand::Errand;
+use crate::fault::Fault;
 use crate::model::{Request, Wording};
 use crate::provider::ToolError;
+use crate::task::Charge;
 use crate::tool::{Keying, Tool};
 use crate::world::World;
 
@@ -23,8 +26,14 @@ pub struct Client {
     world: Arc<World>,
     guard: Guard,
     outstanding: Vec<(Delivery, Arc<AtomicBool>)>,
-    flushed: Arc<Mutex<Vec<Answer>>>,
+    /// With a turn id, a flushed reply is a receipt for other turns.
+    flushed: Option<Arc<Mutex<Vec<Answer>>>>,
+    /// By wording, the passes that the model has read, and those in the replies to its last calls.
+    passes: Passes,
+    unread: Arc<Mutex<Passes>>,
 }
+
+type Passes = BTreeMap<(Charge, u64), Option<String>>;
 
 /// Takes out what idem.toml cannot declare, and `block`, which nobody could release.
 pub fn fit(tool: Tool, has_turn_ids: bool) -> Tool {
@@ -57,9 +66,13 @@ impl Client {
             server: Server::named("shop").unwrap(),
             conversation: Some(CONVERSATION.to_owned()),
             turn: turn.map(str::to_owned),
-        };
+has_many_users: false,
+};
         let guard = Guard::new(ledger, config(tool).parse().unwrap(), scope).unwrap();
-        Self { world: Arc::clone(world), guard, outstanding: Vec::new(), flushed: Arc::default() }
+        // A `once` key has no passes.
+        let flushed = (turn.is_some() || tool.keying != Keying::Step).then(Arc::default);
+        let (outstanding, passes, unread) = Default::default();
+        Self { world: Arc::clone(world), guard, outstanding, flushed, passes, unread }
     }
 
     /// The guard runs a call to its end, whatever becomes of the client.
@@ -69,18 +82,22 @@ impl Client {
         request: &Request,
     ) -> tokio::task::JoinHandle<Answer> {
         let (wording, arguments) = (request.wording, to_raw_value(&request.wording).unwrap());
-        let request = guard::Request { id: &request.id, arguments: Some(&arguments), meta: None };
+        let (call_name, unread) = ((wording.charge, wording.memo), Arc::clone(&self.unread));
+        let pass = self.passes.get(&call_name).cloned().flatten().inspect(|_| self.world.count("pass"));
+        let meta = to_raw_value(&json!({"idem/pass": pass})).unwrap();
+        let request = guard::Request { id: &request.id, arguments: Some(&arguments), meta: Some(&meta), ..Default::default() };
         let contract = self.guard.config().unlisted(errand.tool.name());
         let call = self.guard.open(&contract, request).unwrap();
         let (delivery, is_cancelled) = (call.delivery(), Arc::new(AtomicBool::new(false)));
         self.outstanding.push((delivery.clone(), Arc::clone(&is_cancelled)));
-        let (errand, flushed) = (Arc::clone(errand), Arc::clone(&self.flushed));
+        let (errand, flushed) = (Arc::clone(errand), self.flushed.clone());
         tokio::spawn(async move {
-            let reply = call.run(|outgoing| serve(&errand, wording, outgoing)).await;
+            let reply = call.run(&(), |outgoing| serve(&errand, wording, outgoing)).await;
             let answer = read(&reply.response, &delivery);
             if !is_cancelled.load(Relaxed) {
                 delivery.delivered();
-                flushed.lock().push(answer.clone());
+                flushed.inspect(|flushed| flushed.lock().push(answer.clone()));
+unread.lock().insert(call_name, delivery.pass());
             }
             answer
         })
@@ -90,11 +107,20 @@ impl Client {
 impl Session for Client {
     fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         self.outstanding.clear();
+self.unread = Arc::default();
         let calls = join_all(requests.iter().map(|request| self.start(errand, request)));
         Box::pin(async { calls.await.into_iter().map(Result::unwrap).collect() })
     }
 
+    fn acknowledge(&mut self) -> LocalBoxFuture<'_, ()> {
+        self.passes.append(&mut self.unread.lock());
+        Box::pin(ready(()))
+    }
+
     fn give_up(&mut self) {
+        if self.world.strikes(Fault::SilentTimeout) {
+            return;
+        }
         for (delivery, is_cancelled) in self.outstanding.drain(..) {
             is_cancelled.store(true, Relaxed);
             delivery.cancelled();
@@ -110,11 +136,11 @@ impl Session for Client {
     }
 }
 
-/// To the guard, a flushed reply is acknowledged. Only a process that lives on can take that back.
+/// Only a process that lives on can take a receipt back.
 impl Drop for Client {
     fn drop(&mut self) {
         self.outstanding.iter().for_each(|(_, is_cancelled)| is_cancelled.store(true, Relaxed));
-        self.world.oracle.lock().acknowledge(&self.flushed.lock());
+        self.flushed.iter().for_each(|it| self.world.oracle.lock().acknowledge(&it.lock()));
     }
 }
 

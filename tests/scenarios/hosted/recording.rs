@@ -141,6 +141,14 @@ fn step_keys(recorder: &Recorder, ledger: &Ledger) -> Result<()> {
     }
     let newest = block_on(ledger.records(Query::default()))?.items[0].key();
     recorder.send(json!({ "retract": { "key": newest } }));
+    recorder.send(json!({ "send": { "keys": [newest] } }));
+    recorder.send(json!({ "retract": { "key": newest } }));
+    let recipe = json!({ "step": { "conversation": "c", "turn": "1", "occurrence": 0, "arguments": newest } });
+    recorder.send(json!({ "find": { "tool": "charge", "recipe": recipe, "arguments": newest, "is_same_key": false } }));
+    let stamped = json!({ "own": { "results": [[1, 1]], "mentions": [] }, "others": {}, "cleared": [], "marks": [] });
+    recorder.send(
+        json!({ "recall": { "tool": "charge", "stamped": stamped, "calls": [[recipe, 0]] } }),
+    );
     ledger.turn("c", "2")?.step().scope_blocking(|| call(ledger, charge(6), None));
     block_on(ledger.outline(newest))?;
     block_on(ledger.recap("c", "1"))?;

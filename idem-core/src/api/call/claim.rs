@@ -14,8 +14,11 @@ use super::current::{Current, Run, Running};
 use crate::api::Scoped;
 use crate::api::scope::Entry;
 use crate::base::{Json, KeyId, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Secrets, clip};
-use crate::machine::{Ending, Placed};
-use crate::model::{Class, Error, Failure, Outcome, Receipt, Record, State, Unwinding, Warning};
+use crate::machine::{Ending, Noted, Placed};
+use crate::model::{
+    Class, Error, Failure, INPUT_REQUIRED, Outcome, Permit, Receipt, Record, State, Unwinding,
+    Warning,
+};
 use crate::protocol::{Conclusion, Event, Report};
 use crate::runtime::Stop;
 
@@ -162,6 +165,28 @@ impl Claim {
         let message = self.scrub(message);
         self.ending = Ending::of(class, message.clone());
         message
+    }
+
+    /// Takes note that the tool has stopped to ask its client for something.
+    pub fn paused(&mut self) {
+        let failure = Failure::new("the tool asked for input, and has not been given it yet");
+        self.ending =
+            Ending::NotApplied(Failure { code: Some(INPUT_REQUIRED.to_owned()), ..failure });
+    }
+
+    /// Whether this run goes on from such a pause.
+    pub fn follows_pause(&self) -> bool {
+        self.current.0.record.permit() == Some(Permit::Input)
+    }
+
+    /// Writes into the history that the run goes on as the task `id`, so that another process can settle it.
+    pub async fn note_task(&mut self, id: &str) {
+        self.caller.note(
+            &self.current.0.record,
+            Noted::TaskStarted,
+            Some(clip(id, MAX_MESSAGE_BYTES)),
+        );
+        self.caller.engine().write_notes().await;
     }
 
     /// Ends the run for its parts, and says how it went.

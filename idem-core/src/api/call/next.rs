@@ -94,9 +94,13 @@ impl Caller {
                 let blocked = self.begin.policy.replan == Replan::Block || self.parent.is_some();
                 let mut hold =
                     Hold::new(records, *has_more, blocked, *at, self.driver.origin.turn.as_deref());
-                // A host that has stamps acknowledges nothing.
-                hold.lacks_receipt &=
-                    !self.driver.stage.as_ref().is_some_and(|it| it.with(|step| step.is_stamped()));
+                // A host that has stamps acknowledges nothing, and a relay cannot.
+                hold.lacks_receipt &= !self.begin.policy.reports_delivery
+                    && !self
+                        .driver
+                        .stage
+                        .as_ref()
+                        .is_some_and(|it| it.with(|step| step.is_stamped()));
                 Error::Held(hold)
             }
             Conclusion::Fenced if self.parent.as_ref().is_some_and(|it| it.has_ended()) => {

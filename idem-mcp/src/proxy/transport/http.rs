@@ -100,7 +100,7 @@ impl Endpoint {
                 open.extend(id.map(|id| (id, post)));
             }
         }
-        let _ = timeout(PATIENCE, posts.join_all()).await;
+        ends.haste.within(PATIENCE, posts.join_all()).await;
         if self.has_session() {
             let _ = self.request(Method::DELETE).timeout(PATIENCE).send().await;
         }

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::frame::Frame;
+use super::haste::Haste;
 use super::message::Id;
 use super::{Error, QUEUE};
 
@@ -79,6 +80,7 @@ struct Ends {
     outgoing: mpsc::Receiver<Outgoing>,
     events: mpsc::Sender<Event>,
     stop: oneshot::Receiver<()>,
+    haste: Haste,
 }
 
 pub struct Transport {
@@ -89,11 +91,12 @@ pub struct Transport {
 impl Transport {
     pub fn start(
         upstream: &Upstream,
+        haste: Haste,
     ) -> Result<(Self, mpsc::Sender<Outgoing>, mpsc::Receiver<Event>), Error> {
         let (to_server, outgoing) = mpsc::channel(QUEUE);
         let (events, from_server) = mpsc::channel(QUEUE);
         let (stop, stopped) = oneshot::channel();
-        let ends = Ends { outgoing, events, stop: stopped };
+        let ends = Ends { outgoing, events, stop: stopped, haste };
         let task = match upstream {
             Upstream::Command { program, arguments } => stdio::start(program, arguments, ends)?,
             Upstream::Http { url, headers } => http::start(url, headers, ends)?,

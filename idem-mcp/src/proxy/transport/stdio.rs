@@ -7,11 +7,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
 
 use super::{Ends, Event, Outgoing, PATIENCE, next};
 use crate::proxy::Error;
 use crate::proxy::frame::{Framer, MAX_MESSAGE_BYTES};
+use crate::proxy::haste::Haste;
 
 /// The proxy's own credentials, which the server has no need of. A ledger's URL may hold a password.
 const WITHHELD: [&str; 3] = ["IDEM_LEDGER", "IDEM_TOKEN", "IDEM_HEADERS"];
@@ -19,9 +19,10 @@ const WITHHELD: [&str; 3] = ["IDEM_LEDGER", "IDEM_TOKEN", "IDEM_HEADERS"];
 pub(super) fn start(
     program: &OsStr,
     arguments: &[OsString],
-    Ends { outgoing, events, stop }: Ends,
+    Ends { outgoing, events, stop, haste }: Ends,
 ) -> Result<JoinHandle<()>, Error> {
-    let mut command = Command::new(program);
+    // On Windows `npx` is `npx.cmd`, which the standard library does not look for.
+    let mut command = Command::new(which::which(program).unwrap_or_else(|_| program.into()));
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
     for variable in WITHHELD {
         command.env_remove(variable);
@@ -45,11 +46,11 @@ pub(super) fn start(
             _ = child.wait() => {}
         }
         drop(close_stdin);
-        let _ = timeout(PATIENCE, child.wait()).await;
-        terminate(&mut child, group).await;
+        haste.within(PATIENCE, child.wait()).await;
+        terminate(&mut child, group, &haste).await;
         let _ = child.kill().await;
         // A process that left the group may still hold the pipe open.
-        if timeout(PATIENCE, reader).await.is_err() {
+        if haste.within(PATIENCE, reader).await.is_none() {
             let _ = events.try_send(Event::Closed("the server exited".to_owned()));
         }
     }))
@@ -82,7 +83,7 @@ async fn read(mut stdout: ChildStdout, events: mpsc::Sender<Event>) -> Option<()
 
 /// Asks what is left of the child's process group to end, and then kills it.
 #[cfg(unix)]
-async fn terminate(child: &mut Child, group: Option<u32>) -> Option<()> {
+async fn terminate(child: &mut Child, group: Option<u32>, haste: &Haste) -> Option<()> {
     use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
     let group = Pid::from_raw(group?.try_into().ok()?)?;
@@ -93,11 +94,11 @@ async fn terminate(child: &mut Child, group: Option<u32>) -> Option<()> {
             tokio::time::sleep(PATIENCE / 100).await;
         }
     };
-    timeout(PATIENCE, emptied).await.err()?;
+    haste.within(PATIENCE, emptied).await.is_none().then_some(())?;
     kill_process_group(group, Signal::KILL).ok()
 }
 
 #[cfg(not(unix))]
-async fn terminate(_: &mut Child, _: Option<u32>) -> Option<()> {
+async fn terminate(_: &mut Child, _: Option<u32>, _: &Haste) -> Option<()> {
     None
 }

@@ -49,7 +49,7 @@ pub(super) struct BeginCall {
     worker: Option<String>,
     #[serde(default)]
     policy: CallPolicy,
-    /// Those of the transcript's last step that has any. Send an empty list if it has none yet.
+    /// The transcript's latest, with all those of its last step. Send an empty list if it has none yet.
     stamps: Option<Vec<String>>,
     /// For a client without stamps.
     #[serde(default)]
