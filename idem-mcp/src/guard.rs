@@ -14,6 +14,7 @@ mod peers;
 mod result;
 mod running;
 mod server;
+mod spent;
 mod verify;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ pub use running::Task;
 #[cfg(feature = "rmcp")]
 pub(crate) use running::settle_provisional;
 pub use server::Server;
+use spent::SpentKeys;
 
 /// The argument in which a model brings a pass.
 pub(crate) const PASS: &str = "idem_pass";
@@ -85,6 +87,7 @@ struct Shared {
     config: Config,
     scope: Scope,
     exchanges: Exchanges,
+    spent_keys: Arc<SpentKeys>,
 }
 
 impl Guard {
@@ -102,7 +105,7 @@ impl Guard {
                 .map_err(|error| config.mistake_in(tool, error))?;
         }
         let exchanges = Exchanges::new(ledger.clone());
-        Ok(Self(Arc::new(Shared { ledger, config, scope, exchanges })))
+        Ok(Self(Arc::new(Shared { ledger, config, scope, exchanges, spent_keys: Arc::default() })))
     }
 
     /// The config, which gives each tool its contract.
@@ -127,8 +130,8 @@ impl Guard {
 
     fn admit(&self, contract: &Contract, request: Request<'_>) -> Result<Call, Error> {
         let meta = request.meta.and_then(Object::parse).unwrap_or_default();
-        let arguments = Arguments::read(contract, request.arguments)?;
-        let (key, runs_once) =
+        let mut arguments = Arguments::read(contract, request.arguments)?;
+        let (mut key, runs_once) =
             self.key(contract, (&arguments.compared(), &arguments.roles), &meta)?;
         // The server's own refusal would look like any other error.
         if contract.errors().map_or(runs_once, |errors| errors == Errors::Unknown) {
@@ -138,7 +141,13 @@ impl Guard {
         let former =
             as_written.and_then(|json| self.key(contract, (json, &contract.roles()), &meta).ok());
         let (delivery, policy) = self.exchange(contract, &meta, (&key, arguments.pass.clone()))?;
+        if delivery.has_pass() && arguments.given_key().is_some_and(|it| self.0.spent_keys.has(&it))
+        {
+            arguments.drop_given_key();
+            key = self.key(contract, (&arguments.compared(), &arguments.roles), &meta)?.0;
+        }
         Ok(Call {
+            spent_keys: Arc::clone(&self.0.spent_keys),
             ledger: self.0.ledger.clone(),
             contract: contract.clone(),
             id: idem_core::text::excerpt(request.id, 200),

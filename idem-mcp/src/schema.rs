@@ -37,6 +37,7 @@ impl Schema {
     }
 
     /// Whether it is as OpenAI's strict mode demands: closed, and with every field required.
+    #[cfg(any(feature = "proxy", feature = "rmcp"))]
     pub(crate) fn is_strict(&self) -> bool {
         let top = self.top();
         self.root["additionalProperties"] == false

@@ -33,6 +33,8 @@ pub struct Worker {
     outer: Option<Box<(Calling, Arc<Record>, Body)>>,
     /// The model has been shown what is left of a bulk call.
     pub knows_remainder: bool,
+    /// The wording of its last call, and whether another order's call held that.
+    last_call: (u8, bool),
     /// The records of its order that the model has read of, each as it then was.
     pub known: BTreeMap<KeyId, State>,
     /// The writes that no caller waits for, receipts among them.
@@ -80,6 +82,7 @@ impl Worker {
             doing: Doing::Nothing,
             outer: None,
             knows_remainder: false,
+            last_call: (0, false),
             known,
             owed,
             abandoned,
@@ -105,6 +108,7 @@ impl Worker {
         let key = story.key(self.order, wording);
         let (mut seat, _) = step.seat(&key, None, None, subject.ids()).unwrap();
         self.calls += 1;
+        self.last_call = (if story.twist == Twist::Stamps { wording } else { 0 }, false);
         let begin = story.begin(key, seat.recipe.clone(), token(number, self.calls));
         begin.undone_key(NAMESPACE).inspect(|root| step.aim(&mut seat, *root));
         self.start(begin, Some(seat), step, now);
@@ -212,6 +216,8 @@ impl Worker {
         match story.tool {
             Tool::Bulk(_) if self.knows_remainder => &WORDINGS[1..],
             Tool::Bulk(_) | Tool::Books | Tool::Compensates => &WORDINGS[..1],
+            // As the hold says. To repeat the call that it showed is to ask for that one's result.
+            _ if self.last_call.1 => &WORDINGS[usize::from(self.last_call.0)..][..1],
             _ => &WORDINGS,
         }
     }
@@ -237,6 +243,8 @@ impl Worker {
         if !receipts.is_empty() {
             self.owed.push(Op::Note { token: token(0, 0), notes: Vec::new(), receipts });
         }
+        self.last_call.1 = story.twist == Twist::Stamps
+            && records.iter().any(|(_, order, _)| *order != self.order);
         let ours = records.iter().filter(|(_, order, _)| *order == self.order);
         self.known.extend(ours.map(|&(key, _, state)| (key, state)));
         self.knows_remainder |= self.known.values().any(|state| *state == State::Partly);

@@ -74,9 +74,15 @@ impl Told {
     pub fn in_words(notice: &str, receipt: Option<&Receipt>) -> Self {
         let is_shown = |record: &Arc<Record>| {
             // The MCP guard quotes the words of a result, and not its JSON.
-            let words = record.result().and_then(|it| it.decode::<Value>().ok()).map(|it| it["content"][0]["text"].to_string());
+            let words = record.result().and_then(|it| it.decode::<Value>().ok()).map(|it| match it
+                .pointer("/content/0/text")
+            {
+                Some(text) => text.to_string(),
+                None => format!("\"{it}\""),
+            });
             notice.contains(&record.to_string())
-                || (notice.contains(record.arguments().as_str()) && words.is_some_and(|it| notice.contains(&it)))
+                || (notice.contains(record.arguments().as_str())
+                    && words.is_some_and(|it| notice.contains(&it)))
         };
         let Some(receipt) = receipt else { return Self::Nothing };
         let about_own = || receipt.record.clone().map_or(Self::Nothing, Self::Shown);

@@ -47,10 +47,8 @@ pub fn check(seed: u64, host: Host, sabotage: Option<Sabotage>) -> Report {
         // Each lane wants the whole task.
         let stages = agents.iter().flat_map(|agent| agent.task.stages.clone()).collect();
         let all = Agent { task: Task { stages }, ..agent(&None) };
-        let (told, mut errors) = watched(&world, &all, deliveries).await;
-        if !forgets || host.has_stamps() {
-            errors.unpromised = 0;
-        }
+        world.oracle.lock().is_strict = !forgets || host.has_stamps();
+        let (told, errors) = watched(&world, &all, deliveries).await;
         let Errors { duplicated, unpromised, swallowed, undone, .. } = errors;
         world.require(duplicated == unpromised, || format!("a blind second run: {errors:?}"));
         world.require(swallowed == 0, || format!("a swallowed effect: {errors:?}"));

@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 use crate::answer::{Answer, Told, receipt_in};
 use crate::model::Transcript;
 use crate::provider::{Effect, Leg, Provider, Sender};
-use crate::task::Task;
+use crate::task::{Charge, Task};
 use crate::tool::{Keying, Tool};
 
 /// The provider's count, against what the user wanted and was told.
@@ -37,6 +37,10 @@ impl AddAssign for Errors {
 pub struct Oracle {
     /// The receipts that a host has told idem that some model saw.
     acknowledged: BTreeSet<usize>,
+    /// No new turn begins without a result that was lost, or its host has stamps, so none is excused.
+    pub is_strict: bool,
+    /// By charge and memo, the calls that an MCP client gave up on without saying so.
+    unread: BTreeSet<(Charge, u64)>,
     /// How each turn after the first began.
     turns: Vec<Start>,
 }
@@ -65,6 +69,10 @@ impl Oracle {
         }
     }
 
+    pub fn leave_unread(&mut self, calls: impl IntoIterator<Item = (Charge, u64)>) {
+        self.unread.extend(calls);
+    }
+
     pub fn count(&self, provider: &Provider, task: &Task, tool: Tool, told: &Transcript) -> Errors {
         let mut errors = Errors::default();
         for charge in BTreeSet::from_iter(task.charges()) {
@@ -77,7 +85,18 @@ impl Oracle {
                 let swallowed = told.count(charge).min(intended).saturating_sub(senders.len());
                 let undone = intended.saturating_sub(senders.len()) - swallowed;
                 let is_unpromised = |first: &&Sender| {
-                    senders.iter().any(|retry| self.is_unpromised(provider, tool, first, retry))
+                    let was_unread = match tool.keying {
+                        Keying::Business => false,
+                        // It has no passes, so a hold that went unread is lifted all the same.
+                        Keying::Once(_) => !self.unread.is_empty(),
+                        Keying::Step => {
+                            first.memo.is_some_and(|memo| self.unread.contains(&(charge, memo)))
+                        }
+                    };
+                    senders.iter().any(|retry| {
+                        (was_unread && retry.memo != first.memo)
+                            || self.is_unpromised(provider, tool, first, retry)
+                    })
                 };
                 let unpromised = senders.iter().filter(is_unpromised).count().min(duplicated);
                 errors += Errors { intended, duplicated, unpromised, swallowed, undone };
@@ -95,7 +114,7 @@ impl Oracle {
         first: &Sender,
         retry: &Sender,
     ) -> bool {
-        if retry.turn <= first.turn || tool.keying == Keying::Business {
+        if self.is_strict || retry.turn <= first.turn || tool.keying == Keying::Business {
             return false;
         }
         let Start { in_transcript, acknowledged } = &self.turns[retry.turn - 1];

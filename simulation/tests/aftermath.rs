@@ -57,9 +57,14 @@ fn the_aftermath_keeps_its_promises_under_every_fault() {
     });
     assert!(failures.is_empty(), "{}", listed.collect::<String>());
     if seeds.count() >= DEFAULT_SEEDS.count() {
-        // The plot decides on declines and on what the user drops, and the clock does not jump.
-        let is_in_use =
-            |it: &&Fault| !matches!(it, Fault::Decline | Fault::Abandonment | Fault::ClockJump);
+        // The plot decides on declines and on what the user drops, the clock does not jump, and no host is MCP.
+
+        let is_in_use = |it: &&Fault| {
+            !matches!(
+                it,
+                Fault::Decline | Fault::Abandonment | Fault::ClockJump | Fault::SilentTimeout
+            )
+        };
         let faults = Fault::ALL.iter().filter(is_in_use).map(|fault| fault.name());
         let expected = faults.chain(EXPECTED.iter().copied());
         let missing: Vec<_> = expected.filter(|what| !seen.contains_key(what)).collect();
@@ -146,7 +151,7 @@ fn the_promises_hold_in_rare_races() {
         (2779, Seats, Http, "a fenced run is throttled, and its successor is declined"),
         (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),
         (19811, Deploys, Macro, "an argument gets a default after the model has read of a doubt"),
-(8255, Deploys, Http, "a client knows by a mark the doubt that it read before a deploy"),
+        (8255, Deploys, Http, "a client knows by a mark the doubt that it read before a deploy"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

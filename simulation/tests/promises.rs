@@ -26,7 +26,7 @@ const EXPECTED: &[&str] = &[
     "in_flight",
     "resolution",
     "release",
-"pass",
+    "pass",
     "the model decides to repeat",
     "decline among identical calls",
     "again over a settled call",

@@ -61,7 +61,7 @@ impl ServerOptions {
 
 pub fn warn_on_standard_error() {
     let log = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN).with_target(false);
-    let _ = log.with_writer(std::io::stderr).log_internal_errors(false).try_init();
+    let _ = log.with_writer(anstream::stderr).log_internal_errors(false).try_init();
 }
 
 /// Yields at SIGINT, SIGTERM or SIGHUP, none of which ends the process from now on.

@@ -172,6 +172,11 @@ impl Exchange {
         self.0.passes.as_ref()?.offered(self.step(), self.0.is_own_turn)
     }
 
+    /// Whether the request has brought a pass that was given for its call.
+    pub fn has_pass(&self) -> bool {
+        self.0.passes.as_ref().is_some_and(|passes| passes.brought.is_some())
+    }
+
     /// The reply has gone to the client. Say so before opening the client's next request.
     /// It does not block, and does nothing after a cancellation.
     pub fn delivered(&self) {

@@ -20,9 +20,9 @@ pub(super) struct Earlier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
     NotApplied,
-    /// An owner that is overdue has missed a renewal, and may have died.
+    /// Its result may be lost if its owner may have died, or its caller is known to have left.
     Running {
-        is_overdue: bool,
+        may_be_lost: bool,
     },
     InDoubt,
     /// Its outcome is known to have missed its caller. Once offered, a later caller has had it.
@@ -92,7 +92,7 @@ pub(super) fn meet(earlier: Earlier, is_identical: bool) -> Meeting {
         (NoEvidence | Delivered, _, Tie::Held) => Holds,
         (Running { .. }, _, Tie::Held) => either(Waits, Holds),
         (Running { .. }, ..) if is_unstamped => Waits,
-        (Running { is_overdue }, ..) => either(Waits, if is_overdue { Waits } else { Runs }),
+        (Running { may_be_lost }, ..) => either(Waits, if may_be_lost { Waits } else { Runs }),
         (InDoubt | Lost { is_offered: false }, ..) if is_recent => either(Answers, until_passed),
         (InDoubt | Lost { .. }, ..) => either(Holds, until_passed),
         (NoEvidence | Delivered, ..) if is_dropped => Holds,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,9 @@ pub(crate) struct Sight {
     /// Records whose receipts it has yet to take back.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) retracted: BTreeSet<KeyId>,
+    /// For a relay that has only just started, how long ago that was.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) uptime: Option<Duration>,
     /// How far the attempt has followed the rounds of the call's key.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) own: Progress,

@@ -17,7 +17,7 @@ use super::transition::Change;
 use super::turns::{stands_for_a_call, uncleared};
 use super::txn::{Scan, Txn};
 use super::{deploy, notes};
-use crate::base::{Digest, KeyId, Kind, Numbers};
+use crate::base::{Digest, KeyId, Kind, Numbers, Timestamp};
 use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
 
 /// How many records a hold has room for. The others go on holding.
@@ -398,7 +398,7 @@ impl<'a> Survey<'a> {
             (Life::Partly { .. }, _) if !is_recent => Standing::Delivered,
             _ if self.sight.delivered.contains(&record.key) => Standing::Delivered,
             (Life::Pending { lease, .. }, _) => {
-                Standing::Running { is_overdue: lease.until < txn.now.plus(self.begin.lease / 2) }
+                Standing::Running { may_be_lost: self.may_be_lost(record, lease.until, txn.now) }
             }
             (_, None) => Standing::InDoubt,
             (_, Some(Delivery::Lost)) => Standing::Lost { is_offered: false },
@@ -416,6 +416,18 @@ impl<'a> Survey<'a> {
             is_unstamped,
             is_passed: record.passed_by.is_some(),
         }
+    }
+
+    /// Whether the result of a running `record`, which is leased `until` then, may reach nobody.
+    fn may_be_lost(&self, record: &Record, until: Timestamp, now: Timestamp) -> bool {
+        let (lease, worker) = (self.begin.lease, &self.caller.origin.worker);
+        // A relay's live requests are this call's siblings, so the client has cancelled any other.
+        let is_cancelled =
+            self.terms.is_relayed && worker.is_some() && record.origin.worker == *worker;
+        // Its owner may be the process whose place this one has taken.
+        let is_inherited =
+            self.sight.uptime.is_some_and(|uptime| until.plus(uptime) < now.plus(lease));
+        until < now.plus(lease / 2) || is_cancelled || is_inherited
     }
 
     /// Whether another call of the step is about to be answered by `record`. Each takes one only.

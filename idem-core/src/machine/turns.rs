@@ -3,6 +3,7 @@
 //! Each such turn has a numbered record, so a stamp can name in a few bytes all the turns that its
 //! transcript covers, and a call can find the others without reading those.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::links::reminder_key;
 use super::transition::Change;
 use super::txn::{Scan, Txn};
 use crate::base::{Digest, Json, KeyId, Kind, Numbers};
-use crate::model::{Origin, Read, Record, State, StoreError, Stored, Trail};
+use crate::model::{Origin, Read, Record, Short, State, StoreError, Stored, Trail, short};
 
 /// How many turns that a transcript lacks are looked into. Before those, only receipts count.
 const MOST_OPEN: usize = 32;
@@ -79,7 +80,7 @@ impl Enter {
             while let Some(entry) = scan.next(txn)? {
                 if entry.meets_other_turns() && entry.origin.lane == origin.lane {
                     let read = shelves.get_or_insert_default().entry(Trail::tool_of(&entry.tool));
-                    is_open |= self.is_missed(txn, &entry, read.or_default())?;
+                    is_open |= self.is_missed(txn, &entry, (read.or_default(), &mut new.marks))?;
                 }
             }
             if is_open || may_be_running {
@@ -108,7 +109,7 @@ impl Enter {
         &self,
         txn: &mut Txn<'_>,
         entry: &Record,
-        read: &mut Read,
+        (read, marks): (&mut Read, &mut BTreeSet<Short>),
     ) -> Result<bool, StoreError> {
         let Some(record) = txn.behind(entry.key)? else { return Ok(false) };
         let is_at = |positions: &Numbers| entry.position.is_some_and(|it| positions.contains(it));
@@ -118,6 +119,11 @@ impl Enter {
         }
         let is_recent = record.state() == State::Pending || record.age(txn.now) < self.window;
         let is_missed = is_recent && record.may_have_effect() && stands_for_a_call(entry);
+        if record.state().is_unresolved() && (self.trail.has(record.key) || is_at(&read.results)) {
+            // It cannot take its receipt yet, and whoever settles it will think that its result was lost.
+            marks.insert(short(record.key.0));
+            return Ok(true);
+        }
         if is_marked || is_at(&read.results) {
             txn.apply(Arc::clone(&record), Change::Deliver { outcome: record.state() })?;
             return Ok(false);

@@ -166,7 +166,13 @@ impl Driver {
     async fn send(&mut self, mut op: Op) -> Event {
         let mut outcome_of: Option<KeyId> = None;
         match &mut op {
-            Op::Begin(begin) => self.engine.count_receipts(&self.namespace, &self.origin, begin),
+            Op::Begin(begin) => {
+                self.engine.count_receipts(&self.namespace, &self.origin, begin);
+                let uptime = self.engine.now() - self.engine.opened_at;
+                if begin.policy.reports_delivery && uptime < begin.lease {
+                    Arc::make_mut(begin).sight.iter_mut().for_each(|it| it.uptime = Some(uptime));
+                }
+            }
             Op::End { key, .. } => outcome_of = self.tenure.as_ref().map(|_| *key),
             _ => {}
         }

@@ -60,6 +60,7 @@ pub(crate) struct Engine {
     /// This worker, outside any conversation.
     pub(crate) origin: Arc<Origin>,
     runtime: Handle,
+    opened_at: Instant,
     started: Once,
     leases: Mutex<leases::Leases>,
     backlog: backlog::Backlog,
@@ -74,11 +75,16 @@ impl Engine {
         let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
         let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
         let worker = Some(options.worker.clone().unwrap_or_else(by_process));
+        let opened_at = {
+            let _ours = runtime.enter();
+            Instant::now()
+        };
         let engine = Arc::new(Self {
             store,
             options,
             origin: Arc::new(Origin { worker, ..Origin::default() }),
             runtime,
+            opened_at,
             started: Once::new(),
             leases: Mutex::default(),
             backlog: backlog::Backlog::default(),

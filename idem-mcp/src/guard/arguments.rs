@@ -90,6 +90,17 @@ impl Arguments {
         self.compared.raw()
     }
 
+    /// The idempotency key that the model has made up, if a provider key could take its place.
+    pub(super) fn given_key(&self) -> Option<String> {
+        self.sent.get(self.fillable.as_ref()?)?.as_string()
+    }
+
+    pub(super) fn drop_given_key(&mut self) {
+        for arguments in [&mut self.sent, &mut self.compared] {
+            arguments.take(self.fillable.as_slice());
+        }
+    }
+
     /// Refuses arguments that the tool's schema does.
     pub(super) fn check(&self, contract: &Contract) -> Result<(), Invalid> {
         let mut sent = self.sent.clone();

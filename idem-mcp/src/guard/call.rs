@@ -1,6 +1,7 @@
 //! One guarded call, from its key to its reply.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::adapter::{self, Claim, Next, Policy, Timer};
@@ -14,6 +15,7 @@ use super::arguments::Arguments;
 use super::hold::with_evidence;
 use super::result::{self, Object};
 use super::running::{Running, Task};
+use super::spent::SpentKeys;
 use super::verify::verify;
 use super::{Answer, Delivery, Outgoing, Peers, Response, Shape};
 use crate::config::Contract;
@@ -38,6 +40,7 @@ pub struct Call {
     /// Present if the request answers a question about approval.
     pub(super) decision: Option<Decision>,
     pub(super) delivery: Delivery,
+    pub(super) spent_keys: Arc<SpentKeys>,
 }
 
 /// What a call ends with.
@@ -176,6 +179,10 @@ impl Call {
             let timeout = humantime::format_duration(timeout);
             Answer::Lost(format!("the server did not answer within {timeout}"))
         });
+        if matches!(&answer, Answer::Result(result) if matches!(Shape::of(result), Shape::Success | Shape::Task))
+        {
+            self.arguments.given_key().inspect(|key| self.spent_keys.add(key));
+        }
         let running = Running::new(claim, &self.contract, &self.delivery);
         match answer {
             Answer::Result(handle) if Shape::of(&handle) == Shape::Task => Reply {

@@ -8,6 +8,7 @@ use super::result::{Object, words};
 use super::{Delivery, PASS, Response, Shape};
 use crate::config::Contract;
 
+const WITHOUT_PASS: &str = "make this call again and it will run";
 const QUOTED_BYTES: usize = 300;
 /// The model may never have had this result, and has no other way to it.
 const RESULT_BYTES: usize = 16 << 10;
@@ -18,8 +19,11 @@ pub(crate) async fn with_evidence(
     contract: &Contract,
     (delivery, call_id): (&Delivery, &str),
 ) -> Response {
-    let (pass, stamp) = (delivery.pass(), delivery.step().stamp(call_id));
     let receipt = delivery.step().receipts().pop().filter(|it| it.outcome != Outcome::Ran);
+    let is_error = matches!(&response, Response::Result(json) if Shape::of(json) == Shape::Failure);
+    // An error may follow the effect, so its stamp leaves it out. The identical call then gets it again, with advice.
+    let stamped = if is_error && receipt.is_none() { "" } else { call_id };
+    let (pass, stamp) = (delivery.pass(), delivery.step().stamp(stamped));
     let mut result = match &response {
         _ if receipt.is_none() && stamp.is_none() => return response,
         Response::Result(json) if matches!(Shape::of(json), Shape::Success | Shape::Failure) => {
@@ -37,6 +41,13 @@ pub(crate) async fn with_evidence(
             result = result.unsaid().saying(&format!(
                 "The call {record}. This one did not run, since it could be a late retry of that one. \
                  Only if the user wants it done anew, {with_pass}."
+            ));
+        }
+        (Some((Outcome::Replayed, _)), _) if is_error && (pass.is_some() || stamp.is_some()) => {
+            let age = duration(receipt.as_ref().and_then(|it| it.age).unwrap_or_default());
+            result = result.without_notice().saying(&format!(
+                "This call did not run again. That is the error of the identical call, {age} ago. {}",
+                after_error(with_pass.as_deref().unwrap_or(WITHOUT_PASS))
             ));
         }
         (_, Some(with_pass)) => result = result.saying(&only_for_another(with_pass)),
@@ -61,8 +72,15 @@ pub(crate) async fn with_evidence(
 
 fn only_for_another(repeat: &str) -> String {
     format!(
-        "Only if the user wants this to happen a second, separate time, {repeat}. \
-         Never do that to retry, or to get the result."
+        "Only if the user wants a second, separate action, or a later call has reversed the earlier one, \
+         {repeat}. Never do that to retry, or to get the result."
+    )
+}
+
+fn after_error(repeat: &str) -> String {
+    format!(
+        "An error can come after the effect, so check whether it happened, or ask the user. Only if it \
+         certainly did not, or the user wants it a second time, {repeat}."
     )
 }
 
@@ -83,7 +101,7 @@ async fn explain(hold: &Hold, delivery: &Delivery, with_pass: Option<&str>) -> S
     }
     earlier
         .extend(hold.has_more.then(|| "and there are more, which the next hold shows".to_owned()));
-    let repeat = with_pass.unwrap_or("make this call again and it will run");
+    let repeat = with_pass.unwrap_or(WITHOUT_PASS);
     let next = if hold.blocked && with_pass.is_none() {
         "Do not make this call again. Repeat the earlier one unchanged to get its outcome."
             .to_owned()
@@ -94,10 +112,7 @@ async fn explain(hold: &Hold, delivery: &Delivery, with_pass: Option<&str>) -> S
              action besides, {repeat}."
         )
     } else if has_error {
-        format!(
-            "An error can come after the effect, so check whether it happened, or ask the user. Only if it \
-             certainly did not, or the user wants it a second time, {repeat}."
-        )
+        after_error(repeat)
     } else {
         format!(
             "If that covers what the user asked for, it is done: do not call again. {}",

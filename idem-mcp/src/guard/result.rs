@@ -49,6 +49,13 @@ impl Object {
         self
     }
 
+    /// Without the last block of its `content`, which is where [`Self::labelled`] puts a notice.
+    pub(super) fn without_notice(self) -> Self {
+        let mut content: Vec<Box<RawValue>> = self.read("content").unwrap_or_default();
+        content.pop();
+        self.with("content", content)
+    }
+
     pub(super) fn with_meta(self, name: &str, value: impl Serialize) -> Self {
         let meta = self.get("_meta").and_then(Self::parse).unwrap_or_default();
         self.with("_meta", meta.with(name, value).0)

@@ -21,7 +21,7 @@ async fn a_client_that_timed_out_without_cancelling_is_held_and_shown_the_result
             assert_eq!(label(&hold), "held", "{turn:?} {options}");
             for words in [
                 r#"succeeded and returned \"charged\""#,
-                "second, separate time",
+                "second, separate action",
                 "Never do that to retry",
             ] {
                 assert!(text(&hold).contains(words), "{hold:?}");
@@ -243,4 +243,67 @@ async fn a_server_that_has_passes_of_its_own_gets_them() {
         assert_eq!(host.call(arguments).await, "untouched");
     }
     assert_eq!(host.sent()[1][0], Value::Null);
+}
+
+#[tokio::test]
+async fn a_reworded_retry_waits_for_a_cancelled_call_that_still_runs_and_is_then_held() {
+    let host = Host::new("", None);
+    let first = host.slow(FORTY).await;
+    first.delivery.cancelled();
+    let (retry, _) = tokio::join!(biased; host.call(FIFTY), first.finish(ok()));
+    assert_eq!((&*retry, host.effects()), ("held", 1));
+}
+
+#[tokio::test]
+async fn a_pass_does_not_send_the_key_of_the_effect_that_it_repeats() {
+    let fields = json!({"cents": {"type": "integer"}, "idempotency_key": {"type": "string"}});
+    let host = Host::new("", None).with_schema(json!({"type": "object", "properties": fields}));
+    let call = |key| json!({"cents": 5, "idempotency_key": key}).to_string();
+    host.call(&call("k1")).await;
+    host.insist(&call("k1")).await;
+    host.insist(&call("k2")).await;
+    host.respond(r#"{"cents": 6, "idempotency_key": "k3"}"#, failure("busy")).await;
+    host.insist(r#"{"cents": 6, "idempotency_key": "k3"}"#).await;
+    let keys: Vec<_> = host.sent().iter().map(|it| it[0]["idempotency_key"].to_string()).collect();
+    assert_eq!(keys[1].len(), 38, "a provider key: {keys:?}");
+    assert_eq!(
+        [&keys[0], &keys[2], &keys[3], &keys[4]],
+        [r#""k1""#, r#""k2""#, r#""k3""#, r#""k3""#]
+    );
+}
+
+#[tokio::test]
+async fn an_error_that_is_replayed_says_to_check_whether_the_effect_came_first() {
+    let host = Host::new("", None);
+    host.undelivered(FORTY, failure("bank timeout")).await.0.cancelled();
+    let replay = host.respond(FORTY, ok()).await;
+    assert_eq!((&*label(&replay), host.effects()), ("replayed", 1));
+    assert!(text(&replay).contains("check whether it happened") && !text(&replay).contains("rely"));
+}
+
+#[tokio::test]
+async fn with_stamps_the_retry_of_an_error_is_told_to_check_before_it_runs() {
+    let (host, mut stamps, mut labels) = (Host::new("", None), json!([]), Vec::new());
+    for _ in 0..3 {
+        let stamped = host.with_meta(json!({"idem/turn": "t1", "idem/stamps": stamps}));
+        let response = stamped.respond(FORTY, failure("bank timeout")).await;
+        let result: serde_json::Value = serde_json::from_str(text(&response)).unwrap();
+        stamps = json!([result["_meta"]["idem/stamp"]]);
+        labels.push((label(&response), host.effects()));
+    }
+    assert_eq!(labels, [("untouched".into(), 1), ("replayed".into(), 1), ("untouched".into(), 2)]);
+}
+
+#[tokio::test]
+async fn a_reworded_retry_does_not_run_beside_a_call_from_before_its_proxy_started() {
+    let (clock, hour) = (idem::testing::TestClock::new(), std::time::Duration::from_hours(1));
+    let store = std::sync::Arc::new(idem::store::MemoryStore::with_clock(clock.clone()));
+    let host = Host::new("", None);
+    let start = || {
+        let ledger = idem::Ledger::new(store.clone(), idem::Options::new().lease(hour)).unwrap();
+        host.beside(ledger, r#"wait = "0s""#, None)
+    };
+    let _left_behind = start().slow(FORTY).await;
+    clock.advance(hour / 6);
+    assert_eq!((&*start().call(FIFTY).await, host.effects()), ("held", 1));
 }

@@ -26,6 +26,7 @@ pub struct Client {
     world: Arc<World>,
     guard: Guard,
     outstanding: Vec<(Delivery, Arc<AtomicBool>)>,
+    last_calls: Vec<(Charge, u64)>,
     /// With a turn id, a flushed reply is a receipt for other turns.
     flushed: Option<Arc<Mutex<Vec<Answer>>>>,
     /// By wording, the passes that the model has read, and those in the replies to its last calls.
@@ -66,13 +67,13 @@ impl Client {
             server: Server::named("shop").unwrap(),
             conversation: Some(CONVERSATION.to_owned()),
             turn: turn.map(str::to_owned),
-has_many_users: false,
-};
+            has_many_users: false,
+        };
         let guard = Guard::new(ledger, config(tool).parse().unwrap(), scope).unwrap();
         // A `once` key has no passes.
         let flushed = (turn.is_some() || tool.keying != Keying::Step).then(Arc::default);
-        let (outstanding, passes, unread) = Default::default();
-        Self { world: Arc::clone(world), guard, outstanding, flushed, passes, unread }
+        let (outstanding, last_calls, passes, unread) = Default::default();
+        Self { world: Arc::clone(world), guard, outstanding, last_calls, flushed, passes, unread }
     }
 
     /// The guard runs a call to its end, whatever becomes of the client.
@@ -83,9 +84,15 @@ has_many_users: false,
     ) -> tokio::task::JoinHandle<Answer> {
         let (wording, arguments) = (request.wording, to_raw_value(&request.wording).unwrap());
         let (call_name, unread) = ((wording.charge, wording.memo), Arc::clone(&self.unread));
-        let pass = self.passes.get(&call_name).cloned().flatten().inspect(|_| self.world.count("pass"));
+        let pass =
+            self.passes.get(&call_name).cloned().flatten().inspect(|_| self.world.count("pass"));
         let meta = to_raw_value(&json!({"idem/pass": pass})).unwrap();
-        let request = guard::Request { id: &request.id, arguments: Some(&arguments), meta: Some(&meta), ..Default::default() };
+        let request = guard::Request {
+            id: &request.id,
+            arguments: Some(&arguments),
+            meta: Some(&meta),
+            ..Default::default()
+        };
         let contract = self.guard.config().unlisted(errand.tool.name());
         let call = self.guard.open(&contract, request).unwrap();
         let (delivery, is_cancelled) = (call.delivery(), Arc::new(AtomicBool::new(false)));
@@ -97,7 +104,7 @@ has_many_users: false,
             if !is_cancelled.load(Relaxed) {
                 delivery.delivered();
                 flushed.inspect(|flushed| flushed.lock().push(answer.clone()));
-unread.lock().insert(call_name, delivery.pass());
+                unread.lock().insert(call_name, delivery.pass());
             }
             answer
         })
@@ -107,7 +114,8 @@ unread.lock().insert(call_name, delivery.pass());
 impl Session for Client {
     fn call<'a>(&'a mut self, errand: &'a Arc<Errand>, requests: &'a [Request]) -> Answers<'a> {
         self.outstanding.clear();
-self.unread = Arc::default();
+        self.unread = Arc::default();
+        self.last_calls = requests.iter().map(|it| (it.wording.charge, it.wording.memo)).collect();
         let calls = join_all(requests.iter().map(|request| self.start(errand, request)));
         Box::pin(async { calls.await.into_iter().map(Result::unwrap).collect() })
     }
@@ -119,7 +127,7 @@ self.unread = Arc::default();
 
     fn give_up(&mut self) {
         if self.world.strikes(Fault::SilentTimeout) {
-            return;
+            return self.world.oracle.lock().leave_unread(self.last_calls.drain(..));
         }
         for (delivery, is_cancelled) in self.outstanding.drain(..) {
             is_cancelled.store(true, Relaxed);
