@@ -89,9 +89,7 @@ impl Oracle {
                         Keying::Business => false,
                         // It has no passes, so a hold that went unread is lifted all the same.
                         Keying::Once(_) => !self.unread.is_empty(),
-                        Keying::Step => {
-                            first.memo.is_some_and(|memo| self.unread.contains(&(charge, memo)))
-                        }
+                        _ => first.memo.is_some_and(|memo| self.unread.contains(&(charge, memo))),
                     };
                     senders.iter().any(|retry| {
                         (was_unread && retry.memo != first.memo)

@@ -256,6 +256,11 @@ impl Asking {
                 };
                 Conclusion::Held { rivals: vec![rival], has_more: false, at }
             }
+            Begun::Unknown { placed, .. }
+                if seated.as_mut().is_some_and(|(_, step)| step.decide(&placed.record)) =>
+            {
+                return Move::Do(Action::Wait(Until::CaughtUp));
+            }
             Begun::Wait(placed) if !patience.is_zero() => {
                 (self.begin.answer, self.begin.awaited) = (None, Some(placed.record.key));
                 return wait_for(&placed.record, patience);
@@ -343,8 +348,10 @@ impl Asking {
         mut seated: Seated<'_>,
     ) -> Move {
         let replan = self.begin.policy.replan;
-        let is_lifted =
-            seated.as_mut().is_some_and(|(seat, step)| step.lift(seat, &held.rivals, replan));
+        let is_lifted = seated.as_mut().is_some_and(|(seat, step)| {
+            step.lift(seat, &held.rivals, replan)
+                || held.rivals.iter().any(|rival| step.decide(&rival.placed.record))
+        });
         if is_lifted || self.excuse(&held.rivals, &siblings, seated) {
             return Move::Do(Action::Wait(Until::CaughtUp));
         }

@@ -369,7 +369,7 @@ impl Call {
             let is_success =
                 conclusion.outcome().is_some_and(|(_, outcome)| outcome == State::Done);
             step.show(seat, self.shown(conclusion), is_success);
-            step.offer_pass(seat, conclusion, self.policy.replan);
+            step.offer_pass(seat, conclusion, &self.policy);
             step.leave(seat);
         }
     }

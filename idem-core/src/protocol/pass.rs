@@ -1,7 +1,7 @@
 //! A step whose host only relays requests, and never learns whether a model read a reply.
 //!
-//! Such a step is *wary*. No reply lifts a hold or makes an identical call a new one. Only a *pass* does,
-//! which comes with the hold or the replay, and so proves that someone has read it.
+//! Such a step is *wary*. No reply lifts a hold, makes an identical call a new one, or leaves a doubt to
+//! the model. Only a *pass* does, which comes with that reply, and so proves that someone has read it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::call::Conclusion;
 use super::step::{Seat, Step};
 use crate::base::{Digest, KeyId, Numbers};
 use crate::machine::Rival;
-use crate::model::{Record, Replan, State};
+use crate::model::{OnUnknown, Policy, Record, Replan, State};
 
 /// Lets one call go past the records that it was shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +27,8 @@ pub(super) struct Wary {
     brought: Option<Pass>,
     /// The marks of the records that it has taken out of the way.
     pub(super) lifted: BTreeSet<KeyId>,
+    /// The record in doubt that it lets run again, and how often that had run.
+    pub(super) decided: Option<(KeyId, u32)>,
     offered: Option<Pass>,
 }
 
@@ -35,7 +37,14 @@ impl Pass {
         records: impl IntoIterator<Item = &'a Arc<Record>>,
         occurrence: u64,
     ) -> Self {
-        let marks: BTreeSet<_> = records.into_iter().map(|record| record.mention()).collect();
+        Self::of_marks(records.into_iter().map(|record| record.mention()).collect(), occurrence)
+    }
+
+    fn for_doubt(record: &Record, occurrence: u64) -> Self {
+        Self::of_marks([Record::choice(record.key, record.runs.count)].into(), occurrence)
+    }
+
+    fn of_marks(marks: BTreeSet<KeyId>, occurrence: u64) -> Self {
         let hash =
             Digest::of_fields("pass", &Vec::from_iter(marks.iter().map(|it| &it.as_bytes()[..])));
         Self { occurrence, shown: u32::from_be_bytes(hash.prefix()) }
@@ -91,7 +100,15 @@ impl Step {
         true
     }
 
-    pub(super) fn offer_pass(&mut self, seat: &Seat, conclusion: &Conclusion, replan: Replan) {
+    /// Takes the model to have decided on the doubt of `record`, if its pass was given for that.
+    pub(super) fn decide(&mut self, record: &Record) -> bool {
+        let Some(wary) = self.wary.as_mut().filter(|it| it.decided.is_none()) else { return false };
+        let is_given = wary.brought.is_some_and(|it| it == Pass::for_doubt(record, it.occurrence));
+        wary.decided = is_given.then_some((record.key, record.runs.count));
+        is_given
+    }
+
+    pub(super) fn offer_pass(&mut self, seat: &Seat, conclusion: &Conclusion, policy: &Policy) {
         let Some((wary, own)) = self.wary.as_mut().zip(seat.recipe.occurrence()) else { return };
         let next = own.saturating_add(1);
         let is_settled_twin = |it: &Arc<Record>| seat.is_twin_of(it) && !it.state().is_unresolved();
@@ -101,10 +118,14 @@ impl Step {
                 _ => None,
             },
             Conclusion::Undecodable { record, .. } => Some(Pass::over([record], next)),
+            Conclusion::Unknown { placed, .. } if policy.on_unknown == OnUnknown::AskModel => {
+                Some(Pass::for_doubt(&placed.record, own))
+            }
             Conclusion::Held { rivals, .. } => {
                 let records = rivals.iter().map(|it| &it.placed.record);
                 let is_own = rivals.iter().all(|it| it.via == seat.key);
-                let can_pass = replan != Replan::Block || records.clone().all(is_settled_twin);
+                let can_pass =
+                    policy.replan != Replan::Block || records.clone().all(is_settled_twin);
                 can_pass.then(|| Pass::over(records, if is_own { next } else { own }))
             }
             _ => None,

@@ -365,6 +365,9 @@ impl Step {
                 sight.marks = Arc::clone(&seen.marks);
             }
         }
+        if let Some((key, runs)) = self.wary.as_ref().and_then(|it| it.decided) {
+            Arc::make_mut(&mut sight.doubts).insert(key, runs);
+        }
         sight.stamped = self.evidence.as_ref().map(|evidence| evidence.of_tool(&seat.tool));
         sight.is_blocked = replan == Replan::Block && sight.stamped.is_some();
         sight
@@ -435,7 +438,8 @@ impl Step {
             if counts_at_once {
                 self.attempt.set("", &seat.tool, &shown, true);
             }
-            let needs_pass = self.is_wary_of(seat) && matches!(shown, Shown::Mention { .. });
+            let needs_pass = self.is_wary_of(seat)
+                && matches!(shown, Shown::Mention { .. } | Shown::Choice { .. });
             if !self.is_body() && !needs_pass {
                 self.note_shown(seat, shown);
             }

@@ -1,7 +1,7 @@
 //! What lets a model's next call say what it has seen: a stamp, or a pass and the words that go with it.
 
 use idem_core::text::{duration, excerpt, quote};
-use idem_core::{Error, Hold, Outcome, Record, State};
+use idem_core::{Error, Hold, Outcome, Receipt, Record, State};
 use serde_json::value::RawValue;
 
 use super::result::{Object, words};
@@ -50,6 +50,12 @@ pub(crate) async fn with_evidence(
                 after_error(with_pass.as_deref().unwrap_or(WITHOUT_PASS))
             ));
         }
+        (_, Some(with_pass)) if let Some(record) = receipt.as_ref().and_then(doubt_in) => {
+            result = result.without_notice().saying(&format!(
+                "The call {record}. Check whether it did, or ask the user. Only if it certainly did \
+                 not, {with_pass}."
+            ));
+        }
         (_, Some(with_pass)) => result = result.saying(&only_for_another(with_pass)),
         (Some((Outcome::Replayed, _)), None) => {}
         _ if stamp.is_none() => return response,
@@ -75,6 +81,10 @@ fn only_for_another(repeat: &str) -> String {
         "Only if the user wants a second, separate action, or a later call has reversed the earlier one, \
          {repeat}. Never do that to retry, or to get the result."
     )
+}
+
+fn doubt_in(receipt: &Receipt) -> Option<&Record> {
+    receipt.record.as_deref().filter(|record| record.state() == State::Unknown)
 }
 
 fn after_error(repeat: &str) -> String {

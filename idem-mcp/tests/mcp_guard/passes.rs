@@ -1,5 +1,6 @@
 //! With no options, a reply that was sent proves nothing, and only a pass repeats a write.
 
+use idem_mcp::guard::Answer;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -306,4 +307,23 @@ async fn a_reworded_retry_does_not_run_beside_a_call_from_before_its_proxy_start
     let _left_behind = start().slow(FORTY).await;
     clock.advance(hour / 6);
     assert_eq!((&*start().call(FIFTY).await, host.effects()), ("held", 1));
+}
+
+#[tokio::test]
+async fn under_ask_model_only_the_doubts_own_pass_sends_the_call_again() {
+    let lost = || Answer::Lost("the server went away".to_owned());
+    for turn in [None, Some("turn-1")] {
+        let host = Host::new("on_unknown = 'ask_model'", turn);
+        let told = host.respond(FORTY, lost()).await;
+        assert!(text(&told).contains("Only if it certainly did not"), "{}", text(&told));
+        assert!(!text(&told).contains("it will run again"), "{}", text(&told));
+        assert_eq!((&*host.call(FORTY).await, host.effects()), ("unknown", 1));
+
+        let second = passing(FORTY, &told);
+        assert_eq!((&*label(&host.respond(&second, lost()).await), host.effects()), ("unknown", 2));
+        let told = host.respond(&second, ok()).await;
+        assert!(!text(&told).contains("it will run again"), "{}", text(&told));
+        assert_eq!((&*label(&told), host.effects()), ("unknown", 2));
+        assert_eq!((&*host.call(&passing(FORTY, &told)).await, host.effects()), ("untouched", 3));
+    }
 }

@@ -205,7 +205,8 @@ async fn each_answer_says_whether_the_next_call_may_run() {
         ("", lost(), "unknown", "unknown"),
         ("", result("7"), "unknown", "unknown"),
         ("safe_to_repeat = true", lost(), "unknown", "untouched"),
-        ("on_unknown = 'ask_model'", lost(), "unknown", "untouched"),
+        ("on_unknown = 'ask_model'", lost(), "unknown", "unknown"),
+        ("on_unknown = 'ask_model'\nrepeats = 'run'", lost(), "unknown", "untouched"),
     ];
     let never_ran = [-32700, -32020, -32021, -32022, -32042];
     cases.extend(never_ran.map(|code| ("key = 'order'", error(code), "error", "untouched")));
@@ -219,7 +220,7 @@ async fn each_answer_says_whether_the_next_call_may_run() {
 
 #[tokio::test]
 async fn the_model_cannot_decide_on_a_notice_that_it_never_got() {
-    let host = Host::new("on_unknown = 'ask_model'", None);
+    let host = Host::new("on_unknown = 'ask_model'\nrepeats = 'run'", None);
     drop(host.undelivered(FORTY, lost()).await);
     assert_eq!(host.call(FORTY).await, "unknown");
     assert_eq!(host.call(FORTY).await, "untouched");
