@@ -34,9 +34,10 @@ pub use idem_core::{
     Args, Arguments, Call, Checkpoint, Class, Conflict, Counts, Current, Damage, Doubt, Entry,
     Error, Event, Failure, HistoryQuery, Hold, Invalid, Json, Key, KeyId, Ledger, Observer,
     Obstacle, OnUnknown, Once, Options, Origin, Outcome, Page, Partial, Parts, Query, Recap,
-    Receipt, Reconciled, Record, Removed, Replan, Resolution, Returned, Role, Run, Scoped, Stamp,
-    State, Stats, StatsQuery, Step, Timestamp, ToolStats, Turn, Unavailable, Unresolvable, Verdict,
-    Warning, again, blocking, call, current, init, limits, part, run, with_receipt,
+    Receipt, Reconciled, Record, Removed, Replan, Resolution, Restored, Returned, Role, Run,
+    Scoped, Stamp, State, Stats, StatsQuery, Step, Timestamp, ToolStats, Turn, Unavailable,
+    Unresolvable, Verdict, Warning, again, blocking, call, current, init, limits, part, run,
+    with_receipt,
 };
 pub use idem_macros::*;
 #[cfg(any(

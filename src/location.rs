@@ -21,6 +21,7 @@ impl<'a> Location<'a> {
         Err(match (text, text.split_once("://").map(|(scheme, _)| scheme)) {
             ("memory:", _) => return Ok(Self::Memory),
             (_, Some("postgres" | "postgresql")) => return Ok(Self::Postgres(text)),
+            _ if is_libpq_pairs(text) => return Ok(Self::Postgres(text)),
             (_, Some("https" | "http")) => return Ok(Self::Hosted(text)),
             ("", _) => refuse("the ledger's location is blank; pass a path such as `ledger.db`"),
             (":memory:", _) => refuse("for a ledger in memory, write `memory:`"),
@@ -42,7 +43,13 @@ impl<'a> Location<'a> {
     }
 }
 
-/// Whether `text` is `host:7878`, `host=… password=…` or a mistyped URL. As a path it would
+/// Whether `text` starts as `host=… dbname=…` does.
+fn is_libpq_pairs(text: &str) -> bool {
+    let first = text.split_once('=').map(|(name, _)| name.trim_end());
+    matches!(first, Some("host" | "hostaddr" | "port" | "dbname" | "user" | "password" | "sslmode"))
+}
+
+/// Whether `text` is `host:7878`, `Server=…;Password=…` or a mistyped URL. As a path it would
 /// give each machine a ledger of its own, and could put a password in a file's name.
 fn is_address(text: &str) -> bool {
     let first = text.split(['/', '\\']).find(|name| !name.is_empty()).unwrap_or_default();
@@ -75,7 +82,7 @@ mod tests {
             "app:hush@db/ledger",
             "//app:hush@db/ledger",
             "db/ledger?password=hush",
-            "host = db password = hush",
+            "Server=db;Password=hush",
         ] {
             let refusal = Location::of(text.as_ref()).err().expect(text);
             assert!(!format!("{refusal} {refusal:?}").contains("hush"), "{refusal}");

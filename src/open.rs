@@ -12,7 +12,7 @@ use crate::location::Location;
 /// | `location` | Store |
 /// |---|---|
 /// | a path | a SQLite file, created if there is none |
-/// | `postgres://…` | a schema in a Postgres database, with the `postgres` feature |
+/// | `postgres://…`, or `host=… dbname=…` | a schema in a Postgres database, with the `postgres` feature |
 /// | `https://…` | a hosted ledger, with the `remote` feature and a token in `IDEM_TOKEN` |
 /// | `memory:` | a new one in memory, for tests |
 ///

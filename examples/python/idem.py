@@ -26,6 +26,8 @@ _CLAIMS_PER_CALL = 16
 _VERDICTS_ON_OTHERS = 8
 _RECEIPTS_PER_REQUEST = 256
 _MAX_RESULT_BYTES = 16 << 20
+# Far past what the server keeps, so that it never meets a secret that is cut in two.
+_MAX_ERROR_LENGTH = 1 << 17
 
 
 class Refused(Exception):
@@ -289,7 +291,7 @@ def idempotent(
     """Runs a function once per intent. A replay returns its result as JSON decodes it."""
     if any(isinstance(names, str) for names in (key, ignore, secret, skip)):
         raise TypeError('a role takes a list of names, such as key=["order"]')
-    roles = {"key": list(key), "ignore": list(ignore), "secret": list(secret)}
+    roles = {"key": list(key), "ignore": [*{*ignore} - {*skip}], "secret": [*{*secret} - {*skip}]}
     declared = {"roles": roles, "once": once, "policy": {**policy, "verify": bool(verify)}}
 
     def decorate(body: Callable[P, T]) -> Callable[P, T]:
@@ -364,12 +366,13 @@ def idempotent(
                         report["result"] = copy.deepcopy(value)
                 return value
             except Exception as error:
-                secrets = [arguments.get(name) for name in secret]
-                report["error"] = _scrub(f"{type(error).__name__}: {error}", secrets)
+                message = f"{type(error).__name__}: {error}"[:_MAX_ERROR_LENGTH]
+                report["error"] = message.encode(errors="replace").decode()
                 report["state"] = classify(error)
                 raise
             finally:
                 report |= {"read_provider_key": run._key_was_read, "stamp": answer.get("stamp")}
+                report["secrets"] = [arguments.get(name) for name in secret]
                 returned(_settle(ledger, answer, {"claim": claim, **who, **report}))
 
         cast(Any, guarded).idem_identify = identify
@@ -488,19 +491,3 @@ def _first_wording(grant: Json, arguments: Json, names: set[str]) -> Json:
         for name in names & first.keys()
         if json.dumps(first[name], sort_keys=True) != json.dumps(arguments[name], sort_keys=True)
     }
-
-
-def _scrub(message: str, secrets: list[Any]) -> str:
-    """Blanks out each secret, bare or escaped. The server has no copy of them to do it with."""
-
-    def spellings(value: Any) -> set[str]:
-        if isinstance(value, dict | list):
-            members = value.values() if isinstance(value, dict) else value
-            return {text for member in members for text in spellings(member)}
-        if value is None or isinstance(value, bool) or not str(value).strip():
-            return set()
-        return {str(value), repr(str(value))[1:-1], json.dumps(str(value))[1:-1]}
-
-    for text in sorted(spellings(secrets), key=len, reverse=True):
-        message = message.replace(text, "[secret]")
-    return message[:8192].encode(errors="replace").decode()

@@ -1,6 +1,7 @@
 //! Checks the tool list that is sent to a model against the toolbox.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 
 use idem_core::text::excerpt;
 use serde::Serialize;
@@ -84,6 +85,8 @@ impl Toolbox {
             .map(|member| &inner[member]["properties"]);
         let Some(properties) = schemas.into_iter().find_map(Value::as_object) else { return };
         let roles = &tool.contract.roles;
+        let has_secrets = roles.secret.iter().all(|name| properties.contains_key(name));
+        tool.contract.are_roles_checked.fetch_or(has_secrets, Ordering::Relaxed);
         for argument in [&roles.key, &roles.ignore, &roles.secret].into_iter().flatten() {
             if !properties.contains_key(argument) {
                 let (name, argument) = (excerpt(name, 80), excerpt(argument, 80));

@@ -114,7 +114,7 @@ impl Toolbox {
     async fn answer(&self, ledger: &Ledger, request: &Request) -> Result<ToolResult, String> {
         let tool = self.find(&request.operation)?;
         let json = strict(request.payload.as_deref().map_or("", RawValue::get))?;
-        let arguments = tool.code.arguments(&tool.contract.roles, json)?;
+        let arguments = tool.arguments(json)?;
         let execution = |key| Execution::new(ledger, tool, json, key);
         if tool.contract.kind == Kind::Read {
             return Ok(execution(None).finish().await);
@@ -154,6 +154,7 @@ async fn around_own_key(
     execution: Execution<'_>,
 ) -> ToolResult {
     let key = Key::from_args(format!("{}/request", tool.contract.name), arguments);
+    let key = if tool.contract.kind == Kind::Write { key } else { key.map(Key::presuming_secrets) };
     let mut policy = Policy::default();
     (policy.resumable, policy.keyed_by_request) = (true, true);
     let mut claim = match adapter::begin(None, key, policy).await {

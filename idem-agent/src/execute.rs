@@ -1,6 +1,7 @@
 //! Running one call, with its retries.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -48,6 +49,15 @@ impl Registered {
             adapter::check_spans(ledger, &contract.policy, longest)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn arguments(&self, json: &RawValue) -> Result<Arguments, String> {
+        let arguments = self.code.arguments(&self.contract.roles, json)?;
+        if !self.contract.are_roles_checked.load(Ordering::Relaxed) {
+            adapter::Roles::check_named(&self.contract.roles.secret, &arguments)
+                .map_err(|it| it.to_string())?;
+        }
+        Ok(arguments)
     }
 
     pub(crate) fn key(&self, arguments: Arguments) -> Result<Key, Error> {

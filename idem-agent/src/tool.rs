@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -60,6 +61,8 @@ pub(crate) struct Contract {
     pub(crate) name: String,
     pub(crate) kind: Kind,
     pub(crate) roles: Roles,
+    /// A schema has shown that each role names an argument, so a call may leave a secret one out.
+    pub(crate) are_roles_checked: AtomicBool,
     /// Those that the type of its arguments declares, if that is known.
     pub(crate) typed_keys: Option<Vec<&'static str>>,
     pub(crate) once: Option<Once>,
@@ -108,6 +111,7 @@ impl<K, A, T, E> Tool<K, A, T, E> {
                 name,
                 kind,
                 roles,
+                are_roles_checked: AtomicBool::new(false),
                 typed_keys: None,
                 once: None,
                 policy,
@@ -313,7 +317,8 @@ impl<T, E> Tool<Write, Value, T, E> {
         self.with(|contract| contract.roles.ignore.push(name.into()))
     }
 
-    /// Keeps the argument `name` out of the ledger, as `#[idem(secret)]` does.
+    /// Keeps the argument `name` out of the ledger, as `#[idem(secret)]` does. In case `name` is misspelt, a
+    /// call without it is refused, unless [`Toolbox::check`](crate::Toolbox::check) has found it in the schema.
     pub fn secret(self, name: impl Into<String>) -> Self {
         self.with(|contract| contract.roles.secret.push(name.into()))
     }

@@ -145,7 +145,7 @@ impl Toolbox {
     fn prepare<'a>(&'a self, ledger: &Ledger, call: &'a ToolCall) -> Result<Execution<'a>, String> {
         let tool = self.find(&call.qualified_name())?;
         let json = strict(&call.arguments)?;
-        let arguments = tool.code.arguments(&tool.contract.roles, json)?;
+        let arguments = tool.arguments(json)?;
         let key = (tool.contract.kind == Kind::Write).then(|| tool.key(arguments)).transpose()?;
         Ok(Execution::new(ledger, tool, json, key))
     }

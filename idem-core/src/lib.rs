@@ -43,8 +43,8 @@ pub use base::{Args, Arguments, Invalid, Json, KeyId, Role, Timestamp, limits};
 pub use machine::Removed;
 pub use model::{
     Class, Conflict, Damage, Doubt, Entry, Error, Event, Failure, Hold, Key, Observer, Obstacle,
-    OnUnknown, Once, Origin, Outcome, Partial, Receipt, Record, Replan, Stamp, State, Unavailable,
-    Unresolvable, Verdict, Warning,
+    OnUnknown, Once, Origin, Outcome, Partial, Receipt, Record, Replan, Restored, Stamp, State,
+    Unavailable, Unresolvable, Verdict, Warning,
 };
 pub use protocol::Checkpoint;
 pub use runtime::{Options, Reconciled};

@@ -174,7 +174,7 @@ async fn run(server: &Server, mut jobs: Vec<Job>) -> Vec<Job> {
             Err(error) if jobs.len() > 1 && may_be_about_one_record(&error) => break,
             Err(error) => return fail(jobs, &error),
         };
-        server.recent.lock().forget_changed(&snapshot);
+        server.recent.lock().learn(&snapshot);
         jobs = answer_readers(server, &snapshot, jobs);
     }
     jobs

@@ -131,7 +131,7 @@ pub(crate) async fn commit(
 }
 
 /// The records with these `keys`, and the payloads of those in `wholly`. One statement sees one
-/// moment, so it needs no lock. A key with no record is left out.
+/// moment, so it needs no lock.
 pub(crate) async fn look_up(
     server: &Server,
     keys: &[KeyId],
@@ -150,9 +150,7 @@ pub(crate) async fn look_up(
     if let Some(last) = rows.last() {
         server.heard_time(Server::column(last, 9)?);
     }
-    let mut snapshot = snapshot(keys.iter().copied().map(Read::Key).collect(), wholly, &rows)?;
-    snapshot.rows.retain(|_, found| !found.is_empty());
-    Ok(snapshot)
+    snapshot(keys.iter().copied().map(Read::Key).collect(), wholly, &rows)
 }
 
 fn slices(keys: &[KeyId]) -> Vec<&[u8]> {

@@ -10,12 +10,15 @@
 
 mod address;
 mod batch;
+mod certificate;
 mod check;
 mod commit;
+mod defaults;
 mod failure;
 mod guess;
 mod locks;
 mod migrate;
+mod parameters;
 mod plan;
 mod queries;
 mod recent;
@@ -88,7 +91,7 @@ enum Access {
 impl PostgresStore {
     /// Connects, and creates or migrates the ledger's schema if need be.
     ///
-    /// Besides libpq's usual parameters, `url` takes `schema`, which is `idem` unless set.
+    /// `url` is a URL or `name=value` pairs, as for psql. Besides libpq's parameters, it takes `schema`, which is `idem` unless set.
     pub fn open(url: impl Into<String>) -> Result<Self, StoreError> {
         Self::builder(url).open()
     }

@@ -7,8 +7,9 @@ use crate::table::Read;
 
 /// Each lock with whether it is shared, in one order so that no two batches deadlock.
 ///
-/// What is read or written by key is locked alone, and so is a watch or a shelf that is read. A
-/// batch that only adds a record to one shares the lock: it waits for readers, and for no other.
+/// A key that is written is locked alone, and so is a watch or a shelf that is read. A batch that only
+/// adds a record to one shares the lock: it waits for readers, and for no other. So does one that only
+/// reads a key, since every call reads the settings.
 pub(crate) fn locks(schema: &str, plan: &Plan) -> BTreeMap<i64, bool> {
     // Advisory locks span the database, which has other ledgers and its application's own locks.
     let salt = schema.bytes().fold(i64::from_be_bytes(*b"idemlock"), |salt, byte| {
@@ -26,7 +27,10 @@ pub(crate) fn locks(schema: &str, plan: &Plan) -> BTreeMap<i64, bool> {
     }
     let removed = plan.cleared_keys.iter().chain(&plan.deleted_keys).copied();
     let keys = plan.written().map(|row| row.record.key()).chain(removed);
-    let names = keys.map(|key| name(key.as_bytes())).chain(plan.assumed.keys().map(name_of_read));
+    let (by_key, groups): (Vec<_>, Vec<_>) =
+        plan.assumed.keys().partition(|read| matches!(read, Read::Key(_)));
+    locks.extend(by_key.into_iter().map(|read| (name_of_read(read) ^ salt, true)));
+    let names = keys.map(|key| name(key.as_bytes())).chain(groups.into_iter().map(name_of_read));
     locks.extend(names.map(|name| (name ^ salt, false)));
     locks
 }

@@ -39,7 +39,7 @@ impl Plan {
         self.put_order.is_empty() && self.entries.is_empty() && !self.deletes()
     }
 
-    /// Deletions are made last and no read sees them, so such a plan must be of one command.
+    /// No read sees a deletion, so such a plan must be of one command.
     pub(crate) fn deletes(&self) -> bool {
         self.cleared_keys.len() + self.cleared_visits.len() + self.deleted_keys.len() > 0
     }
@@ -67,7 +67,11 @@ impl Plan {
             match write {
                 Write::Put(_) => {}
                 Write::Append { entry, visit } => self.entries.push((entry, visit)),
-                Write::ClearHistory(key) => self.cleared_keys.push(key),
+                Write::ClearHistory(key) => {
+                    // The database clears histories before it appends.
+                    self.entries.retain(|(entry, _)| entry.key != key);
+                    self.cleared_keys.push(key);
+                }
                 Write::ClearVisits(visit) => self.cleared_visits.push(visit),
                 Write::Delete(key) => self.deleted_keys.push(key),
             }

@@ -145,13 +145,15 @@ BEGIN
                 AS payload (checksum, part, key, body)
             WHERE body IS NOT NULL;
         END IF;
+        IF cardinality(cleared_keys) > 0 THEN
+            DELETE FROM idem.history WHERE key = ANY (cleared_keys);
+        END IF;
         IF cardinality(entry_keys) > 0 THEN
             PERFORM pg_advisory_xact_lock_shared(1768187245, 'idem.history'::regclass::oid::integer);
             INSERT INTO idem.history (at, checksum, key, visit, body)
             SELECT * FROM unnest(entry_times, entry_checksums, entry_keys, entry_visits, entry_bodies);
         END IF;
-        IF cardinality(cleared_keys) + cardinality(cleared_visits) + cardinality(deleted_keys) > 0 THEN
-            DELETE FROM idem.history WHERE key = ANY (cleared_keys);
+        IF cardinality(cleared_visits) + cardinality(deleted_keys) > 0 THEN
             DELETE FROM idem.history WHERE visit = ANY (cleared_visits);
             DELETE FROM idem.payloads WHERE key = ANY (deleted_keys);
             DELETE FROM idem.records WHERE key = ANY (deleted_keys);

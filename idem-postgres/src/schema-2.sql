@@ -16,11 +16,7 @@ CREATE TABLE idem.payloads (
     PRIMARY KEY (key, part)
 );
 
--- What is true of the whole ledger. `random` is drawn once, and tells this ledger from any other.
-CREATE TABLE idem.settings (name text PRIMARY KEY, value bytea NOT NULL);
-INSERT INTO idem.settings VALUES ('random', sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())));
-
--- A role that could use the records can use the new tables in the same ways.
+-- A role that could use the records can use the new table in the same ways.
 DO $$
 DECLARE
     given record;
@@ -29,7 +25,7 @@ BEGIN
         SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS who
         FROM pg_class, aclexplode(relacl) WHERE oid = 'idem.records'::regclass AND grantee <> relowner
     LOOP
-        EXECUTE format('GRANT %s ON idem.payloads, idem.settings TO %s', given.privilege_type, given.who);
+        EXECUTE format('GRANT %s ON idem.payloads TO %s', given.privilege_type, given.who);
     END LOOP;
 END $$;
 

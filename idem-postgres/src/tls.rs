@@ -1,37 +1,37 @@
 //! TLS, with libpq's three degrees of trust.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use idem_core::store::StoreError;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::certificate::Verifier;
 use crate::failure::misconfigured;
 
-#[derive(Default)]
 pub(crate) struct Tls {
     pub(crate) trust: Trust,
     /// The system's, unless set.
     pub(crate) roots: Option<PathBuf>,
     pub(crate) certificate: Option<PathBuf>,
     pub(crate) key: Option<PathBuf>,
+    /// The minor versions of TLS 1 that may be used.
+    pub(crate) versions: RangeInclusive<u8>,
+    pub(crate) sends_name: bool,
 }
 
 /// What is checked of the server's certificate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Trust {
     Anyone,
     Issuer,
-    #[default]
+
     IssuerAndName,
 }
 
@@ -41,13 +41,13 @@ impl Tls {
             misconfigured(format!("TLS cannot be set up ({error}); check the certificates"))
                 .with_source(error)
         };
-        let mut roots = RootCertStore::empty();
+        let (mut roots, mut own_roots) = (RootCertStore::empty(), Vec::new());
         match (self.trust, &self.roots) {
             (Trust::Anyone, _) => {}
-            (_, Some(file)) => certificates(file)?
-                .into_iter()
-                .try_for_each(|root| roots.add(root))
-                .map_err(unusable)?,
+            (_, Some(file)) => {
+                own_roots = certificates(file)?;
+                own_roots.iter().try_for_each(|root| roots.add(root.clone())).map_err(unusable)?;
+            }
             (_, None) => drop(
                 roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
             ),
@@ -56,10 +56,14 @@ impl Tls {
         let verifier = Verifier {
             trust: self.trust,
             roots,
+            own_roots,
             algorithms: provider.signature_verification_algorithms,
         };
+        let versions = [(2, &TLS12), (3, &TLS13)]
+            .into_iter()
+            .filter(|(minor, _)| self.versions.contains(minor));
         let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&Vec::from_iter(versions.map(|(_, version)| version)))
             .map_err(unusable)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
@@ -72,6 +76,7 @@ impl Tls {
             }
             _ => return Err(misconfigured("`sslcert` and `sslkey` go together; set both")),
         };
+        config.enable_sni = self.sends_name;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(MakeRustlsConnect::new(config))
     }
@@ -88,59 +93,4 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, StoreError>
 fn unreadable(file: &Path, error: rustls::pki_types::pem::Error) -> StoreError {
     misconfigured(format!("`{}` cannot be read as PEM ({error}); check the path", file.display()))
         .with_source(error)
-}
-
-#[derive(Debug)]
-struct Verifier {
-    trust: Trust,
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.trust != Trust::Anyone {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                &self.roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.trust == Trust::IssuerAndName {
-                verify_server_name(&certificate, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

@@ -108,7 +108,8 @@ async fn deliver(mut delivery: Delivery, jobs: Vec<Job>) {
     let mut unsure_claims = Vec::new();
     for (job, answer) in jobs.into_iter().zip(answers) {
         match answer {
-            Err(error) if delivery.is_unsure && job.may_be_claim => {
+            // A try that is still on its way would be refused as well.
+            Err(error) if delivery.is_unsure && job.may_be_claim && error.refusal().is_none() => {
                 unsure_claims.push((job, error))
             }
             Err(error) if delivery.is_unsure => {

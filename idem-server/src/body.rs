@@ -1,14 +1,13 @@
 //! JSON bodies, within the server's limits.
 
-use axum::body::{Bytes, HttpBody};
-use axum::extract::{DefaultBodyLimit, FromRequest, Request};
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use idem_core::text::excerpt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::config::Limits;
 use crate::problem::Problem;
 use crate::state::AppState;
 
@@ -30,7 +29,9 @@ impl FromRequest<AppState> for Unparsed {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &AppState) -> Result<Self, Problem> {
-        let bytes = read(request, &state.limits).await?;
+        // The middleware has read it, within the limit on its size.
+        let bytes = axum::body::to_bytes(request.into_body(), usize::MAX).await;
+        let bytes = bytes.map_err(|error| Problem::invalid(error.to_string()))?;
         let depth = state.limits.depth;
         if nests_deeper(&bytes, depth) {
             let detail = format!("the body nests deeper than {depth} levels; flatten it");
@@ -61,27 +62,6 @@ pub(crate) fn present<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<Box<RawValue>>, D::Error> {
     Box::deserialize(from).map(Some)
-}
-
-async fn read(mut request: Request, limits: &Limits) -> Result<Bytes, Problem> {
-    let too_large = || {
-        let detail =
-            format!("the body is over the limit of {} bytes; send less", limits.body_bytes);
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
-    };
-    if request.body().size_hint().lower() > limits.body_bytes as u64 {
-        return Err(too_large());
-    }
-    DefaultBodyLimit::max(limits.body_bytes).apply(&mut request);
-    match tokio::time::timeout(limits.body_time, Bytes::from_request(request, &())).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(refusal)) if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(too_large()),
-        Ok(Err(refusal)) => Err(Problem::invalid(refusal.body_text())),
-        Err(_) => {
-            let detail = format!("the body took over {:?}; send it again", limits.body_time);
-            Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "too_slow", detail))
-        }
-    }
 }
 
 /// serde_json's own limit does not reach into values that stay text, as arguments and results do.

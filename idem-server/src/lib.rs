@@ -32,9 +32,11 @@ mod problem;
 mod server;
 #[doc(hidden)]
 pub mod shapes;
+mod shares;
 mod state;
 mod tls;
 mod tokens;
+mod upload;
 
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use idem_core::store::{StoreError, StoreErrorKind};
+use idem_core::store::{Refusal, StoreError, StoreErrorKind};
 use idem_core::text::excerpt;
 use idem_core::{Error, Obstacle, Record};
 use serde::Serialize;
@@ -105,6 +105,13 @@ impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         if error.kind() == StoreErrorKind::Denied {
             return Self::new(StatusCode::FORBIDDEN, "forbidden", error.to_string());
+        }
+        if let Some(refusal) = error.refusal() {
+            let (status, code) = match refusal {
+                Refusal::Restored => (StatusCode::SERVICE_UNAVAILABLE, "restored"),
+                _ => (StatusCode::FORBIDDEN, "encrypted"),
+            };
+            return Self::new(status, code, error.to_string());
         }
         tracing::error!(target: "idem", "{error}");
         if error.is_retryable() {

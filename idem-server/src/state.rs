@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use idem_core::adapter::store_for_clients;
 use idem_core::store::Store;
 use idem_core::{Error, Ledger};
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use crate::auth::{Caller, Gate};
 use crate::config::{Config, Limits};
 use crate::meters::Meters;
 use crate::problem::Problem;
+use crate::shares::Shares;
 use crate::tokens::Tokens;
 
 /// Clones are cheap.
@@ -24,20 +26,23 @@ pub(crate) struct AppState {
     pub(crate) limits: Limits,
     pub(crate) serves_tls: bool,
     pub(crate) meters: Arc<Meters>,
+    pub(crate) shares: Arc<Shares>,
     tokens: Arc<Gate>,
     waiting: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
 
 impl AppState {
     pub(crate) fn new(store: Arc<dyn Store>, config: &Config) -> Result<Self, Error> {
+        let ledger = Ledger::new(Arc::clone(&store), config.options.clone().as_host())?;
         Ok(Self {
-            ledger: Ledger::new(Arc::clone(&store), config.options.clone())?,
-            tokens: Arc::new(Gate::new(Tokens::new(Arc::clone(&store))?, config.limits.rate)),
+            store: store_for_clients(&ledger),
+            ledger,
+            tokens: Arc::new(Gate::new(Tokens::new(store)?, config.limits.rate)),
             limits: config.limits,
             serves_tls: config.tls.is_some(),
             meters: Arc::new(Meters::new()),
+            shares: Arc::new(Shares::new()),
             waiting: Arc::default(),
-            store,
         })
     }
 

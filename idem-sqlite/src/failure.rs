@@ -18,6 +18,10 @@ pub(crate) enum Failure {
         known: i32,
     },
     Setting(&'static str),
+    /// It is on this kind of network file system.
+    Remote(String),
+    ForeignLog,
+    OwnBackup,
     Explained(StoreError),
 }
 
@@ -27,10 +31,10 @@ const UNWRITABLE: (Kind, &str) = (
      or choose another path",
 );
 const FULL: (Kind, &str) = (Kind::Full, "cannot grow, because its disk is full; free some space");
-const DAMAGED: (Kind, &str) = (Kind::Corrupt, "is damaged; keep the file, and restore a backup");
+const DAMAGED: (Kind, &str) = (Kind::Corrupt, "is damaged; restore a backup with `idem restore`");
 const FOREIGN: (Kind, &str) = (
     Kind::Incompatible,
-    "is not an idem ledger, or its first page is damaged; choose another path, or restore a backup",
+    "is not an idem ledger, or its first page is damaged; choose another path, or restore a backup with `idem restore`",
 );
 
 impl Failure {
@@ -70,6 +74,22 @@ impl Failure {
                 &format!(
                     "has schema {found}, and this idem knows only up to {known}; upgrade idem"
                 ),
+            )),
+            Self::Remote(kind) => about((
+                Kind::Misconfigured,
+                &format!(
+                    "is on a network file system ({kind}), where SQLite can lose or corrupt records; move it \
+                     to a local disk, or share a ledger through Postgres or `idem serve`"
+                ),
+            )),
+            Self::ForeignLog => about((
+                Kind::Corrupt,
+                "does not fit the `-wal` file beside it, as when a backup is copied over a ledger after a \
+                 crash; nothing was changed, so put the backup in place with `idem restore`",
+            )),
+            Self::OwnBackup => about((
+                Kind::Misconfigured,
+                "is the backup itself; name the ledger that it replaces",
             )),
             Self::Setting(setting) => about((
                 Kind::Misconfigured,

@@ -1,4 +1,4 @@
-//! The ledger's file: creating it, opening it and copying it.
+//! The ledger's file: creating it and opening it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -6,16 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use idem_core::store::StoreError;
+use idem_core::store::Clock;
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::failure::Failure;
-use crate::identity::{Identity, Location};
+use crate::identity::{Identity, Location, Log};
 use crate::migration::{self, Queue};
 use crate::schema::{self, Version};
-use crate::{Access, Database};
+use crate::{Access, backup, mounts};
 
 /// rusqlite panics on a timeout that does not fit SQLite's integer.
 pub(crate) const LONGEST_BUSY_TIMEOUT: Duration = Duration::from_hours(24);
@@ -25,7 +25,11 @@ pub(crate) fn open(
     path: &Path,
     access: Access,
     patience: Duration,
+    clock: &dyn Clock,
 ) -> Result<(Connection, Arc<Identity>), Failure> {
+    if access != Access::ReadOnly {
+        mounts::check_is_local(path)?;
+    }
     if access == Access::Create {
         create_private(path).or_else(|error| {
             if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
@@ -37,7 +41,13 @@ pub(crate) fn open(
     if fs::metadata(path)?.len() == 1 {
         return Err(Failure::NotALedger);
     }
-    let location = Location::find(path)?;
+    let (location, log) = Location::find(path)?;
+    if log == Log::Foreign {
+        return Err(Failure::ForeignLog);
+    }
+    if log != Log::Empty {
+        mounts::check_is_local(path)?;
+    }
     location.check_other_stores()?;
     let discarded = location.discard_stale_index(patience);
     // A reader may have no right to, and can do no harm.
@@ -50,6 +60,11 @@ pub(crate) fn open(
         queue.join_if_formed()?;
     }
     let connection = connect(&location.real, access)?;
+    if log == Log::OlderThanFile && !is_intact(&connection, patience)? {
+        // Or closing would fold that log into the file.
+        disown(&connection);
+        return Err(Failure::ForeignLog);
+    }
     // Nothing is changed before the file is known to be ours.
     let version = while_busy(patience, || schema::recognise(&connection))?;
     if version.is_none() && access != Access::Create {
@@ -63,18 +78,40 @@ pub(crate) fn open(
             keep_private(path)?;
         }
         while_busy(patience, || configure(&connection))?;
+        // A backup is told by its having no log, so it gets one only when it has its mark.
+        let is_backup = version.is_some() && !while_busy(patience, || has_log(&connection))?;
+        if !is_backup {
+            while_busy(patience, || set(&connection, "journal_mode", "wal"))?;
+        }
         if version == Some(Version::One) {
             queue.join()?;
         }
         if version != Some(Version::Two) {
             while_busy(patience, || migration::to_latest(&connection))?;
         }
+        if is_backup {
+            while_busy(patience, || backup::mark(&connection, path, clock))?;
+            while_busy(patience, || set(&connection, "journal_mode", "wal"))?;
+        }
         queue.disband();
     }
     while_busy(patience, || schema::check_tables(&connection))?;
-    let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
-    let identity = location.opened(mode == "wal").inspect_err(|_| disown(&connection))?;
+    let identity = location.opened(has_log(&connection)?).inspect_err(|_| disown(&connection))?;
     Ok((connection, identity))
+}
+
+pub(crate) fn has_log(connection: &Connection) -> Result<bool, Failure> {
+    Ok(connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? == "wal")
+}
+
+fn is_intact(connection: &Connection, patience: Duration) -> Result<bool, Failure> {
+    let check = || {
+        Ok(connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))?)
+    };
+    match while_busy(patience, check) {
+        Err(failure) if failure.is_bad_page() => Ok(false),
+        verdict => Ok(verdict? == "ok"),
+    }
 }
 
 /// Opens another connection to an open ledger. Check `identity` again before trusting what it reads.
@@ -122,27 +159,25 @@ pub(crate) fn while_busy<T>(
 
 fn configure(connection: &Connection) -> Result<(), Failure> {
     // `fullfsync` makes macOS flush the drive's cache. `secure_delete` blanks erased text.
-    let settings =
-        [("journal_mode", "wal"), ("synchronous", "2"), ("fullfsync", "1"), ("secure_delete", "1")];
-    for (name, value) in settings {
-        connection.pragma_update(None, name, value)?;
-        // SQLite ignores a setting that it cannot apply.
-        let applied = connection.pragma_query_value(None, name, |row| {
-            row.get::<_, String>(0)
-                .or_else(|_| row.get::<_, i64>(0).map(|number| number.to_string()))
-        })?;
-        if applied != value {
-            return Err(Failure::Setting(name));
-        }
-    }
+    ["fullfsync", "secure_delete"].into_iter().try_for_each(|name| set(connection, name, "1"))?;
+    set(connection, "synchronous", "2")?;
     // A commit dirties about six pages, so the default log of 1,000 would be folded in every 80 calls.
     Ok(connection.execute_batch(
         "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -8192",
     )?)
 }
 
+fn set(connection: &Connection, name: &'static str, value: &str) -> Result<(), Failure> {
+    connection.pragma_update(None, name, value)?;
+    // SQLite ignores a setting that it cannot apply.
+    let applied = connection.pragma_query_value(None, name, |row| {
+        row.get::<_, String>(0).or_else(|_| row.get::<_, i64>(0).map(|number| number.to_string()))
+    })?;
+    if applied == value { Ok(()) } else { Err(Failure::Setting(name)) }
+}
+
 /// SQLite gives the log and the index beside a file that file's permissions.
-fn create_private(path: &Path) -> io::Result<()> {
+pub(crate) fn create_private(path: &Path) -> io::Result<()> {
     // Closing any descriptor drops the process's locks on a file, so no other thread may connect
     // before this one is closed.
     static CREATING: Mutex<()> = Mutex::new(());
@@ -167,24 +202,4 @@ fn keep_private(path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-pub(crate) fn backup(database: &Database, to: &Path) -> Result<(), StoreError> {
-    let about_copy = |error: io::Error| Failure::Io(error).explain(to);
-    let to = std::path::absolute(to).map_err(about_copy)?;
-    let name = to.to_str().ok_or_else(|| about_copy(ErrorKind::InvalidFilename.into()))?;
-    create_private(&to).map_err(about_copy)?;
-    let copy = || {
-        let connection = connect_reader(&database.identity)?;
-        while_busy(database.busy_timeout, || Ok(connection.execute("VACUUM INTO ?1", [name])?))?;
-        database.identity.check()?;
-        Ok(OpenOptions::new().write(true).open(&to)?.sync_all()?)
-    };
-    copy().map_err(|failure: Failure| {
-        // Half a copy would pass for a backup.
-        let _ = fs::remove_file(&to);
-        let error = failure.explain(&database.path);
-        StoreError::new(error.kind(), format!("the backup to `{}` failed: {error}", to.display()))
-            .with_source(error)
-    })
 }

@@ -1,11 +1,11 @@
 //! Whether the ledger's path still leads to the files that were opened.
 //!
 //! SQLite goes on using a file that has lost its name, while the next process gets another, and two
-//! ledgers would each let one call run. Files are only ever looked at with `stat`: closing a
-//! descriptor of one would drop the process's locks on it.
+//! ledgers would each let one call run. A file that the process uses is only ever looked at with
+//! `stat`: closing a descriptor of it would drop the process's locks on it.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -14,11 +14,14 @@ use parking_lot::Mutex;
 
 use crate::failure::Failure;
 
-const LOG: &str = "-wal";
-const INDEX: &str = "-shm";
+pub(crate) const LOG: &str = "-wal";
+pub(crate) const INDEX: &str = "-shm";
 
 /// The ledgers that this process has open.
 static OPEN: Mutex<Vec<Arc<Identity>>> = Mutex::new(Vec::new());
+
+/// The file of each [`Location`].
+static LOCATED: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
 
 /// Device and inode. No other file can be given them while this one is open.
 type FileId = (u64, u64);
@@ -29,6 +32,17 @@ pub(crate) struct Location {
     /// With no symbolic link in it. SQLite keeps the log and its index beside this one.
     pub(crate) real: PathBuf,
     file: FileId,
+}
+
+/// The log beside a ledger. SQLite applies it to whatever file has that name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Log {
+    Empty,
+    Own,
+    /// The file has changed since, by a checkpoint or by being copied over.
+    OlderThanFile,
+    /// The file is a backup, which never had one.
+    Foreign,
 }
 
 /// The files of an open ledger.
@@ -44,9 +58,26 @@ pub(crate) struct Identity {
 pub(crate) struct Listing(Arc<Identity>);
 
 impl Location {
-    pub(crate) fn find(path: &Path) -> io::Result<Self> {
+    pub(crate) fn find(path: &Path) -> io::Result<(Self, Log)> {
+        /// Where the header says 1 for a rollback journal, and 2 for a log.
+        const WRITE_VERSION_AT: usize = 18;
         let real = fs::canonicalize(path)?;
-        Ok(Self { given: path.to_owned(), file: id(&fs::metadata(&real)?), real })
+        let (log, ledger) = (fs::metadata(beside(&real, LOG)).ok(), fs::metadata(&real)?);
+        let (file, mut located, mut header) = (id(&ledger), LOCATED.lock(), Vec::new());
+        let log = match log.filter(|log| log.len() > 0) {
+            None => Log::Empty,
+            Some(_) if cfg!(unix) && located.contains(&file) => Log::Own,
+            Some(log) => {
+                File::open(&real)?.take(100).read_to_end(&mut header)?;
+                match header.get(WRITE_VERSION_AT) {
+                    Some(1) if header.starts_with(b"SQLite format 3") => Log::Foreign,
+                    _ if has_changed_since(&ledger, &log) => Log::OlderThanFile,
+                    _ => Log::Own,
+                }
+            }
+        };
+        located.push(file);
+        Ok((Self { given: path.to_owned(), file, real }, log))
     }
 
     /// SQLite gives all of a process's connections to one file the same index, so a new one would
@@ -109,10 +140,21 @@ impl Location {
     }
 
     pub(crate) fn beside(&self, suffix: &str) -> PathBuf {
-        let mut name = self.real.clone().into_os_string();
-        name.push(suffix);
-        name.into()
+        beside(&self.real, suffix)
     }
+}
+
+impl Drop for Location {
+    fn drop(&mut self) {
+        let mut located = LOCATED.lock();
+        located.iter().position(|file| *file == self.file).map(|at| located.swap_remove(at));
+    }
+}
+
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 impl Identity {
@@ -164,4 +206,16 @@ fn id(metadata: &Metadata) -> FileId {
 #[cfg(not(unix))]
 fn id(_: &Metadata) -> FileId {
     (0, 0)
+}
+
+/// A copy can keep a file's time of modification, and not its time of change.
+#[cfg(unix)]
+fn has_changed_since(file: &Metadata, log: &Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    (file.ctime(), file.ctime_nsec()) > (log.mtime(), log.mtime_nsec())
+}
+
+#[cfg(not(unix))]
+fn has_changed_since(file: &Metadata, log: &Metadata) -> bool {
+    file.modified().ok() > log.modified().ok()
 }

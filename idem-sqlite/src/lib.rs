@@ -4,14 +4,17 @@
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod backup;
 mod check;
 mod failure;
 mod file;
 mod identity;
 mod migration;
+mod mounts;
 mod queries;
 mod rows;
 mod schema;
+mod scrub;
 mod stored;
 mod writer;
 
@@ -126,8 +129,17 @@ impl SqliteStore {
 
     /// Writes a consistent copy to `to`, which must not exist, while the ledger stays in use. It
     /// blocks until the copy is synced. Damaged rows are copied as they are: `Ledger::verify` finds them.
+    ///
+    /// The copy lacks every later call, so opening it for writing [marks](idem_core::Ledger::mark_restored) it.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<(), StoreError> {
-        file::backup(&self.database, to.as_ref())
+        backup::copy(&self.database, to.as_ref())
+    }
+
+    /// Puts a copy of this backup in the place of the ledger at `path`, and
+    /// [marks](idem_core::Ledger::mark_restored) it. The file that was there is kept, under the name that is
+    /// returned. Stop every process that uses it first: one that goes on is refused from then on.
+    pub fn restore_to(&self, path: impl AsRef<Path>) -> Result<Option<PathBuf>, StoreError> {
+        backup::restore(&self.database, path.as_ref())
     }
 
     /// Scans can be long, so each gets a thread and leaves the caller's executor free.
@@ -182,8 +194,8 @@ impl Builder {
         let Self { path, access, busy_timeout, clock } = self;
         // An absolute path survives a change of directory, and SQLite cannot take it for a URI.
         let path = std::path::absolute(&path).map_err(|error| Failure::Io(error).explain(&path))?;
-        let (connection, identity) =
-            file::open(&path, access, busy_timeout).map_err(|failure| failure.explain(&path))?;
+        let (connection, identity) = file::open(&path, access, busy_timeout, &*clock)
+            .map_err(|failure| failure.explain(&path))?;
         let database =
             Arc::new(Database { path, identity, busy_timeout, clock, readers: Mutex::default() });
         Ok(SqliteStore { writer: Writer::start(connection, Arc::clone(&database))?, database })

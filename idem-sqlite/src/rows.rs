@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 
 use idem_core::store::{Place, StoreError, StoreErrorKind, Tag, View, Write};
@@ -43,12 +44,12 @@ pub(crate) fn execute(
 /// One command's way into an open transaction.
 pub(crate) struct Rows<'a> {
     snapshot: Snapshot<'a>,
-    database: &'a Database,
+    path: &'a Path,
     now: Timestamp,
     /// Where the records that were looked for are, so that writing them needs no second search.
     located: HashMap<KeyId, Option<Located>>,
     passed_over: Vec<Damage>,
-    /// Give up at the first sign that the command will write.
+    /// Give up at the first scan, which mostly comes ahead of a write.
     is_peek: bool,
     has_marked_history: bool,
 }
@@ -64,11 +65,11 @@ enum OnDamage {
 type Records = Result<Vec<Arc<Record>>, StoreError>;
 
 impl<'a> Rows<'a> {
-    pub(crate) fn new(snapshot: Snapshot<'a>, database: &'a Database) -> Self {
+    pub(crate) fn new(snapshot: Snapshot<'a>, path: &'a Path, now: Timestamp) -> Self {
         Self {
             snapshot,
-            database,
-            now: database.clock.now(),
+            path,
+            now,
             located: HashMap::new(),
             passed_over: Vec::new(),
             is_peek: false,
@@ -77,7 +78,7 @@ impl<'a> Rows<'a> {
     }
 
     pub(crate) fn peek(snapshot: Snapshot<'a>, database: &'a Database) -> Self {
-        Self { is_peek: true, ..Self::new(snapshot, database) }
+        Self { is_peek: true, ..Self::new(snapshot, &database.path, database.clock.now()) }
     }
 
     fn outlines(
@@ -107,7 +108,7 @@ impl<'a> Rows<'a> {
             }
             Ok(records)
         };
-        select().map_err(|failure: Failure| failure.explain(&self.database.path))
+        select().map_err(|failure: Failure| failure.explain(self.path))
     }
 
     /// It does not read the row, so that a damaged one can be deleted.
@@ -185,13 +186,12 @@ impl View for Rows<'_> {
                 payload::join(self.snapshot.connection, id, Arc::unwrap_or_clone(outline))??;
             Ok(Some(Arc::new(record)))
         };
-        whole().map_err(|failure: Failure| failure.explain(&self.database.path))
+        whole().map_err(|failure: Failure| failure.explain(self.path))
     }
 
     fn outline(&mut self, key: KeyId) -> Result<Option<Arc<Record>>, StoreError> {
         let record = self.outlines(BY_KEY, [key.as_bytes()], 1, OnDamage::Fail)?.pop();
         if record.is_none() {
-            self.stop_peeking()?;
             self.located.insert(key, None);
         }
         Ok(record)

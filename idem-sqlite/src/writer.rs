@@ -1,17 +1,19 @@
 //! The one thread that writes. Commands that arrive during a sync share the next one.
 
 use std::cell::Cell;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use idem_core::store::{Authority, Command, Reply, StoreError, StoreFuture, Write};
+use idem_core::store::{Command, Reply, StoreError, StoreFuture};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::failure::{Failure, no_thread};
 use crate::file::{disown, while_busy};
 use crate::rows::{Rows, run};
+use crate::scrub::{PATIENCE, Scrubber};
 use crate::{Database, Snapshot};
 
 /// Bounds how long the write lock is kept from other processes.
@@ -63,13 +65,10 @@ impl Writer {
         let (jobs, queue) = mpsc::channel::<Job>();
         let listing = database.identity.list();
         let work = move || {
-            let syncing = Syncing(Cell::new(true));
-            while let Some(first) = next_job(&queue) {
-                let batch = [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH);
-                serve(&connection, &syncing, &database, batch.collect());
-            }
-            if database.identity.check().is_err() {
-                disown(&connection);
+            let scrubber = work_off(&queue, &connection, &database);
+            match database.identity.check() {
+                Ok(()) => scrubber.finish(&connection, database.busy_timeout),
+                Err(_) => disown(&connection),
             }
             // First, because closing may remove the log, which must not pass for its loss.
             drop(listing);
@@ -101,16 +100,50 @@ impl Drop for Writer {
     }
 }
 
+/// Serves `queue` until it closes.
+fn work_off(queue: &mpsc::Receiver<Job>, connection: &Connection, database: &Database) -> Scrubber {
+    let (syncing, mut scrubber) = (Syncing(Cell::new(true)), Scrubber::default());
+    loop {
+        let first = match next_job(queue, scrubber.has_work()) {
+            Err(RecvTimeoutError::Disconnected) => return scrubber,
+            first => first.ok(),
+        };
+        let batch = first.into_iter().chain(queue.try_iter()).take(MAX_BATCH);
+        let (mut scrubs, others): (Vec<_>, Vec<_>) = batch.partition(|job| job.command.scrubs());
+        if !others.is_empty() {
+            serve(connection, &syncing, database, others);
+        }
+        if scrubs.is_empty() && !scrubber.has_work() {
+            continue;
+        }
+        let scrub = if scrubs.is_empty() { Scrubber::go_on } else { Scrubber::start };
+        let ready = database.identity.check().and_then(|()| syncing.set(connection, true));
+        if let Err(failure) =
+            ready.and_then(|()| scrub(&mut scrubber, connection, database.busy_timeout))
+        {
+            let cause = failure.explain(&database.path);
+            let message = format!(
+                "the records are changed, and old copies may be left until you repeat this: {cause}"
+            );
+            let error = StoreError::new(cause.kind(), message).with_source(cause);
+            scrubs.drain(..).for_each(|job| job.answer(Err(error.clone())));
+        }
+        if !scrubs.is_empty() {
+            serve(connection, &syncing, database, scrubs);
+        }
+    }
+}
+
 /// A caller that has just been answered often writes again at once, so look before sleeping.
-fn next_job(queue: &mpsc::Receiver<Job>) -> Option<Job> {
+fn next_job(queue: &mpsc::Receiver<Job>, has_other_work: bool) -> Result<Job, RecvTimeoutError> {
     let started = Instant::now();
     while started.elapsed() < LINGER {
         if let Ok(job) = queue.try_recv() {
-            return Some(job);
+            return Ok(job);
         }
         thread::yield_now();
     }
-    queue.recv().ok()
+    if has_other_work { queue.recv_timeout(PATIENCE) } else { Ok(queue.recv()?) }
 }
 
 fn serve(connection: &Connection, syncing: &Syncing, database: &Database, batch: Vec<Job>) {
@@ -155,21 +188,18 @@ fn commit(
     })?;
     let snapshot = Snapshot::of(connection)?;
     let mut outcomes = Vec::with_capacity(batch.len());
-    let mut has_erased = false;
+
     for job in batch {
-        let mut rows = Rows::new(snapshot, database);
+        let mut rows = Rows::new(snapshot, &database.path, database.clock.now());
         let decision = job.command.decide(&mut rows);
         // Some failed reads roll the transaction back, with the writes of the jobs before.
         if let (Err(error), true) = (&decision, connection.is_autocommit()) {
             return Err(error.clone().into());
         }
-        // What an operator removes is erased. A sweep, which is the owner's, is in no hurry.
-        let is_operators = job.command.authority() == Authority::Operator;
-        for write in decision.iter().flat_map(|decision| &decision.writes) {
-            has_erased |=
-                is_operators && matches!(write, Write::ClearHistory(_) | Write::ClearVisits(_));
-            rows.write(write)?;
-        }
+        decision
+            .iter()
+            .flat_map(|decision| &decision.writes)
+            .try_for_each(|write| rows.write(write))?;
         outcomes.push(decision.map(|decision| decision.reply));
     }
     // A commit counts only if it is where others will look. If it is not, it may still be read:
@@ -177,9 +207,5 @@ fn commit(
     run(connection, "COMMIT")
         .and_then(|()| database.identity.check())
         .map_err(|failure| failure.explain(&database.path).after_commit_began())?;
-    if has_erased {
-        // Old copies of erased pages are in the log. A reader can keep them there for now.
-        let _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-    }
     Ok(outcomes)
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use idem_core::adapter::KeptSecrets;
 use idem_core::text::escape;
 use idem_core::{Invalid, Json, Key, KeyId};
 use serde::Serialize;
@@ -52,11 +53,12 @@ pub(crate) struct Call {
     pub(crate) label: Label,
     pub(crate) columns: Columns,
     arguments: Arguments,
+    secrets: KeptSecrets,
 }
 
 impl Call {
-    pub(crate) fn new(namespace: &str, key: Key) -> Result<Self, Error> {
-        let key = key.into_business(namespace)?.ok_or_else(|| {
+    pub(crate) fn new(namespace: &str, key: Key, salt: Option<&str>) -> Result<Self, Error> {
+        let key = key.into_business(namespace, salt)?.ok_or_else(|| {
             Invalid::new(
                 "only a business key can be recorded on a transaction, so the call did not run; \
                  use `Key::business`, or `Key::from_args` with a `key` argument",
@@ -77,11 +79,16 @@ impl Call {
             fingerprint: key.fingerprint,
             arguments: serde_json::to_string(&arguments).map_err(refuse)?,
         };
-        Ok(Self { label: Label { tool: key.tool, key: key.id }, columns, arguments })
+        Ok(Self {
+            label: Label { tool: key.tool, key: key.id },
+            columns,
+            arguments,
+            secrets: key.secrets,
+        })
     }
 
     pub(crate) fn encode(&self, value: &impl Serialize) -> Result<Json, Error> {
-        Json::of_result(value).map_err(|cause| Error::Unstorable(self.label.clone(), cause))
+        self.secrets.encode(value).map_err(|cause| Error::Unstorable(self.label.clone(), cause))
     }
 
     pub(crate) fn ran<T>(&self, value: T) -> Returned<T> {
@@ -116,7 +123,7 @@ impl Call {
         }
         // A clock that has gone backwards gives a negative age.
         let age = Duration::from_millis(row.age_millis.try_into().unwrap_or(0));
-        let source = match result.map(|text| serde_json::from_str(&text)) {
+        let source = match result.map(|text| self.secrets.decode(&text)) {
             Some(Ok(value)) => {
                 return Ok(Returned { value, replayed: true, age: Some(age), key: call.key });
             }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::call::{Call, Columns, FORMAT, Returned};
-use crate::dialect::INSERT;
+use crate::dialect::{INSERT, INSERT_SALT};
 use crate::drivers::Param::{Integer, Text};
 use crate::drivers::Transaction;
 use crate::error::Error;
@@ -56,9 +56,8 @@ impl Guard {
         E: From<Error>,
     {
         self.check_scope()?;
-        let call = Call::new(&self.namespace, key)?;
         let savepoint = Savepoint::open(transaction).await?;
-        match run_or_replay(savepoint.transaction, &call, write).await {
+        match run_or_replay(savepoint.transaction, (&self.namespace, key), write).await {
             Ok(returned) => {
                 savepoint.keep().await?;
                 Ok(returned)
@@ -103,7 +102,7 @@ impl Guard {
 
 async fn run_or_replay<'c, X, T, E>(
     transaction: &mut X,
-    call: &Call,
+    (namespace, key): (&str, Key),
     write: impl AsyncFnOnce(&mut X::Lent<'_>) -> Result<T, E>,
 ) -> Result<Returned<T>, E>
 where
@@ -111,6 +110,11 @@ where
     T: Serialize + DeserializeOwned,
     E: From<Error>,
 {
+    let salt = match key.salt_to_offer().map_err(Error::from)? {
+        Some(fresh) => Some(salt(transaction, &fresh).await?),
+        None => None,
+    };
+    let call = Call::new(namespace, key, salt.as_deref())?;
     let Columns { key, namespace, tool, fingerprint, arguments } = &call.columns;
     // The row goes in first, so that a rival waits on the unique index before it runs anything.
     let row = [
@@ -133,4 +137,12 @@ where
         return Err(Error::Ended(None).into());
     }
     Ok(call.ran(value))
+}
+
+/// The random value with which secrets are hashed. It has a row of its own, which the first call with a secret makes.
+async fn salt<'c, X: Transaction<'c>>(transaction: &mut X, fresh: &str) -> Result<String, Error> {
+    transaction.change_rows(INSERT_SALT, &[Integer(FORMAT), Text(fresh)]).await?;
+    let fix =
+        "the row `salt` of `idem_calls` is hidden, so the call did not run; let this role read it";
+    Ok(transaction.find_row("salt").await?.ok_or_else(|| Invalid::new(fix))?.fingerprint)
 }

@@ -34,7 +34,7 @@ impl Ledger {
     }
 
     pub fn apply(&mut self, origin: &Arc<Origin>, op: Op) -> Answer {
-        let command = Command { namespace: NAMESPACE.into(), origin: Arc::clone(origin), op };
+        let command = Command::new(NAMESPACE.into(), Arc::clone(origin), op);
         let decision = command.decide(self).expect("a sound ledger refuses no command");
         for write in decision.writes {
             if let Write::Put(mut record) = write {

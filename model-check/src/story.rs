@@ -219,6 +219,8 @@ impl Story {
             sight: None,
             answer: None,
             verifies_rivals: true,
+keyed_with: None,
+is_provisional: false,
             compensates: None,
             is_compensable: false,
             awaited: None,

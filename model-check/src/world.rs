@@ -248,7 +248,7 @@ impl World {
         };
         self.edit_call(worker, |it| it.has_succeeded = mishap.is_none());
         let has_read_provider_key = self.story.tool != Tool::ClaimsToBeKeyed;
-        Event::Ended(Report { ending, has_read_provider_key, has_open_part: false })
+        Event::Ended(Report { ending, has_read_provider_key, ..Report::interrupted() })
     }
 
     fn edit_call(&mut self, worker: usize, edit: impl FnOnce(&mut crate::worker::Calling)) {

@@ -5,6 +5,7 @@ Checks docs/key-vectors.json, or rewrites it when given --write.
 
 import argparse
 import hashlib
+import hmac
 import itertools
 import json
 import re
@@ -99,13 +100,26 @@ def identity(call: Vector) -> Any:
     return keyed.popitem()[1] if len(keyed) == 1 else keyed or plain
 
 
-def key_of(call: Vector) -> bytes:
+def key_of(call: Vector, salt: bytes = b"") -> bytes:
+    digest = hashlib.sha256(canonical(identity(call))).digest()
+    if salt:
+        digest = hmac.digest(salt, key("secret", digest), "sha256")
     fields = call | {
-        "digest": hashlib.sha256(canonical(identity(call))).digest(),
+        "digest": digest,
         "parent": bytes.fromhex(call.get("parent", "")),
     }
     first = key(call["kind"], *(fields[name] for name in FIELDS[call["kind"]].split()))
     return key("again", first, call["again"]) if "again" in call else first
+
+
+def keyed(call: Vector) -> Vector:
+    """What a call with a secret in its identity is named in a ledger with some salt."""
+    if not any(argument["secret"] for argument in call.get("roles", [])):
+        return {}
+    salt = bytes(range(32))
+    record = key_of(call, salt)
+    sent = [provider_key(record, n) for n in range(3)]
+    return {"keyed": {"salt": salt.hex(), "key": record.hex(), "provider_keys": sent}}
 
 
 def number_calls(steps: list[Vector]) -> None:
@@ -267,6 +281,7 @@ def vectors() -> Vector:
                 **call,
                 "key": key_of(call).hex(),
                 "provider_keys": [provider_key(key_of(call), n) for n in range(3)],
+                **keyed(call),
             }
             for name, call in key_cases().items()
         ],

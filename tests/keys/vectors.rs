@@ -79,6 +79,14 @@ struct KeyVector {
     again: Option<String>,
     key: String,
     provider_keys: Vec<String>,
+    keyed: Option<Keyed>,
+}
+
+#[derive(Deserialize)]
+struct Keyed {
+    salt: String,
+    key: String,
+    provider_keys: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -116,6 +124,7 @@ impl KeyVector {
         if let Some(namespace) = self.namespace.as_ref().filter(|name| *name != "default") {
             ledger = ledger.namespace(namespace)?;
         }
+        self.keyed.iter().try_for_each(|keyed| blocking::block_on(ledger.use_salt(&keyed.salt)))?;
         let succeed = || blocking::run(key.clone(), || Ok::<_, Error>(()));
         if let Some(parent) = self.parent {
             return ledger.scope_blocking(|| {
@@ -173,7 +182,13 @@ fn through_three_generations(key: &Key) -> (String, Vec<String>) {
 
 #[test]
 fn each_kind_of_call_has_its_key_and_provider_keys() {
-    for vector in section::<KeyVector>("keys") {
+    for mut vector in section::<KeyVector>("keys") {
+        if let Some(Keyed { key, provider_keys, .. }) = &vector.keyed {
+            let found = vector.run(&vector.build(value).unwrap()).unwrap();
+            assert_eq!((&found.0, &found.1), (key, provider_keys), "{}", vector.name);
+            // The plain names are those of format 1, in which `secret` changed none.
+            vector.roles.iter_mut().flatten().for_each(|argument| argument.secret = false);
+        }
         let expected = (vector.key.clone(), vector.provider_keys.clone());
         for key in [vector.build(|text| raw(text).to_owned()), vector.build(value)] {
             assert_eq!(vector.run(&key.unwrap()).unwrap(), expected, "{}", vector.name);

@@ -1,7 +1,8 @@
 //! The keys that the macros derive, as `tests/keys/reference.py` computes them. Stored records are
 //! found by these, so no release may change one.
 
-use idem::{Args, Error, KeyId, idempotent};
+use idem::{Args, Error, Key, KeyId, idempotent};
+use serde_json::json;
 
 use crate::support::{attempt, ledger};
 
@@ -14,6 +15,15 @@ fn own_key() -> Keyed {
 #[track_caller]
 fn assert_key(expected: &str, call: impl FnOnce() -> Keyed) {
     assert_eq!(attempt(&ledger()).scope_blocking(call).unwrap().to_string(), expected);
+}
+
+/// A call with a secret makes a keyed name, and still finds a record under the name of its `plain` twin.
+#[track_caller]
+fn assert_finds(expected: &str, plain: Key, call: impl Fn() -> Keyed) {
+    assert_ne!(attempt(&ledger()).scope_blocking(&call).unwrap().to_string(), expected);
+    let released = ledger();
+    let _ = attempt(&released).scope_blocking(|| idem::blocking::run(plain, own_key)).unwrap();
+    assert_eq!(attempt(&released).scope_blocking(call).unwrap().to_string(), expected);
 }
 
 #[test]
@@ -31,7 +41,11 @@ fn a_step_key_has_the_bare_name_and_the_plain_arguments() {
     }
 
     let key = "d4fa66f1d552c1b93a9b0b27f7d0bc4ec49497ae2942d457497acc5bcbc14867";
-    assert_key(key, || pinned_step("card", 4000, (0.1, None), 1234, "March", ()));
+    let plain = Key::step(
+        "pinned_step",
+        json!({"type": "card", "cents": 4000, "from": 0.1, "to": null, "pin": 1234}),
+    );
+    assert_finds(key, plain.unwrap(), || pinned_step("card", 4000, (0.1, None), 1234, "March", ()));
 }
 
 #[test]
@@ -49,7 +63,8 @@ fn a_lone_key_counts_by_value_and_several_by_name() {
     let key = "280a810354621b10e489201ca48cfbcce57a7f1db8a73b9d4a906b223d176a1b";
     assert_key(key, || lone("O7", 400));
     let key = "a33a45902a0661052945a2b0a89dd27b7f4644122b1a44942fbb5e08f516fbfa";
-    assert_key(key, || pinned_pair(6, "tok_1"));
+    let plain = Key::business("pinned_pair", json!({"month": 6, "card": "tok_1"}));
+    assert_finds(key, plain.unwrap(), || pinned_pair(6, "tok_1"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One conversation is erased on request.
+//! One conversation, or one customer, is erased on request.
 
 use idem::{Error, HistoryQuery, Key, Query};
 
@@ -7,7 +7,12 @@ use crate::support::*;
 on_every_store!(
     a_long_conversation_is_erased_and_its_neighbours_are_not,
     erasing_removes_a_conversations_visits_to_anothers_business_key,
+    one_customer_is_erased_by_business_key_and_no_call_of_theirs_runs_again,
 );
+
+mod no_old_copy_of_an_erased_key_stays_in_the_files {
+    on_store!(sqlite, no_old_copy_of_an_erased_key_stays_in_the_files);
+}
 
 mod erased_text_is_gone_from_the_files {
     on_store!(sqlite, erased_text_is_gone_from_the_files);
@@ -88,4 +93,80 @@ async fn erased_text_is_gone_although_a_call_in_doubt_stays(world: World) -> Res
     world.api.lose_next_reply();
     assert!(worker.step().scope(charge(&world.api, 40)).await.is_err());
     assert_erased_from_disk(&world, &worker, 1).await
+}
+
+#[idem::idempotent(classify = sort_error)]
+async fn subscribe(#[idem(skip)] api: &Service, #[idem(key)] customer: &str) -> ToolResult<String> {
+    let key = Key::part("mail")?.with_args(customer)?;
+    idem::call(key).classify(sort_error).run(async || api.perform("mail").await).await?;
+    Ok(format!("welcome, {customer}"))
+}
+
+#[idem::idempotent(undoes = "subscribe")]
+async fn unsubscribe(
+    #[idem(skip)] api: &Service,
+    #[idem(key)] customer: &str,
+) -> ToolResult<String> {
+    api.perform("leave").await.map(|_| format!("goodbye, {customer}"))
+}
+
+async fn one_customer_is_erased_by_business_key_and_no_call_of_theirs_runs_again(
+    world: World,
+) -> Result<()> {
+    let (worker, api, ada) = (world.worker(), &world.api, "ada@example.com");
+    shown(&worker.attempt_at(1), subscribe(api, ada)).await?;
+    shown(&worker.attempt_at(2), subscribe(api, ada)).await?;
+    shown(&worker.attempt_at(3), unsubscribe(api, ada)).await?;
+    shown(&worker.attempt_at(4), subscribe(api, ada)).await?;
+    for label in ["ticket-1", "ticket-2"] {
+        worker.scope(idem::again(label, subscribe(api, ada))).await?;
+    }
+    worker.scope(subscribe(api, "bob@example.com")).await?;
+    api.lose_next_reply();
+    assert!(worker.scope(refund(api, ada, 400)).await.is_err());
+
+    assert_eq!(worker.erase_key(&Key::business("subscribe", ada)?).await?.kept, 0);
+    assert_eq!(worker.all_records().await.iter().filter(|it| it.is_tombstone()).count(), 4);
+    assert_mentions(world.as_stored().await, &["goodbye, ada"]);
+    assert_eq!(worker.erase_business_value(ada).await?.kept, 1);
+    worker.resolve_doubt("refund", idem::Resolution::Done(None)).await?;
+    assert_eq!(worker.erase_business_value(ada).await?.kept, 0);
+    let stored = world.as_stored().await;
+    assert!(
+        !stored.contains("ada@")
+            && !world.has_on_disk("welcome, ada")
+            && stored.contains("welcome, bob"),
+        "{stored}"
+    );
+
+    let effects = api.count();
+    for turn in [1, 2, 4, 5] {
+        assert!(worker.attempt_at(turn).step().scope(subscribe(api, ada)).await.is_err());
+    }
+    assert!(worker.attempt_at(3).step().scope(unsubscribe(api, ada)).await.is_err());
+    assert!(worker.scope(idem::again("ticket-1", subscribe(api, ada))).await.is_err());
+    assert_eq!(api.count(), effects);
+    assert_mentions(worker.erase_key(&Key::step("note", 1)?).await.unwrap_err(), &["conversation"]);
+    Ok(())
+}
+
+async fn no_old_copy_of_an_erased_key_stays_in_the_files(world: World) -> Result<()> {
+    let (worker, mut dice) = (world.worker(), fastrand::Rng::with_seed(76));
+    let mut calls = Vec::new();
+    for order in 0..800 {
+        let (customer, length) = (order % 20, dice.usize(1..30).pow(dice.u32(1..3)));
+        let text = format!("<customer {customer}> ").repeat(length);
+        let call =
+            worker.call(Key::business(format!("tool-{}", order / 20), customer)?.with_args(&text)?);
+        calls.push(call.run(async move || anyhow::Ok(text)));
+    }
+    // Side by side, so that rows grow in the middle of full pages.
+    futures_util::future::try_join_all(calls).await?;
+    for customer in 0..6 {
+        assert!(world.has_on_disk(&format!("<customer {customer}>")));
+        assert_eq!(worker.erase_business_value(customer).await?.tombstoned, 40);
+        // After a slow rewrite, the next is put off.
+        until(async || !world.has_on_disk(&format!("<customer {customer}>"))).await;
+    }
+    Ok(())
 }

@@ -241,7 +241,7 @@ async fn a_stateless_attempt_is_held_again_by_a_record_that_ran_anew(world: Worl
             verdict_on: None,
         };
         anyhow::Ok(match detached::begin(&worker, request, || false).await? {
-            detached::Answer::Ended(receipt, seen) => (receipt.error, seen),
+            detached::Answer::Ended(_, receipt, seen) => (receipt.error, seen),
             _ => panic!("it was let run"),
         })
     };

@@ -286,6 +286,7 @@ async fn neighbours_checkpoints_and_backups_are_no_loss(world: World) -> Result<
     // A backup has no log until a writer opens it.
     let backup = beside(&path, "PASSIVE");
     let reader = reader_of(&backup)?;
+    Ledger::new(SqliteStore::open(&backup)?, options())?.lift_restored().await?.expect("a mark");
     visit(&backup, "restored").await;
     assert_eq!(reader.records(Query::default()).await?.items.len(), 5);
     Ok(())

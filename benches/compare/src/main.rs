@@ -9,13 +9,16 @@ mod measure;
 mod postgres;
 mod proxy;
 mod scale;
+mod served;
 mod sqlite;
+mod tenants;
 mod wake;
 mod work;
 
 use anyhow::{Result, bail};
 
-const SECTIONS: [&str; 7] = ["sqlite", "postgres", "hosted", "keys", "wake", "proxy", "scale"];
+const SECTIONS: [&str; 8] =
+    ["sqlite", "postgres", "hosted", "tenants", "keys", "wake", "proxy", "scale"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -36,6 +39,7 @@ async fn main() -> Result<()> {
             "sqlite" => sqlite::run().await?,
             "postgres" => postgres::run().await?,
             "hosted" => hosted::run().await?,
+            "tenants" => tenants::run().await?,
             "keys" => keys::run()?,
             "wake" => wake::run().await?,
             "proxy" => proxy::run()?,

@@ -55,3 +55,17 @@ fn what_cannot_be_read_does_not_pass() {
         assert_eq!(toolbox.check(&unreadable).unwrap_err().problems.len(), 1, "{unreadable}");
     }
 }
+
+#[test]
+fn a_secret_role_that_no_schema_has_confirmed_must_name_an_argument_of_the_call() {
+    let tool = Tool::write("pay", async |_: Value| anyhow::Ok(())).secret("card");
+    let Agent { toolbox, ledger, .. } = Agent::with(tool);
+    let pay = || {
+        let step = ledger.turn("chat", "1").unwrap().step();
+        let call = idem::agent::ToolCall::new("1", "pay", json!({"crad": "4242"}));
+        toolbox.dispatch_blocking(&step, &[call]).remove(0)
+    };
+    assert!(pay().error.is_some_and(|error| error.contains("`card` has a role")));
+    toolbox.check([SHAPES[0]("pay", json!({"properties": {"card": {}}}))]).unwrap();
+    assert!(!pay().is_error());
+}

@@ -1,6 +1,7 @@
 //! `idem erase`
 
-use idem::{HistoryQuery, KeyId};
+use idem::{HistoryQuery, Key, KeyId, Removed};
+use serde_json::value::RawValue;
 
 use super::purge::print_removed;
 use crate::exit::{Exit, Result};
@@ -10,9 +11,17 @@ use crate::output::{Output, json, words};
 
 #[derive(clap::Args)]
 pub struct Erase {
-    /// The conversation's id
-    #[arg(required_unless_present = "damaged")]
+    /// The conversation's id; its calls could then run again
+    #[arg(required_unless_present_any = ["damaged", "business_key"])]
     conversation: Option<String>,
+
+    /// Erase the calls with this business key instead, and keep their tombstones. JSON, for a key of several arguments
+    #[arg(long, value_name = "VALUE", conflicts_with_all = ["conversation", "damaged"])]
+    business_key: Option<String>,
+
+    /// Only this tool's calls with that key
+    #[arg(long, value_name = "NAME", requires = "business_key", conflicts_with_all = ["conversation", "damaged"])]
+    tool: Option<String>,
 
     /// Erase this damaged record instead: its whole key, as `idem verify` prints it
     #[arg(long, value_name = "KEY", value_parser = whole_key, conflicts_with = "conversation")]
@@ -24,6 +33,9 @@ impl Erase {
         if let Some(key) = self.damaged {
             return erase_damaged(key, location, out).await;
         }
+        if let Some(typed) = &self.business_key {
+            return erase_key(typed, self.tool.as_deref(), location, out).await;
+        }
         let ledger = location.open(Access::Write)?;
         let conversation = &self.conversation.unwrap_or_default();
         let scope = find::scope(location, false);
@@ -33,27 +45,69 @@ impl Erase {
         query.limit = Some(1);
         let has_history = !ledger.entries(query).await?.items.is_empty();
         let removed = ledger.erase(conversation).await?;
-        if !has_history && removed == idem::Removed::default() {
+        if !has_history && removed == Removed::default() {
             return Err(find::no_conversation(&ledger, &scope, conversation).await);
         }
 
-        let printed = if out.wants_json() {
-            out.json(&json::Removed::of(removed))
-        } else {
-            out.line(format!("The records of `{conversation}` in {scope}:"))
-                .and_then(|()| print_removed(removed, "kept, because a record is unresolved", out))
-        };
-        if removed.kept == 0 {
-            return printed;
-        }
-        let list = format!(
-            "idem list --state pending,unknown --namespace {} --conversation {}",
-            words::shell_word(location.namespace()),
-            words::shell_word(conversation),
-        );
-        let message = "the erasure is incomplete; resolve what this lists, and erase again:";
-        Err(Exit::Refused.because(message).with([list]))
+        let filter = format!(" --conversation {}", words::shell_word(conversation));
+        report(
+            removed,
+            (&format!("The records of `{conversation}` in {scope}:"), &filter),
+            location,
+            out,
+        )
     }
+}
+
+/// `filter` narrows `idem list` to what was kept.
+fn report(
+    removed: Removed,
+    (title, filter): (&str, &str),
+    location: &Location,
+    out: &mut Output,
+) -> Result {
+    let printed = if out.wants_json() {
+        out.json(&json::Removed::of(removed))
+    } else {
+        out.line(title)
+            .and_then(|()| print_removed(removed, "kept, because a record is unresolved", out))
+    };
+    if removed.kept == 0 {
+        return printed;
+    }
+    let list = format!(
+        "idem list --state pending,unknown --namespace {}{filter}",
+        words::shell_word(location.namespace())
+    );
+    let message = "the erasure is incomplete; resolve what this lists, and erase again:";
+    Err(Exit::Refused.because(message).with([list]))
+}
+
+/// The key may be a secret, so it is never printed.
+async fn erase_key(
+    typed: &str,
+    tool: Option<&str>,
+    location: &Location,
+    out: &mut Output,
+) -> Result {
+    let (ledger, mut removed) = (location.open(Access::Write)?, Removed::default());
+    // `1002` may have been given as a number or as text, and is the same customer.
+    let as_text = serde_json::value::to_raw_value(typed).ok();
+    for value in as_text.as_deref().into_iter().chain(serde_json::from_str::<&RawValue>(typed).ok())
+    {
+        removed += match tool {
+            Some(tool) => ledger.erase_key(&Key::business(tool, value)?).await?,
+            None => ledger.erase_business_value(value).await?,
+        };
+    }
+    let scope = find::scope(location, false);
+    if removed == Removed::default() {
+        return Err(Exit::NotFound.because(format!(
+            "nothing is left to erase under that business key in {scope}; if it was not erased before, check how \
+             `idem list` spells it"
+        )));
+    }
+    report(removed, (&format!("The records of that key in {scope}:"), ""), location, out)
 }
 
 async fn erase_damaged(key: KeyId, location: &Location, out: &mut Output) -> Result {
@@ -63,7 +117,7 @@ async fn erase_damaged(key: KeyId, location: &Location, out: &mut Output) -> Res
         other => other.into(),
     })?;
     if out.wants_json() {
-        let mut removed = idem::Removed::default();
+        let mut removed = Removed::default();
         removed.deleted = 1;
         return out.json(&json::Removed::of(removed));
     }

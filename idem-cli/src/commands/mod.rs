@@ -10,8 +10,10 @@ mod erase;
 mod list;
 mod mcp;
 mod purge;
+mod rekey;
 mod reopen;
 mod resolve;
+mod restore;
 mod serve;
 mod show;
 mod stats;
@@ -48,10 +50,14 @@ pub enum Command {
     Audit(audit::Audit),
     /// Remove the expired records of every namespace
     Purge(purge::Purge),
-    /// Erase one conversation or one damaged record for good; its calls could then run again
+    /// Erase a conversation, a business key's payloads, or a damaged record, for good
     Erase(erase::Erase),
     /// Copy the whole ledger while it is in use
     Backup(backup::Backup),
+    /// Put a backup in place, and keep the calls that it lacks from running again
+    Restore(restore::Restore),
+    /// Encrypt a namespace's payloads anew, under the first key in IDEM_ENCRYPTION_KEY
+    Rekey(rekey::Rekey),
     /// Read the whole ledger, and name what is damaged
     Verify(verify::Verify),
     /// Run an MCP server behind a proxy that makes its writes safe to retry
@@ -85,6 +91,8 @@ impl Command {
             Self::Purge(purge) => survey(purge.run(location, out).await),
             Self::Erase(erase) => erase.run(location, out).await,
             Self::Backup(backup) => backup.run(location, out).await,
+            Self::Restore(restore) => restore.run(location, out).await,
+            Self::Rekey(rekey) => rekey.run(location, out).await,
             Self::Verify(verify) => verify.run(location, out).await,
             Self::Mcp(mcp) => mcp.run(location).await,
             Self::Check(check) => check.run(out).await,

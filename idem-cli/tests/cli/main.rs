@@ -11,6 +11,7 @@ mod remote;
 mod removing;
 mod resolve;
 #[cfg(unix)]
+mod restore;
 mod runbook;
 #[cfg(unix)]
 mod serve;

@@ -11,7 +11,11 @@ const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 /// Lets the page's commands run in an empty folder, on this checkout's programs.
 const PRELUDE: &str = r#"
 exec 2>&1
-idem() { "$IDEM" "$@"; }
+idem() {
+    # A charge has a secret, so its key is another in every ledger.
+    [ "$*" != "show bfe496ed3900" ] || set -- show "$(idem list --tool charge_card --text order-1002 | tail -n 1 | cut -c 1-12)"
+    "$IDEM" "$@"
+}
 cargo() { (verb=$1; shift; "$CARGO" "$verb" --manifest-path "$MANIFEST" "$@"); }
 "#;
 const DIVIDER: &str = "-- next command --";
@@ -35,6 +39,8 @@ fn steady(output: &str) -> String {
         (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[+-]\d\d:\d\d", "TIME"),
         (r"attempt \w{12}, worker [\w-]+", "ATTEMPT"),
         (r"\b(\d+m )?\d+s\b|\b\d+m\b", "AGE"),
+        (r"\w{12}( +done +charge_card)|(charge_card) +\w{12}", "$1$2"),
+        (r"(?s)(Tool +charge_card.*Key +)\w+(\nProvider key +)[\w-]+", "$1$2"),
         (" +", " "),
     ];
     changing.into_iter().fold(output.trim().to_owned(), |text, (pattern, name)| {

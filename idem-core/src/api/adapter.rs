@@ -11,18 +11,26 @@ pub use super::call::{
     Answering, ByFrom, Claim, Inquiry, MapErr, Next, Probation, Provisional, Site, StandIn,
     as_sole_guard, begin,
 };
+pub use super::outside::KeptSecrets;
 use super::scope::Entry;
 pub use super::scope::with_receipts;
 use super::{Ledger, Scope, Scoped};
 use crate::base::Arguments;
-pub use crate::base::{Roles, check_json};
+pub use crate::base::{Roles, check_json, has_placeholder};
 pub use crate::model::{Bound, Policy};
 use crate::model::{Error, Key, Once};
 use crate::runtime::ToolLabel;
+use crate::store::Store;
 
 /// The same store in the namespace `name`, whichever `ledger` is in.
 pub fn in_namespace(ledger: &Ledger, name: &str) -> Result<Ledger, Error> {
     ledger.in_namespace(name)
+}
+
+/// The ledger's store, for commands and queries from other processes. It encrypts for those that have no
+/// key, if the ledger has one.
+pub fn store_for_clients(ledger: &Ledger) -> Arc<dyn Store> {
+    Arc::new(ledger.engine().store.for_clients())
 }
 
 /// The key of a call of an `#[idempotent]` function.

@@ -4,6 +4,7 @@
 
 mod seen;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::call::Caller;
-use super::{Ledger, Scope, Step};
+use super::{Ledger, Scope, Step, Turn};
 use crate::base::{
-    Digest, Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Roles, Token, check_name, clip,
+    Digest, Invalid, Json, KeyId, Roles, Secrets, Token, canonical, check_name, has_placeholder,
 };
 use crate::machine::{Begin, Ending, Finding, Heard, MAX_STEP_CALLS, Op, Placed};
 pub use crate::model::Progress;
@@ -73,8 +74,8 @@ pub enum Answer {
     Run(Lease),
     /// Ask the provider about the record's first run, and begin again with the verdict.
     Verify(Lease),
-    /// Nothing runs: the receipt has the replayed record, or the error.
-    Ended(Box<Receipt>, Recalled),
+    /// Nothing runs: there is a result to replay, or the receipt has the error.
+    Ended(Option<Json>, Box<Receipt>, Recalled),
     /// The claim has had its run, or has lost it to another. A new claim may ask again.
     Spent,
 }
@@ -83,8 +84,10 @@ pub enum Answer {
 pub struct Lease {
     /// What to renew and settle.
     pub key: KeyId,
-    /// Its record, with the first run's arguments.
+    /// Its record.
     pub record: Arc<Record>,
+    /// The first run's, with this call's secrets back where other arguments had them, or else without those.
+    pub arguments: Json,
     /// How long the claim lasts without a renewal.
     pub length: Duration,
     /// Whether an earlier run was made under its provider key.
@@ -101,7 +104,7 @@ pub struct Lease {
 pub enum Report<'a> {
     /// It succeeded, with this result if there is one to store.
     Done(Option<&'a RawValue>),
-    /// It did not. The client has taken any secret out of the message.
+    /// It did not.
     Error(Class, &'a str),
 }
 
@@ -122,11 +125,14 @@ pub async fn begin(
     request: Request<'_>,
     may_wait: impl Fn() -> bool + Send + Sync + 'static,
 ) -> Result<Answer, Error> {
-    let partly = request.partly(ledger).await?;
-    let (tool, made) = (request.tool, request.into_caller(ledger, partly).await);
+    let (tool, claim) = (request.tool, request.claim.0);
+    let made = request.into_caller(ledger).await;
     let (mut caller, step, arguments) = made.inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
     caller.driver.may_wait = Some(Box::new(may_wait));
     let stop = caller.driver.start().await;
+    if matches!(stop, Stop::Run(_)) && caller.secrets.salt.is_some() {
+        ledger.engine().lent_secrets.lock().keep(&ledger.namespace, claim, caller.secrets.clone());
+    }
     let stamp = |shown: &[_]| stamp_of(step.as_ref(), tool, shown);
     let lease = |key, record: Arc<Record>| {
         let placed = placed_for(&caller.driver.origin, Arc::clone(&record));
@@ -134,6 +140,7 @@ pub async fn begin(
             Conclusion::Ran { placed, state: State::Done, is_recorded: false, is_duplicate: false };
         Lease {
             key,
+            arguments: without_placeholders(caller.secrets.restore(record.arguments())),
             length: ledger.engine().options.lease,
             is_resend: record.permit().is_some(),
             is_other: record.arguments.fingerprint != arguments,
@@ -154,7 +161,7 @@ pub async fn begin(
             let seen = Recalled::of(&shown, stamp(&shown));
             return match caller.conclude(concluded).await {
                 (Err(error), Receipt { outcome: Outcome::Refused, .. }) => Err(error),
-                (_, receipt) => Ok(Answer::Ended(Box::new(receipt), seen)),
+                (result, receipt) => Ok(Answer::Ended(result.ok(), Box::new(receipt), seen)),
             };
         }
     };
@@ -175,26 +182,28 @@ pub async fn renew(ledger: &Ledger, key: KeyId, claim: ClaimId) -> Result<Option
 }
 
 /// Records how a run ended. `None`, with nothing changed, if the claim never ran the call. `stamp` is
-/// the one that came with the claim.
+/// the one that came with the claim, and `secrets` are the call's secret arguments in any shape.
 pub async fn settle(
     ledger: &Ledger,
     (key, claim): (KeyId, ClaimId),
     (mut origin, stamp): (Origin, Option<String>),
-    report: Report<'_>,
+    (report, secrets): (Report<'_>, Option<&RawValue>),
     has_read_provider_key: bool,
 ) -> Result<Option<Settled>, Error> {
     check_origin(&origin)?;
     let turn = turn_of(ledger, &mut origin, stamp.is_some().then_some(stamp.as_slice()))?;
+    let secrets = secrets_of(ledger, claim, secrets).await?;
+    let (is_unblanked, secrets) = (secrets.is_none(), secrets.unwrap_or_default());
     let ending = match report {
-        Report::Done(result) => {
-            storable(ledger, key, result).map_or(Ending::DoneWithoutResult, Ending::Done)
-        }
-        Report::Error(class, message) => Ending::of(class, clip(message, MAX_MESSAGE_BYTES)),
+        Report::Done(result) => storable(ledger, (key, &secrets), result)
+            .map_or(Ending::DoneWithoutResult, Ending::Done),
+        Report::Error(class, message) => Ending::of(class, secrets.message(message), &secrets),
     };
     let (engine, origin) = (ledger.engine(), Arc::new(origin));
     let call = protocol::Call::claimed(key, claim.0);
     let mut driver = Driver::new(engine, &ledger.namespace, Arc::clone(&origin), call);
-    let report = protocol::Report { ending, has_read_provider_key, has_open_part: false };
+    let report =
+        protocol::Report { ending, has_read_provider_key, has_open_part: false, is_unblanked };
     let mut conclusion = match driver.resume(Event::Ended(report)).await {
         Stop::Over(Conclusion::Spent) => return Ok(None),
         Stop::Over(conclusion) => conclusion,
@@ -203,6 +212,7 @@ pub async fn settle(
     let Conclusion::Ran { ref mut placed, state, is_duplicate, .. } = conclusion else {
         return Err(driver.error.take().unwrap_or_else(unexpected_reply).into());
     };
+    engine.lent_secrets.lock().forget(&ledger.namespace, claim.0);
     let record = Arc::clone(&placed.record);
     *placed = placed_for(&origin, Arc::clone(&record));
     let shown = driver.call.shown(&conclusion);
@@ -241,6 +251,16 @@ pub async fn acknowledge(ledger: &Ledger, outcomes: Vec<(KeyId, State)>) -> Resu
     ledger.operate(op).await.map(drop)
 }
 
+/// A client would send a placeholder to its provider, or look for it there.
+fn without_placeholders(arguments: Json) -> Json {
+    if !has_placeholder(arguments.as_str()) {
+        return arguments;
+    }
+    let mut members: BTreeMap<String, Json> = arguments.decode().unwrap_or_default();
+    members.retain(|_, value| !has_placeholder(value.as_str()));
+    Json::of(&members)
+}
+
 /// A record that the client's turn has only a link to goes by its key.
 fn placed_for(client: &Origin, record: Arc<Record>) -> Placed {
     let Origin { conversation, turn, lane, .. } = &record.origin;
@@ -248,9 +268,31 @@ fn placed_for(client: &Origin, record: Arc<Record>) -> Placed {
     Placed { position: record.position.filter(|_| is_ours), record }
 }
 
-fn storable(ledger: &Ledger, key: KeyId, result: Option<&RawValue>) -> Option<Json> {
+/// Those that the client repeats, and those that it gave when the call began, if this process took that.
+async fn secrets_of(
+    ledger: &Ledger,
+    claim: ClaimId,
+    repeated: Option<&RawValue>,
+) -> Result<Option<Secrets>, Error> {
+    let lent = ledger.engine().lent_secrets.lock().get(&ledger.namespace, claim.0);
+    let Some(repeated) = repeated else { return Ok(lent) };
+    let canonical = canonical::encode(repeated, 0)
+        .map_err(|_| Invalid::new("`secrets` is past a limit, or has a member twice"))?;
+    let mut secrets = Secrets::of([&*canonical]);
+    lent.inspect(|lent| secrets.extend(lent));
+    if !secrets.is_empty() {
+        secrets.salt = Some(ledger.engine().salt(&ledger.namespace).await?);
+    }
+    Ok(Some(secrets))
+}
+
+fn storable(
+    ledger: &Ledger,
+    (key, secrets): (KeyId, &Secrets),
+    result: Option<&RawValue>,
+) -> Option<Json> {
     let warn = |error| ledger.engine().warn(&Warning::ResultNotStored { key, error });
-    Json::encode(result?).map_err(warn).ok()
+    Json::encode(result?).and_then(|result| secrets.blank(result)).map_err(warn).ok()
 }
 
 fn check_origin(origin: &Origin) -> Result<(), Invalid> {
@@ -263,36 +305,37 @@ fn check_origin(origin: &Origin) -> Result<(), Invalid> {
 
 impl Request<'_> {
     /// The stored form of its verdict, if that is "partly".
-    async fn partly(&self, ledger: &Ledger) -> Result<Option<Json>, Error> {
+    async fn partly(&self, ledger: &Ledger, secrets: &Secrets) -> Result<Option<Json>, Error> {
         let Some((_, Verdict::Partly(partial))) = &self.verdict else { return Ok(None) };
         let fix = "a verdict of `partly` names its call; add the `key` that came with `verify`";
         let key = self.verdict_on.ok_or_else(|| Invalid::new(fix))?;
         let whole = ledger.record(key).await?.ok_or_else(|| Invalid::new(fix))?;
-        Ok(Some(partial.report_on(&whole)?))
+        Ok(Some(partial.blanked(secrets)?.report_on(&whole)?))
     }
 
     /// The call, its step, and the hash of its arguments.
     async fn into_caller(
         mut self,
         ledger: &Ledger,
-        partly: Option<Json>,
     ) -> Result<(Box<Caller>, Option<Step>, Digest), Error> {
         self.check()?;
-        let key = self.key_of(self.arguments)?;
-        let (step, arguments) = (self.step_of(ledger, &key).await?, key.payload.fingerprint);
-        let scope = Scope {
-            step: step.clone(),
-            call_id: self.origin.call_id.clone(),
-            again: self.again,
-            ..Scope::default()
-        };
+        let turn = turn_of(ledger, &mut self.origin, self.stamps)?;
+        let (call_id, again) = (self.origin.call_id.clone(), self.again.take());
+        let mut scope =
+            Scope { step: turn.as_ref().map(Turn::step), call_id, again, ..Scope::default() };
+        let key = ledger
+            .hide(&scope, self.key_of(self.arguments)?, self.policy.undoes.as_deref())
+            .await?;
+        let (secrets, arguments) = (key.payload.secrets.clone(), key.payload.fingerprint);
+        let partly = self.partly(ledger, &secrets).await?;
+        scope.step = self.step_of(turn, &key).await?;
         let finish = |begin: &mut Begin| {
             begin.token = self.claim.0;
             begin.verifies_rivals = self.verifies_others;
             begin.answer = self.verdict.map(|(ClaimId(asker), verdict)| {
                 let finding = match verdict {
                     Verdict::Happened(result) => {
-                        storable(ledger, begin.key(&ledger.namespace), result)
+                        storable(ledger, (begin.key(&ledger.namespace), &secrets), result)
                             .map_or(Finding::HappenedWithoutResult, Finding::Happened)
                     }
                     Verdict::DidNot => Finding::DidNot,
@@ -309,7 +352,7 @@ impl Request<'_> {
             Caller::new(&scope, Some(ledger.clone()), (key, self.policy), label, finish)?;
         caller.driver.origin = Arc::new(self.origin);
         caller.driver.call.detach();
-        Ok((Box::new(caller), step, arguments))
+        Ok((Box::new(caller), scope.step, arguments))
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -335,6 +378,7 @@ impl Request<'_> {
             "the policy has `verify_others` and no `verify`; declare both".to_owned()
         } else {
             check_name("tool name", self.tool)?;
+            Roles::check_named(self.roles.ignore.iter().chain(&self.roles.secret), self.arguments)?;
             return self.roles.check().and_then(|()| check_origin(&self.origin));
         };
         Err(Invalid::new(fault))
@@ -351,16 +395,22 @@ impl Request<'_> {
         }
     }
 
-    async fn step_of(&mut self, ledger: &Ledger, key: &Key) -> Result<Option<Step>, Error> {
-        let Some(turn) = turn_of(ledger, &mut self.origin, self.stamps)? else {
+    async fn step_of(&mut self, turn: Option<Turn>, key: &Key) -> Result<Option<Step>, Error> {
+        let Some(turn) = turn else {
             let fix = "the call has no business key and no turn, so it did not run; \
                        send a conversation and a turn, or give an argument the role `key`";
             return key.standalone().map(|_| None).ok_or_else(|| Invalid::new(fix).into());
         };
-        // Another call's faulty arguments are refused when that call is made.
-        let others: Vec<_> = (self.step.iter())
-            .filter_map(|&(call_id, arguments)| Some((call_id, self.key_of(arguments).ok()?)))
-            .collect();
+        let (scope, mut others) =
+            (Scope { step: Some(turn.step()), ..Scope::default() }, Vec::new());
+        for &(call_id, arguments) in &self.step {
+            match async { turn.ledger().hide(&scope, self.key_of(arguments)?, None).await }.await {
+                Ok(key) => others.push((call_id, key)),
+                Err(error @ Error::Store(_)) => return Err(error),
+                // Another call's faulty arguments are refused when that call is made.
+                Err(_) => {}
+            }
+        }
         let keys: Vec<_> = others.iter().map(|(_, key)| key).chain([key]).collect();
         let step = std::mem::take(&mut self.seen).step(turn, self.tool, &keys).await?;
         step.announce(others.iter().map(|(call_id, key)| (*call_id, key)));

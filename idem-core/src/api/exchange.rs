@@ -104,7 +104,7 @@ impl Exchanges {
             (Some(turn), Some(stamps)) => self.ledger.step_after(conversation, turn, stamps)?,
             (Some(turn), None) => open.attempt(&self.ledger, [conversation, turn])?.step(),
             (None, None) => {
-                let pass = passes.as_ref().and_then(Passes::brought_text);
+                let pass = passes.as_ref().and_then(Passes::turn);
                 open.own_turn(&self.ledger, conversation, pass)?.step()
             }
             (None, Some(_)) => {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::scope::Entry;
-use super::{Ledger, Scope, Scoped};
-use crate::base::{Invalid, Json, KeyId, Recipe, check_name};
+use super::{Current, Ledger, Scope, Scoped};
+use crate::base::{Cipher, Invalid, Json, KeyId, Recipe, Secrets, check_name};
 use crate::model::{Form, Key};
 
 /// A business key as the ledger would store it, with its secrets redacted.
@@ -21,16 +22,57 @@ pub struct BusinessKey {
     /// The arguments that are not in the fingerprint.
     pub unbound: Vec<String>,
     pub secret: Vec<String>,
+    pub secrets: KeptSecrets,
+}
+
+/// A call's secrets, for its result.
+pub struct KeptSecrets(Secrets);
+
+impl KeptSecrets {
+    /// Encodes a result under the ledger's limits, with placeholders.
+    pub fn encode(&self, value: &impl Serialize) -> Result<Json, Invalid> {
+        self.0.blank(Json::encode(value)?)
+    }
+
+    /// Decodes what [`Self::encode`] gave.
+    pub fn decode<T: DeserializeOwned>(&self, stored: &str) -> Result<T, serde_json::Error> {
+        self.0.decode(&serde_json::from_str(stored)?)
+    }
 }
 
 impl Key {
+    /// If it cannot be recorded without a salt, one to store in case there is none.
+    #[doc(hidden)]
+    pub fn salt_to_offer(&self) -> Result<Option<String>, Invalid> {
+        let needs_salt = self.needs_salt(Scope::ambient().current.as_ref().map(Current::secrets));
+        let salt = needs_salt.then(Cipher::random).transpose();
+        let salt = salt.map_err(|error| {
+            Invalid::new(format!("the system gives no random numbers: {error}"))
+        })?;
+        Ok(salt.map(|salt| Json::of(&salt).as_str().to_owned()))
+    }
+
     /// This key in `namespace`, under the `again` around it. `None` unless it is a business key.
     #[doc(hidden)]
-    pub fn into_business(self, namespace: &str) -> Result<Option<BusinessKey>, Invalid> {
+    pub fn into_business(
+        mut self,
+        namespace: &str,
+        salt: Option<&str>,
+    ) -> Result<Option<BusinessKey>, Invalid> {
+        if let Some(salt) = salt {
+            let (mut secrets, fix) = (
+                self.payload.secrets.clone(),
+                "the stored salt is damaged; restore it from a backup",
+            );
+            secrets.salt = Some(serde_json::from_str(salt).map_err(|_| Invalid::new(fix))?);
+            Scope::ambient().current.iter().for_each(|outer| secrets.extend(outer.secrets()));
+            self = self.hidden(secrets)?.key;
+        }
         let Self { tool, form: Form::Business, identity, payload, business_value, .. } = self
         else {
             return Ok(None);
         };
+        Scope::ambient().current.iter().for_each(|outer| outer.learn(&payload.secrets));
         let mut id = Recipe::Business { value: identity }.id(namespace, &tool);
         if let Some(label) = &Scope::ambient().again {
             id = id.again(check_name("label of `again`", label)?);
@@ -43,15 +85,8 @@ impl Key {
             fingerprint: format!("{:?}", payload.fingerprint),
             unbound: [payload.keys, payload.ignored].concat(),
             secret: payload.secret,
+            secrets: KeptSecrets(payload.secrets),
         }))
-    }
-}
-
-impl Json {
-    /// Encodes a result under the ledger's limits.
-    #[doc(hidden)]
-    pub fn of_result(value: &impl Serialize) -> Result<Self, Invalid> {
-        Self::encode(value)
     }
 }
 

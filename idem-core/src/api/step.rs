@@ -1,12 +1,13 @@
 //! A step: the calls of one model response, and what they returned.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::scope::Entry;
-use super::{Ledger, Scoped, Turn};
+use super::{Ledger, Scope, Scoped, Turn};
 use crate::base::KeyId;
 use crate::model::{Error, Key, Receipt, Stamp, State};
 use crate::protocol::Shown;
@@ -38,11 +39,15 @@ struct Inner {
     number: u64,
     stage: Arc<Stage>,
     receipts: Mutex<Vec<Receipt>>,
+    /// Announced calls that have secrets, whose keys take the ledger's salt. Each stays until it has its seat.
+    announced: Mutex<VecDeque<(String, Key)>>,
+    seating: tokio::sync::Mutex<()>,
 }
 
 impl Step {
     pub(super) fn new(turn: Turn, number: u64, stage: Stage) -> Self {
-        Self(Arc::new(Inner { turn, number, stage: Arc::new(stage), receipts: Mutex::default() }))
+        let (receipts, announced, seating) = Default::default();
+        Self(Arc::new(Inner { turn, number, stage: Arc::new(stage), receipts, announced, seating }))
     }
 
     /// Runs `future` in this step. A scope does not follow a `spawn`: spawn the scoped future.
@@ -79,10 +84,41 @@ impl Step {
     /// Derives the keys of a whole response, given as (call id, key), before any call runs. No call
     /// is then held by the record of another that comes later in the same response.
     pub fn announce<'a>(&self, calls: impl IntoIterator<Item = (&'a str, &'a Key)>) {
-        let within = [self.turn().conversation(), self.turn().id()];
         for (call_id, key) in calls {
-            self.0.stage.seat(key, given(call_id), None, within);
+            match key.needs_salt(None) {
+                true => self.0.announced.lock().push_back((call_id.to_owned(), key.clone())),
+                false => self.seat(call_id, key),
+            }
         }
+    }
+
+    fn seat(&self, call_id: &str, key: &Key) {
+        self.0.stage.seat(
+            key,
+            given(call_id),
+            None,
+            [self.turn().conversation(), self.turn().id()],
+        );
+    }
+
+    pub(super) fn has_announced(&self) -> bool {
+        !self.0.announced.lock().is_empty()
+    }
+
+    /// Seats the announced calls that have secrets, ahead of a call in `scope`.
+    pub(super) async fn seat_announced(&self, scope: &Scope) -> Result<(), Error> {
+        let (_alone, scope) = (self.0.seating.lock().await, Scope { again: None, ..scope.clone() });
+        let next = || self.0.announced.lock().front().cloned();
+        while let Some((call_id, key)) = next() {
+            match self.ledger().hide(&scope, key, None).await {
+                Ok(key) => self.seat(&call_id, &key),
+                Err(error @ Error::Store(_)) => return Err(error),
+                // It is refused when it is made.
+                Err(_) => {}
+            }
+            self.0.announced.lock().pop_front();
+        }
+        Ok(())
     }
 
     /// The stamp to store beside the result of the call `call_id`, whatever that result was. It covers

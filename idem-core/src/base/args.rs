@@ -1,16 +1,12 @@
 //! Argument roles: what names an intent, what must match on a retry, and what may be stored.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::canonical::{self, Fault, Writer};
-use super::{Digest, Invalid, MAX_MESSAGE_BYTES, check_name, clip, excerpt};
-
-/// What stands in the ledger for a `secret` argument.
-pub(crate) const REDACTED: &str = "[secret]";
+use super::{Digest, Invalid, REDACTED, Secrets, check_name, excerpt};
 
 /// A set of named arguments, each with a role. Derive it, or build an [`Arguments`].
 #[diagnostic::on_unimplemented(
@@ -144,6 +140,10 @@ impl Arguments {
         self
     }
 
+    pub(super) fn is_refused(&self) -> bool {
+        self.refusal.is_some()
+    }
+
     pub(super) fn refuse(&mut self, refusal: Invalid) {
         self.refusal.get_or_insert(refusal);
     }
@@ -181,9 +181,9 @@ impl Arguments {
             keys: names(|field| field.role == Role::Key && !field.is_default),
             ignored: names(|field| field.role == Role::Ignore),
             secret: names(|field| field.secret),
-            secrets: Secrets(
-                fields.into_iter().filter(|f| f.secret).map(|f| f.canonical).collect(),
-            ),
+            secrets: Secrets::of(fields.iter().filter(|it| it.secret).map(|it| &*it.canonical)),
+            has_secret_key: with_role(Role::Key).any(|field| field.secret),
+            has_secret_plain: with_role(Role::Plain).any(|field| field.secret),
         };
         Ok((business, payload))
     }
@@ -261,6 +261,9 @@ pub(crate) struct Payload {
     pub(crate) ignored: Vec<String>,
     pub(crate) secret: Vec<String>,
     pub(crate) secrets: Secrets,
+    /// Whether a secret has gone into the hash of the key arguments, and into the fingerprint.
+    pub(crate) has_secret_key: bool,
+    pub(crate) has_secret_plain: bool,
 }
 
 impl Payload {
@@ -274,67 +277,8 @@ impl Payload {
             ignored: Vec::new(),
             secret: Vec::new(),
             secrets: Secrets::default(),
+            has_secret_key: false,
+            has_secret_plain: false,
         })
-    }
-}
-
-/// The canonical text of a call's secret arguments, kept in memory to scrub its messages.
-#[derive(Clone, Default)]
-pub(crate) struct Secrets(BTreeSet<String>);
-
-impl Secrets {
-    pub(crate) fn extend(&mut self, more: &Self) {
-        self.0.extend(more.0.iter().cloned());
-    }
-
-    /// Whether `text` has one of them in it.
-    pub(crate) fn are_in(&self, text: &str) -> bool {
-        self.scrub(text) != text
-    }
-
-    /// An error's text, fit to be stored.
-    pub(crate) fn message(&self, text: &str) -> String {
-        clip(&self.scrub(text), MAX_MESSAGE_BYTES)
-    }
-
-    /// Blanks out each secret that `message` quotes, bare or escaped as by JSON or `Debug`.
-    fn scrub(&self, message: &str) -> String {
-        let mut spellings = Vec::new();
-        for canonical in &self.0 {
-            spellings.push(canonical.trim_matches('"').to_owned());
-            for leaf in serde_json::from_str(canonical).iter().flat_map(leaves) {
-                if leaf.trim().is_empty() {
-                    continue;
-                }
-                let quoted = [Value::from(leaf.as_str()).to_string(), format!("{leaf:?}")];
-                let escaped = quoted.iter().filter_map(|text| text.get(1..text.len() - 1));
-                spellings.extend(escaped.filter(|text| *text != leaf).map(str::to_owned));
-                spellings.push(leaf);
-            }
-        }
-        spellings.retain(|text| !matches!(text.trim(), "" | "null" | "true" | "false"));
-        // Found before any is replaced, since secrets can overlap or contain one another.
-        let found = spellings.iter().flat_map(|secret| message.match_indices(secret.as_str()));
-        let mut places: Vec<_> = found.map(|(at, secret)| (at, at + secret.len())).collect();
-        places.sort_unstable();
-        let (mut scrubbed, mut copied) = (String::new(), 0);
-        for (start, end) in places {
-            if start >= copied {
-                scrubbed.extend([&message[copied..start], REDACTED]);
-            }
-            copied = copied.max(end);
-        }
-        scrubbed + &message[copied..]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Secrets;
-
-    #[test]
-    fn overlapping_secrets_are_blanked_whole_and_other_text_is_untouched() {
-        let secrets = Secrets(["\"abcd\"", "\"cdef\"", "\"secret\""].map(str::to_owned).into());
-        assert_eq!(secrets.scrub("x abcdef \0 abcd"), "x [secret] \0 [secret]");
     }
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Invalid, MAX_JSON_BYTES, canonical, clip, excerpt};
+use super::{Invalid, MAX_JSON_BYTES, Sealed, canonical, clip, excerpt};
 
 /// Stored JSON: a call's arguments or its result. It stays text, so that no number is rounded.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,9 +39,17 @@ impl Json {
         Self(Arc::default())
     }
 
-    /// The start of the text, as a JSON string.
+    /// For a value that idem has made itself.
+    pub(crate) fn of(value: &(impl Serialize + ?Sized)) -> Self {
+        Self(Arc::new(serde_json::value::to_raw_value(value).unwrap_or_default()))
+    }
+
+    /// The start of the text, as a JSON string. That of an encrypted payload is encrypted.
     pub(crate) fn start(&self, max_bytes: usize) -> Self {
-        Self::encode(&clip(self.as_str(), max_bytes)).unwrap_or_else(|_| Self::null())
+        match self.sealed().and_then(|sealed| sealed.start) {
+            Some(whole) => Self::of(&Sealed { whole, start: None, compare: None }),
+            None => Self::of(&clip(self.as_str(), max_bytes)),
+        }
     }
 
     /// The JSON text.

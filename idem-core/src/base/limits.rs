@@ -11,6 +11,9 @@ pub const MAX_DEPTH: usize = 100;
 /// The most bytes in a name or an id: namespace, tool, conversation, turn, call id or label.
 pub const MAX_NAME_BYTES: usize = 1 << 10;
 
+/// The most different strings and numbers in the secret arguments of a call and of those around it.
+pub const MAX_SECRET_VALUES: usize = 1 << 16;
+
 /// Error messages and reasons are cut to this length before they are stored.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 10;
 

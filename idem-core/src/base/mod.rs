@@ -1,7 +1,8 @@
-//! The canonical form, hashes, limits, time and escaping: what every other layer is made of.
+//! The canonical form, hashes, secrets, limits, time and escaping: what every other layer is made of.
 
 mod args;
 pub(crate) mod canonical;
+mod cipher;
 mod id;
 mod invalid;
 mod json;
@@ -9,11 +10,14 @@ pub mod limits;
 mod numbers;
 mod recipe;
 mod roles;
+mod sealed;
+mod secrets;
 pub mod text;
 mod time;
 
 pub use args::{Args, Arguments, Role};
-pub(crate) use args::{Payload, Secrets, check_business_value};
+pub(crate) use args::{Payload, check_business_value};
+pub(crate) use cipher::Cipher;
 pub use id::KeyId;
 pub(crate) use id::{Digest, Token};
 pub use invalid::Invalid;
@@ -23,6 +27,9 @@ pub(crate) use limits::{MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, check
 pub(crate) use numbers::Numbers;
 pub(crate) use recipe::{Kind, Recipe};
 pub use roles::{Roles, check_json};
+pub(crate) use sealed::{SEALED_JSON, SEALED_TEXT, Sealed};
+pub use secrets::has_placeholder;
+pub(crate) use secrets::{REDACTED, Secrets};
 pub(crate) use text::{excerpt, quote};
 pub use time::{Clock, SystemClock, Timestamp};
 

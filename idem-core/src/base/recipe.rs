@@ -18,6 +18,8 @@ pub(crate) enum Kind {
     Part,
     /// No call: it numbers a turn whose host has stamps.
     Turn,
+    /// No call: it holds a namespace's keys, or the mark of a restored ledger.
+    Settings,
 }
 
 impl Kind {

@@ -94,6 +94,24 @@ impl Roles {
         arguments
     }
 
+    /// Refuses a role among `names` that no argument takes, since a misspelt secret would be stored.
+    pub fn check_named<'a>(
+        names: impl IntoIterator<Item = &'a String>,
+        args: &(impl Args + ?Sized),
+    ) -> Result<(), Invalid> {
+        let mut names = names.into_iter().peekable();
+        let mut arguments = Arguments::new();
+        names.peek().inspect(|_| args.add_to(&mut arguments));
+        match names.find(|name| arguments.fields.iter().all(|field| field.name != **name)) {
+            Some(name) if !arguments.is_refused() => Err(Invalid::new(format!(
+                "`{}` has a role, and the call has no such argument, so nothing was stored or run; \
+                 correct the name, or send the argument as null",
+                excerpt(name, 80)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Refuses roles that contradict each other.
     pub fn check(&self) -> Result<(), Invalid> {
         self.key.iter().find(|name| self.ignore.contains(name)).map_or(Ok(()), |both| {

@@ -38,6 +38,12 @@ pub(crate) struct Begin {
     /// It names a compensation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_compensable: bool,
+    /// The id of the salt that is in its hashes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) keyed_with: Option<u32>,
+    /// It only stands in for the guard of the tool itself, which is yet to be asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_provisional: bool,
     /// The record whose run it has waited for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) awaited: Option<KeyId>,

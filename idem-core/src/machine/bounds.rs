@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use super::{Begin, Command, Ending, Finding, Op, Ruling};
-use crate::base::{Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Recipe};
-use crate::model::{Failure, Origin, StoreError, StoreErrorKind};
+use super::retention::BATCH;
+use super::{Begin, Command, Ending, Finding, Op, Ruling, Swap};
+use crate::base::{Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Recipe, SEALED_TEXT};
+use crate::model::{Failure, Origin, Payloads, Slot, StoreError, StoreErrorKind};
 
 /// Not even an operator can resolve a call while its lease lasts.
 const MAX_LEASE: Duration = Duration::from_hours(24);
 
 /// How many calls of one tool a step may list, for a host that gets them one by one.
 pub(crate) const MAX_STEP_CALLS: usize = 256;
+
+/// Room for some thousands of changes of key.
+const MAX_VAULT_BYTES: usize = 256 << 10;
 
 type Checked = Result<(), StoreError>;
 
@@ -34,7 +38,7 @@ impl Command {
                 StoreErrorKind::Denied,
                 "the step has too many calls; split it",
             )),
-            Op::Find(find) => name("tool name", &find.tool),
+            Op::Find(find) => fits("tool name", &find.tool, 2 * MAX_NAME_BYTES),
             Op::Renew { lease: span, .. } | Op::Check { lease: span, .. } => lease(*span),
             Op::End { end, .. } => ending(&end.ending),
             Op::Confirm { ending: end, .. } => ending(end),
@@ -53,10 +57,37 @@ impl Command {
                 name("operator's name", by).and(message(reason))
             }
             Op::Erase { conversation, .. } => name("conversation id", conversation),
-            Op::Read { .. }
+            Op::EraseRecords { keys } if keys.len() <= BATCH => Ok(()),
+            Op::EraseRecords { .. } => {
+                Err(StoreError::new(StoreErrorKind::Denied, "too many records; split them"))
+            }
+            Op::Salt(Some(vault)) | Op::Vault(Some(Swap { new: vault, .. })) => {
+                fits("list of keys", Json::of(vault).as_str(), MAX_VAULT_BYTES)
+            }
+            Op::Reseal(reseal) => {
+                let (mut op, mut checked) = (self.op.clone(), Ok(()));
+                op.visit(&mut |slot| {
+                    checked = checked.clone().and_then(|()| match slot {
+                        Slot::Text(text) => {
+                            fits("message", text, sealed_size(2 * MAX_MESSAGE_BYTES))
+                        }
+                        Slot::Arguments(value) | Slot::Report(value) | Slot::Value(value) => {
+                            json(value)
+                        }
+                    });
+                });
+                checked.and_then(|()| {
+                    reseal.history.iter().try_for_each(|entry| origin(&entry.origin))
+                })
+            }
+            Op::Salt(None)
+            | Op::Vault(None)
+            | Op::Mark(_)
+            | Op::Read { .. }
             | Op::Send { .. }
             | Op::Withdraw { .. }
             | Op::Retract { .. }
+            | Op::Scrub
             | Op::Sweep
             | Op::EraseDamaged { .. } => Ok(()),
         }
@@ -104,7 +135,9 @@ fn ending(ending: &Ending) -> Checked {
 
 fn failure(Failure { message: text, code, value }: &Failure) -> Checked {
     message(text)?;
-    value.iter().try_for_each(|value| message(value.as_str()))?;
+    value
+        .iter()
+        .try_for_each(|value| fits("error", value.as_str(), sealed_size(MAX_MESSAGE_BYTES)))?;
     code.iter().try_for_each(|code| name("error code", code))
 }
 
@@ -132,11 +165,22 @@ fn name(what: &str, text: &str) -> Checked {
 }
 
 fn message(text: &str) -> Checked {
-    fits("message", text, MAX_MESSAGE_BYTES)
+    let most = if text.starts_with(SEALED_TEXT) {
+        sealed_size(MAX_MESSAGE_BYTES)
+    } else {
+        MAX_MESSAGE_BYTES
+    };
+    fits("message", text, most)
+}
+
+/// With base64, and what is kept to compare it by.
+fn sealed_size(bytes: usize) -> usize {
+    bytes / 2 * 3
 }
 
 fn json(value: &Json) -> Checked {
-    fits("JSON of the arguments or the result", value.as_str(), MAX_JSON_BYTES)
+    let most = if value.is_sealed() { sealed_size(MAX_JSON_BYTES) } else { MAX_JSON_BYTES };
+    fits("JSON of the arguments or the result", value.as_str(), most)
 }
 
 fn fits(what: &str, text: &str, most: usize) -> Checked {

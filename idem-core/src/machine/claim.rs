@@ -60,7 +60,8 @@ impl Call<'_> {
             }
             cleared = survey.cleared;
         }
-        if lacks_approval {
+        let forgotten = self.begin.forgotten(txn, &record)?;
+        if lacks_approval && forgotten.is_none() {
             // A shelf must never use a position twice, so one that it had stays taken.
             let stored = txn.get(record.key)?.filter(|it| it.shares_turn_with(&record));
             Arc::make_mut(&mut record).position = stored.and_then(|it| it.position);
@@ -83,7 +84,8 @@ impl Call<'_> {
             unclaimed.position = position;
         }
         let was = txn.get(record.key)?.filter(|was| !was.shares_turn_with(&record));
-        let mut record = txn.apply(record, Change::Claim { token, lease, permit })?;
+        let change = forgotten.map_or(Change::Claim { token, lease, permit }, Change::Presume);
+        let mut record = txn.apply(record, change)?;
         if let Some((was, position)) = was.as_ref().and_then(|was| Some((was, was.position?))) {
             // A `once` record has moved to this turn, and a shelf must never use a position twice.
             let mut left = self.caller.clone();
@@ -107,6 +109,9 @@ impl Call<'_> {
             (link, _) => (link.clone(), record),
         };
         let record = self.note_repeat(txn, record)?;
+        if forgotten.is_some() {
+            return Call { caller: self.caller.clone(), link, ..*self }.answer(txn, record);
+        }
         let position =
             link.as_ref().unwrap_or(&record).position.filter(|_| last_position.is_some());
         Ok(Begun::Run(Placed { record: txn.whole(record)?, position }, cleared))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Json, is_default};
-use crate::model::Failure;
+use crate::model::{Failure, Payloads, Slot};
 
 /// A run's report.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -15,6 +15,15 @@ pub(crate) struct End {
     /// The tool never read its provider key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_unkeyed: bool,
+    /// Its sender does not know the call's secrets, if it has any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_unblanked: bool,
+}
+
+impl End {
+    pub(crate) fn of(ending: Ending) -> Self {
+        Self { ending, is_lost: false, is_unkeyed: false, is_unblanked: false }
+    }
 }
 
 /// How a run ended.
@@ -50,6 +59,16 @@ pub(crate) enum Finding {
 impl Ending {
     pub(crate) fn is_success(&self) -> bool {
         matches!(self, Self::Done(_) | Self::DoneWithoutResult)
+    }
+
+    pub(super) fn without_payloads(mut self) -> Self {
+        const WITHHELD: &str = "the error is not stored, since it could have had a secret in it";
+        self.visit(&mut |slot| {
+            if let Slot::Text(message) = slot {
+                WITHHELD.clone_into(message);
+            }
+        });
+        if self.is_success() { Self::DoneWithoutResult } else { self }
     }
 
     pub(super) fn denies_every_effect(&self) -> bool {

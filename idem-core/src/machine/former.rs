@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::txn::{Found, Scan, Txn};
-use crate::base::{Digest, Json, Kind, Recipe};
+use crate::base::{Digest, Json, Recipe, is_default};
 use crate::model::{Record, Stored};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Find {
     pub(crate) tool: String,
     pub(crate) recipe: Recipe,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) again: Option<String>,
     /// The hash that the release made of its plain arguments.
     pub(crate) arguments: Digest,
     /// The key is the same as today's, and only that hash differs.
@@ -23,9 +25,14 @@ impl Find {
         let arguments = Stored::plain(Json::null(), self.arguments);
         let mut call = Record::blank(key, kind, [txn.namespace, &self.tool], arguments, txn.now);
         call.origin = txn.origin.clone();
-        let own = txn.behind(key)?.filter(|it| !self.is_same_key || it.has_arguments_of(&call));
-        if own.is_some() || kind == Kind::Business {
-            return Ok(own);
+        for key in self.again.iter().map(|label| key.again(label)).chain([key]) {
+            let own = txn.behind(key)?.filter(|it| !self.is_same_key || it.has_arguments_of(&call));
+            if own.is_some() {
+                return Ok(own);
+            }
+        }
+        if !call.meets_other_turns() {
+            return Ok(None);
         }
         for tag in [call.twin_tag(), call.tool_tag()] {
             let mut scan = Scan::watched(tag, None);

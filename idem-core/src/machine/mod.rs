@@ -11,9 +11,11 @@ mod links;
 mod meet;
 mod notes;
 mod operator;
+mod payloads;
 #[cfg(test)]
 mod properties;
 mod repeats;
+mod restored;
 mod retention;
 mod ripple;
 mod rounds;
@@ -22,6 +24,7 @@ mod survey;
 mod transition;
 mod turns;
 mod txn;
+mod vault;
 mod view;
 
 use std::sync::Arc;
@@ -30,7 +33,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{KeyId, Numbers, Timestamp, Token, is_default};
-use crate::model::{Damage, Obstacle, Origin, Record, State, StoreError, Trail, Unwinding};
+use crate::model::{
+    Damage, Obstacle, Origin, Record, Settings, State, StoreError, Trail, Unwinding, Vault,
+};
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use bounds::MAX_STEP_CALLS;
 pub(crate) use ending::{End, Ending, Finding};
@@ -38,12 +43,15 @@ pub(crate) use former::Find;
 pub(crate) use notes::{Note, Noted};
 pub(crate) use operator::Ruling;
 pub(crate) use repeats::Recall;
+pub(crate) use restored::Mark;
+pub(crate) use retention::BATCH as ERASED_AT_ONCE;
 pub use retention::Removed;
 pub(crate) use sight::{Sight, Stamped};
 pub(crate) use survey::{Cleared, Rival};
 use transition::{Change, transition};
 pub(crate) use turns::Enter;
 use txn::Txn;
+pub(crate) use vault::{Reseal, Swap};
 pub use view::{View, Write};
 
 /// A record that others are attached to can turn out not applied, and attach in its turn. Such chains
@@ -57,6 +65,9 @@ pub struct Command {
     pub(crate) namespace: Arc<str>,
     pub(crate) origin: Arc<Origin>,
     pub(crate) op: Op,
+    /// The id of the key under which its payloads are, or 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) sealed_with: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -139,10 +150,22 @@ pub(crate) enum Op {
         conversation: String,
         after: Option<Vec<u8>>,
     },
+    /// Erases these, as far as they are resolved.
+    EraseRecords {
+        keys: Vec<KeyId>,
+    },
     Sweep,
     EraseDamaged {
         key: KeyId,
     },
+    /// Ends an erasure, or a change of key.
+    Scrub,
+    /// Asks for the salt, and offers one in case there is none. Whoever has the key answers in clear.
+    Salt(Option<Vault>),
+    /// Asks for the vault as it is stored.
+    Vault(Option<Swap>),
+    Reseal(Arc<Reseal>),
+    Mark(Mark),
 }
 
 /// Who may send a command.
@@ -181,6 +204,7 @@ pub(crate) enum Answer {
     /// The record that the command was about, afterwards. Only a read promises it whole.
     Record(Option<Arc<Record>>),
     Unresolvable(Arc<Record>, Obstacle),
+    Settings(Option<Settings>),
 
     /// One batch, and where the next one starts if there may be more.
     Removed {
@@ -191,12 +215,31 @@ pub(crate) enum Answer {
 }
 
 impl Command {
+    pub(crate) fn new(namespace: Arc<str>, origin: Arc<Origin>, op: Op) -> Self {
+        Self { namespace, origin, op, sealed_with: 0 }
+    }
+
+    /// For a store that finds itself opening a backup, which has every call up to `taken_at`.
+    #[doc(hidden)]
+    pub fn mark_restored(taken_at: Option<Timestamp>) -> Self {
+        Self::new("default".into(), Arc::default(), Op::Mark(Mark::Set { taken_at }))
+    }
+
     /// Decides what to write and what to answer. It is pure, so a store may call it again with a
     /// fresher view.
     pub fn decide(&self, view: &mut dyn View) -> Result<Decision, StoreError> {
         let mut txn = Txn::new(view, &self.namespace, &self.origin);
+        match &self.op {
+            Op::Begin(call) => vault::check(&mut txn, self.sealed_with, Some(call))?,
+            // A run's report is taken as it comes, since its outcome matters more.
+            Op::Check { .. } | Op::Confirm { .. } | Op::Rule { .. } | Op::Reseal(_) => {
+                vault::check(&mut txn, self.sealed_with, None)?
+            }
+            _ => {}
+        }
         let answer = match &self.op {
             &Op::Read { key, is_outline } => Answer::Record(match txn.get(key)? {
+                Some(record) if record.is_settings() => None,
                 Some(record) if is_outline => Some(as_of(record.outline(), txn.now)),
                 Some(record) => Some(as_of(txn.whole(record)?, txn.now)),
                 None => None,
@@ -270,6 +313,15 @@ impl Command {
             Op::Erase { conversation, after } => {
                 retention::erase(&mut txn, conversation, after.as_deref())?
             }
+            Op::EraseRecords { keys } => retention::erase_records(&mut txn, keys)?,
+            Op::Salt(fresh) => {
+                let swap = fresh.clone().map(|new| Swap { old: None, new });
+                Answer::Settings(vault::swap(&mut txn, swap.as_ref())?)
+            }
+            Op::Vault(swap) => Answer::Settings(vault::swap(&mut txn, swap.as_ref())?),
+            Op::Reseal(reseal) => Answer::Record(reseal.decide(&mut txn)?),
+            Op::Mark(mark) => Answer::Settings(mark.decide(&mut txn)?),
+            Op::Scrub => Answer::Record(None),
             Op::Sweep => retention::sweep(&mut txn)?,
             Op::EraseDamaged { key } => retention::erase_damaged(&mut txn, *key)?,
         };
@@ -280,6 +332,13 @@ impl Command {
     /// command on a snapshot first, without waiting for other writers.
     pub fn may_only_read(&self) -> bool {
         matches!(self.op, Op::Read { .. } | Op::Recall(_) | Op::Find(_) | Op::Begin(_))
+            || matches!(self.op, Op::Salt(_) | Op::Vault(None) | Op::Mark(Mark::Read))
+    }
+
+    /// Whether it asks the store to get rid of any old copy of what was erased or encrypted before it. It
+    /// decides nothing, and a store that keeps no such copies need not know.
+    pub fn scrubs(&self) -> bool {
+        self.op == Op::Scrub
     }
 
     /// Whether the commit must be synced before the reply. Notes and receipts need no sync of their
@@ -296,10 +355,17 @@ impl Command {
 
     /// Who may send it.
     pub fn authority(&self) -> Authority {
-        match self.op {
+        match &self.op {
             // Nobody can tell whose a damaged record is.
-            Op::Sweep | Op::EraseDamaged { .. } => Authority::Owner,
-            Op::Rule { .. } | Op::Erase { .. } => Authority::Operator,
+            Op::Sweep | Op::EraseDamaged { .. } | Op::Mark(Mark::Set { .. } | Mark::Lift) => {
+                Authority::Owner
+            }
+            Op::Scrub
+            | Op::Rule { .. }
+            | Op::Erase { .. }
+            | Op::EraseRecords { .. }
+            | Op::Reseal(_) => Authority::Operator,
+            Op::Vault(Some(Swap { old: Some(old), .. })) if old.key_id != 0 => Authority::Operator,
             _ => Authority::Agent,
         }
     }

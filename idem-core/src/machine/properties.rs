@@ -26,7 +26,7 @@ fn blank(kind: Kind) -> Record {
 }
 
 fn ends(token: Token, ending: Ending, is_lost: bool) -> Change {
-    Change::End { token, end: End { ending, is_lost, is_unkeyed: false } }
+    Change::End { token, end: End { is_lost, ..End::of(ending) } }
 }
 
 fn token(caller: u8) -> Token {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::rounds::pin_former_turn;
 use super::txn::Txn;
 use super::{Answer, Write};
 use crate::base::{Json, KeyId, Timestamp};
@@ -13,7 +14,7 @@ use crate::model::{
 };
 
 /// Small enough that callers who share the commit do not notice it.
-const BATCH: usize = 100;
+pub(crate) const BATCH: usize = 100;
 
 /// Deeper than calls nest in practice. It only keeps a damaged ledger from looping.
 const MAX_ANCESTORS: usize = 1000;
@@ -95,12 +96,7 @@ pub(super) fn erase(
     let next = batch.last().filter(|_| batch.len() == BATCH).and_then(|last| last.place());
     let mut removed = Removed::default();
     for record in batch.into_iter().filter(|record| after.is_none() || record.place() != after) {
-        let unresolved = |record: &Arc<Record>| record.state().is_unresolved();
-        if unresolved(&record) || dependants(txn, &record)?.iter().any(unresolved) {
-            removed.kept += u64::from(record.is_call());
-        } else {
-            remove(txn, record, &mut removed)?;
-        }
+        remove_if_resolved(txn, record, &mut removed)?;
     }
     let has_kept = removed.kept > 0 || kept_earlier == Some(&1);
     // Visits include the history of what is kept, which the operator needs in order to resolve it.
@@ -109,6 +105,45 @@ pub(super) fn erase(
     }
     let next = next.map(|place| [&[u8::from(has_kept)], &place[..]].concat());
     Ok(Answer::Removed { removed, next, damaged: Vec::new() })
+}
+
+pub(super) fn erase_records(txn: &mut Txn<'_>, keys: &[KeyId]) -> Result<Answer, StoreError> {
+    let mut removed = Removed::default();
+    for key in keys {
+        match txn.get(*key)?.filter(|it| !it.is_settings()) {
+            // Without it, its turn's redelivery would meet a later round, or open one.
+            Some(pin) if pin.is_pin() => {
+                let arguments = Stored::plain(Json::null(), pin.arguments.fingerprint);
+                txn.write(Write::ClearHistory(pin.key));
+                txn.put(Record { arguments, ..Arc::unwrap_or_clone(pin) })?;
+            }
+            Some(record) if record.tombstone => txn.write(Write::ClearHistory(record.key)),
+            Some(record) => {
+                let (tombstoned, mut first) = (removed.tombstoned, Record::clone(&record));
+                remove_if_resolved(txn, record, &mut removed)?;
+                if removed.tombstoned > tombstoned {
+                    // A tombstone names no turn, and the one that made it may yet be redelivered.
+                    first.arguments = Stored::plain(Json::null(), first.arguments.fingerprint);
+                    pin_former_turn(txn, &first)?;
+                }
+            }
+            None => {}
+        }
+    }
+    Ok(Answer::Removed { removed, next: None, damaged: Vec::new() })
+}
+
+fn remove_if_resolved(
+    txn: &mut Txn<'_>,
+    record: Arc<Record>,
+    removed: &mut Removed,
+) -> Result<(), StoreError> {
+    let unresolved = |record: &Arc<Record>| record.state().is_unresolved();
+    if unresolved(&record) || dependants(txn, &record)?.iter().any(unresolved) {
+        removed.kept += u64::from(record.is_call());
+        return Ok(());
+    }
+    remove(txn, record, removed)
 }
 
 /// The records whose retries need this one: its ancestors, or the record that it is attached to.

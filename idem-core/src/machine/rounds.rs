@@ -144,8 +144,7 @@ fn pinned(
     Ok((numbers, free))
 }
 
-/// Another turn is taking over `first`, which had no effect, and the turn that made it must still
-/// find it.
+/// `first` is about to stop naming the turn that made it, which must still find it.
 pub(super) fn pin_former_turn(txn: &mut Txn<'_>, first: &Record) -> Result<(), StoreError> {
     if first.kind != Kind::Business || first.round() > 0 || first.shape.is_none() {
         return Ok(());

@@ -8,7 +8,7 @@ use super::ending::{End, Ending, Finding};
 use crate::base::{Timestamp, Token};
 use crate::model::{
     Delivery, Event, Failure, LatestRun, Lease, Life, Obstacle, OpenQuestion, Permit, Record,
-    State, Unwinding,
+    Restored, State, Unwinding,
 };
 pub(crate) use outside::confirms_a_second_effect;
 
@@ -20,6 +20,8 @@ pub(super) const EARLIER_RUNS: usize = 32;
 pub(crate) enum Change {
     /// A run starts. One that follows doubt has a `permit`.
     Claim { token: Token, lease: Duration, permit: Option<Permit> },
+    /// The ledger may have lost a run.
+    Presume(Restored),
     /// A caller starts to verify.
     Inquire { token: Token, lease: Duration },
     /// `reconcile` does, if the record is due.
@@ -77,6 +79,7 @@ pub(crate) fn transition(record: &Record, change: Change, now: Timestamp) -> Opt
     let new_lease = |token, length| Lease { token, since: now, until: now.plus(length) };
     match change {
         Change::Claim { token, lease, permit } => claim(record, new_lease(token, lease), permit),
+        Change::Presume(mark) => presume(record, mark, now),
         Change::Inquire { token, lease } => inquire(record, new_lease(token, lease)),
         Change::Renew { token, lease } => renew(record, new_lease(token, lease)),
         Change::Lapse => lapse(record, now),
@@ -165,6 +168,24 @@ fn claim(record: &Record, lease: Lease, permit: Option<Permit>) -> Option<Transi
     }))
 }
 
+/// As if a run had started when the backup was taken, and had fallen silent when that was put back.
+fn presume(record: &Record, mark: Restored, now: Timestamp) -> Option<Transition> {
+    let keeps_key = record.is_verified_absent() || record.is_paused();
+    (record.state() == State::NotApplied).then(|| {
+        logged(record, Event::Restored, None, |next| {
+            let runs = &mut next.runs;
+            if !keeps_key {
+                runs.generation = runs.generation.saturating_add(u32::from(runs.count > 0));
+                runs.first_at = mark.taken_at.unwrap_or(Timestamp::from(0));
+            }
+            runs.latest.take().inspect(|earlier| remember(&mut runs.earlier, earlier.token));
+            (runs.count, runs.ended_at) = (runs.count.saturating_add(1), mark.marked_at);
+            (next.passed_by, next.unwinding) = (None, None);
+            next.fall_into_doubt(None, mark.marked_at, now);
+        })
+    })
+}
+
 fn inquire(record: &Record, lease: Lease) -> Option<Transition> {
     let Life::Unknown { inquiry: None, .. } = record.life else { return None };
     Some(quietly(record, |next| {
@@ -208,7 +229,10 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     if !record.was_run_by(token) {
         return None;
     }
-    let End { mut ending, is_lost, is_unkeyed } = report;
+    let End { mut ending, is_lost, is_unkeyed, is_unblanked } = report;
+    if is_unblanked && record.has_secrets() {
+        ending = ending.without_payloads();
+    }
     let unwinding = record.unwinding.as_deref().filter(|_| record.open_run(token).is_some());
     if let Some(Unwinding { failure, parts }) = unwinding {
         // Whatever the body came to this time, the call has failed, and ends when its compensations have.
@@ -283,7 +307,7 @@ fn withdraw(record: &Record, token: Token, now: Timestamp) -> Option<Transition>
     if record.state() == State::Unknown && record.is_leased_to(token) {
         return Some(quietly(record, |next| next.set_lease(None)));
     }
-    end(record, token, End { ending: Ending::NotStarted, is_lost: false, is_unkeyed: false }, now)
+    end(record, token, End::of(Ending::NotStarted), now)
 }
 
 /// A success is a fact, whichever run reports it and however late.

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::links::reminder_key;
 use super::transition::Change;
 use super::txn::{Scan, Txn};
-use crate::base::{Digest, Json, KeyId, Kind, Numbers};
-use crate::model::{Origin, Read, Record, Short, State, StoreError, Stored, Trail, short};
+use crate::base::{KeyId, Kind, Numbers};
+use crate::model::{Origin, Read, Record, Short, State, StoreError, Trail, short};
 
 /// How many turns that a transcript lacks are looked into. Before those, only receipts count.
 const MOST_OPEN: usize = 32;
@@ -32,8 +32,7 @@ fn turn_record(txn: &Txn<'_>, origin: &Origin) -> Record {
     let [a, b, c] =
         [&conversation, &turn, &lane].map(|id| id.as_deref().unwrap_or_default().as_bytes());
     let key = KeyId::of("stamped-turn", &[txn.namespace.as_bytes(), a, b, c]);
-    let arguments = Stored::plain(Json::null(), Digest([0; _]));
-    let blank = Record::blank(key, Kind::Turn, [txn.namespace, ""], arguments, txn.now);
+    let blank = Record::bookkeeping(key, Kind::Turn, txn.namespace, txn.now);
     Record { origin: Origin { conversation, turn, lane, ..Origin::default() }, ..blank }
 }
 

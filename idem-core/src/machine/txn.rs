@@ -8,8 +8,8 @@ use super::transition::{Change, Logged, Transition, transition};
 use super::{Decision, MAX_LINKS, Reply, View, Write};
 use crate::base::{KeyId, Kind, Timestamp};
 use crate::model::{
-    Entry, Event, Origin, Place, Record, State, StoreError, StoreErrorKind, Tag, conversation_tag,
-    place_after,
+    Entry, Event, Origin, Place, Record, Settings, State, StoreError, StoreErrorKind, Tag,
+    conversation_tag, place_after,
 };
 
 /// A record lists this many of one event singly. Past that, an entry sums up a quarter as many as
@@ -270,6 +270,17 @@ impl<'a> Txn<'a> {
         Ok(self.known.get(&record.key).cloned().flatten().unwrap_or(record))
     }
 
+    pub(super) fn put_settings(
+        &mut self,
+        key: KeyId,
+        namespace: &str,
+        settings: Settings,
+    ) -> Result<(), StoreError> {
+        let mut record = Record::bookkeeping(key, Kind::Settings, namespace, self.now);
+        record.created_at = self.load(key)?.map_or(self.now, |old| old.created_at);
+        self.put(Record { settings: Some(Box::new(settings)), ..record }).map(drop)
+    }
+
     pub(super) fn log(
         &mut self,
         record: &Record,
@@ -277,9 +288,6 @@ impl<'a> Txn<'a> {
         origin: &Origin,
         count: u64,
     ) {
-        let may_be_foreign =
-            record.kind == Kind::Business || origin.conversation != record.origin.conversation;
-        let conversation = origin.conversation.as_deref().filter(|_| may_be_foreign);
         let entry = Entry {
             at: self.now,
             event,
@@ -293,6 +301,13 @@ impl<'a> Txn<'a> {
             detail,
             count,
         };
+        self.append(record, entry);
+    }
+
+    pub(super) fn append(&mut self, record: &Record, entry: Entry) {
+        let may_be_foreign = record.kind == Kind::Business
+            || entry.origin.conversation != record.origin.conversation;
+        let conversation = entry.origin.conversation.as_deref().filter(|_| may_be_foreign);
         let visit =
             conversation.map(|conversation| conversation_tag(&record.namespace, conversation));
         self.later.push(Write::Append { entry, visit });

@@ -46,7 +46,7 @@ impl Conflict {
 impl Stored {
     pub(super) fn bound(&self) -> Bound<'_> {
         Bound::of(
-            self.shown.as_str(),
+            self.shown.comparable(),
             |name| self.keys.contains(name) || self.ignored.contains(name),
             &self.secret,
         )
@@ -54,7 +54,8 @@ impl Stored {
 
     /// Whether the two have other names or roles, and agree on every argument that counts in both.
     pub(crate) fn differs_only_in_form(&self, other: &Self) -> bool {
-        let members = |of: &Self| of.shown.decode::<BTreeMap<String, Json>>().ok();
+        let members =
+            |of: &Self| serde_json::from_str::<BTreeMap<String, Json>>(of.shown.comparable()).ok();
         let Some((ours, theirs)) = members(self).zip(members(other)) else { return false };
         let is_ignored = |name| self.ignored.contains(name) || other.ignored.contains(name);
         let agree = ours

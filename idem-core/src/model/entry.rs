@@ -54,6 +54,8 @@ pub enum Event {
     Denied,
     /// Its run goes on as the MCP task that the entry names.
     TaskStarted,
+    /// The ledger was restored from a backup, so a run of this call may be missing from it.
+    Restored,
     /// Something that a later release of idem recorded, and that this one has no name for.
     #[serde(other)]
     Other,
@@ -84,6 +86,7 @@ impl Event {
             Self::Approved => "approved",
             Self::Denied => "denied",
             Self::TaskStarted => "task_started",
+            Self::Restored => "restored",
             Self::Other => "other",
         }
     }
@@ -96,7 +99,7 @@ impl fmt::Display for Event {
 }
 
 /// One line of a record's history. Entries are appended and never changed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// When it was written, on the store's clock.

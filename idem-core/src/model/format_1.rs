@@ -135,6 +135,7 @@ impl Flat {
             live_parts: self.live_parts.unwrap_or_default(),
             tallies: tallies.into_iter().filter_map(|(event, it)| Some((event, it?))).collect(),
             resolved_by: self.resolved_by,
+            settings: None,
             noted_by: self.noted_by.unwrap_or_default(),
         };
         // Which call passed it was not kept, and one that had no position held nobody.

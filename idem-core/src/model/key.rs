@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::Error;
 use crate::base::{
-    Args, Arguments, Digest, Invalid, KeyId, Payload, Recipe, canonical, check_business_value,
-    check_name,
+    Args, Arguments, Digest, Invalid, KeyId, Payload, REDACTED, Recipe, canonical,
+    check_business_value, check_name,
 };
 /// What a call means to do. Calls with one key run once; the rest get the first one's result.
 ///
@@ -41,6 +41,8 @@ pub struct Key {
     pub(crate) payload: Payload,
     /// The canonical value of a business key that is not among the arguments.
     pub(crate) business_value: Option<String>,
+    /// The id of the salt, once that has gone into one of its hashes.
+    pub(crate) keyed_with: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -136,7 +138,8 @@ impl Key {
 
     fn new(tool: &str, form: Form, payload: Payload) -> Result<Self, Error> {
         let tool = check_name("tool name", tool)?.to_owned();
-        Ok(Self { tool, form, identity: payload.fingerprint, payload, business_value: None })
+        let (business_value, keyed_with) = Default::default();
+        Ok(Self { tool, form, identity: payload.fingerprint, payload, business_value, keyed_with })
     }
 
     /// The recipe of a key that needs no scope.
@@ -170,7 +173,10 @@ impl std::hash::Hash for Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tool, form, identity, .. } = self;
+        let Self { tool, form, identity, payload, .. } = self;
+        // Without a ledger's salt, the hash of a PIN is the PIN.
+        let identity: &dyn fmt::Debug =
+            if payload.secret.is_empty() { identity } else { &REDACTED };
         f.debug_tuple("Key").field(tool).field(form).field(identity).finish()
     }
 }

@@ -6,9 +6,9 @@ use super::{Life, Record, StoreError};
 use crate::base::{Json, excerpt};
 
 /// Arguments or a result of up to this many bytes stay in a record's outline.
-const INLINE_BYTES: usize = 2048;
+pub(crate) const INLINE_BYTES: usize = 2048;
 /// What an outline keeps of a larger one: more than a hold or a listing shows.
-const START_BYTES: usize = 512;
+pub(crate) const START_BYTES: usize = 512;
 
 /// A record as a store keeps it when it sets large payloads apart. See [`Record::split`].
 #[derive(Clone, Debug)]

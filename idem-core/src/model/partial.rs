@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Life, Record, Stored};
-use crate::base::{Invalid, Json, canonical, excerpt};
+use crate::base::{Invalid, Json, Secrets, canonical, excerpt};
 
 /// What happened of a bulk call, and what is left.
 ///
@@ -35,6 +35,12 @@ impl Partial {
         let remainder = canonical::encode(&remainder, 1)
             .map_err(|fault| Invalid::caused_by("the remainder is refused", fault))?;
         Ok(Self { done: Json::encode(&done)?, remainder: Json::from_text(remainder)? })
+    }
+
+    /// The same without `secrets`, as the arguments of its call are stored.
+    pub(crate) fn blanked(&self, secrets: &Secrets) -> Result<Self, Invalid> {
+        let remainder = Json::from_text(secrets.blank_arguments(self.remainder.as_str(), &[])?)?;
+        Ok(Self { done: secrets.blank(self.done.clone())?, remainder })
     }
 
     /// The stored form, unless no call could be the remainder of `whole`, or the same call would.
@@ -67,7 +73,7 @@ impl Partial {
         let (Some(mut expected), Ok(changed)) =
             (whole.bound().members, self.remainder.decode::<Members>())
         else {
-            return call.shown == self.remainder;
+            return call.shown.comparable() == self.remainder.as_str();
         };
         expected.extend(changed.iter().map(|(name, value)| (name.clone(), value.as_str())));
         call.bound().members == Some(expected)
@@ -86,6 +92,8 @@ impl Record {
 
     /// Whether `call` asks for what is left of this whole record.
     pub(crate) fn has_remainder(&self, call: &Self) -> bool {
-        self.partial().is_some_and(|partial| partial.leaves(&self.arguments, &call.arguments))
+        let Life::Partly { report, is_cut: false } = &self.life else { return false };
+        let partial = serde_json::from_str::<Partial>(report.comparable());
+        partial.is_ok_and(|partial| partial.leaves(&self.arguments, &call.arguments))
     }
 }

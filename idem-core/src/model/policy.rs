@@ -121,6 +121,14 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether a call in doubt may run again without having been found absent.
+    pub(crate) fn can_resend(&self) -> bool {
+        self.provider_dedupes.is_some()
+            || self.safe_to_repeat
+            || self.resumable
+            || self.on_unknown == OnUnknown::AskModel
+    }
+
     pub(crate) fn can_recover(&self) -> bool {
         self.verify || self.provider_dedupes.is_some() || self.safe_to_repeat || self.resumable
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::format::Format;
-use super::{Event, LatestRun, Life, Permit, Round, Runs, State};
+use super::{Event, LatestRun, Life, Permit, Round, Runs, Settings, State};
 use crate::base::{Digest, Json, KeyId, Kind, Timestamp, Token, excerpt, is_default, quote};
 
 /// Who made a call.
@@ -173,6 +173,8 @@ pub struct Record {
     /// The latest batches of notes, so that the re-delivery of one counts nothing twice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) noted_by: Vec<Token>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) settings: Option<Box<Settings>>,
 }
 
 impl Record {
@@ -215,7 +217,13 @@ impl Record {
             tallies: BTreeMap::new(),
             resolved_by: None,
             noted_by: Vec::new(),
+            settings: None,
         }
+    }
+
+    /// One that stands for no call.
+    pub(crate) fn bookkeeping(key: KeyId, kind: Kind, namespace: &str, now: Timestamp) -> Self {
+        Self::blank(key, kind, [namespace, ""], Stored::plain(Json::null(), Digest([0; _])), now)
     }
 
     /// The record's name.
@@ -246,6 +254,11 @@ impl Record {
     /// That run's arguments, with `"[secret]"` for each secret one.
     pub fn arguments(&self) -> &Json {
         &self.arguments.shown
+    }
+
+    /// Whether any of those is secret.
+    pub fn has_secrets(&self) -> bool {
+        !self.arguments.secret.is_empty()
     }
 
     /// The value that was given to [`Key::business`](crate::Key::business).
@@ -370,9 +383,14 @@ impl Record {
         if !doubt.is_disproved && self.unwinding.is_none() && doubt.check_at <= Some(now))
     }
 
-    /// Whether it is a call's, and not only bookkeeping for a turn.
+    /// Whether it is a call's, and not only bookkeeping.
     pub(crate) fn is_call(&self) -> bool {
-        self.kind != Kind::Turn && !self.is_pin()
+        !matches!(self.kind, Kind::Turn | Kind::Settings) && !self.is_pin()
+    }
+
+    /// For a store: whether it holds settings, which most commands read and few write.
+    pub fn is_settings(&self) -> bool {
+        self.kind == Kind::Settings
     }
 
     pub(crate) fn retention(&self) -> Duration {

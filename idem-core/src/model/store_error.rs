@@ -13,7 +13,29 @@ pub struct StoreError {
     kind: StoreErrorKind,
     message: String,
     may_have_committed: bool,
+    refusal: Option<Refusal>,
     source: Option<Source>,
+}
+
+/// Why a ledger that works has turned a command away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The namespace is encrypted, and the key is missing or wrong.
+    EncryptionKey,
+    /// The ledger was restored from a backup, and may have forgotten the call.
+    Restored,
+}
+
+impl Refusal {
+    pub(crate) fn error(self, message: impl Into<String>) -> StoreError {
+        let kind = match self {
+            Self::EncryptionKey => StoreErrorKind::Misconfigured,
+            Self::Restored => StoreErrorKind::Unavailable,
+        };
+        StoreError { refusal: Some(self), ..StoreError::new(kind, message) }
+    }
 }
 
 /// The kind of a [`StoreError`].
@@ -38,7 +60,13 @@ pub enum StoreErrorKind {
 impl StoreError {
     /// An error whose `message` names the cause and the fix, and holds no credentials.
     pub fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), may_have_committed: false, source: None }
+        Self {
+            kind,
+            message: message.into(),
+            may_have_committed: false,
+            refusal: None,
+            source: None,
+        }
     }
 
     /// Keeps the driver's error.
@@ -59,6 +87,11 @@ impl StoreError {
         self.kind
     }
 
+    /// Present if the ledger works, and has turned the command away. The message then names no file or host.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.refusal
+    }
+
     /// Whether the command's writes may have been committed.
     pub fn may_have_committed(&self) -> bool {
         self.may_have_committed
@@ -77,7 +110,7 @@ impl StoreError {
     /// An error for a stored row that cannot be trusted.
     pub fn damaged(what: impl std::fmt::Display) -> Self {
         let message = format!(
-            "the ledger is damaged: {what}; run `idem verify`, and erase what it names or restore a backup"
+            "the ledger is damaged: {what}; run `idem verify`, and erase what it names or put a backup in its place with `idem restore`"
         );
         Self::new(StoreErrorKind::Corrupt, message)
     }

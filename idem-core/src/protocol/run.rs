@@ -12,13 +12,15 @@ pub(crate) struct Report {
     pub(crate) has_read_provider_key: bool,
     /// One of its parts is running or in doubt.
     pub(crate) has_open_part: bool,
+    /// See [`End::is_unblanked`].
+    pub(crate) is_unblanked: bool,
 }
 
 impl Report {
     /// Of a run that never said how it ended.
     pub(crate) fn interrupted() -> Self {
         let ending = Ending::Unknown(Failure::new("the call was cancelled, or the tool panicked"));
-        Self { ending, has_read_provider_key: true, has_open_part: false }
+        Self { ending, has_read_provider_key: true, has_open_part: false, is_unblanked: false }
     }
 }
 
@@ -131,5 +133,5 @@ fn end(report: Report, is_lost: bool) -> End {
         ending => ending,
     };
     let is_unkeyed = !report.has_read_provider_key && matches!(ending, Ending::Unknown(_));
-    End { ending, is_lost, is_unkeyed }
+    End { ending, is_lost, is_unkeyed, is_unblanked: report.is_unblanked }
 }

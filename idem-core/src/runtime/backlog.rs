@@ -142,8 +142,7 @@ impl Place {
             while let Some(op) = next.take() {
                 let (namespace, origin) = (Arc::clone(namespace), Arc::clone(origin));
                 let error =
-                    match (engine.change(Command { namespace, origin, op: op.clone() }).await, &op)
-                    {
+                    match (engine.change(Command::new(namespace, origin, op.clone())).await, &op) {
                         (Ok(Some(record)), &Op::End { key, token, .. })
                             if record.is_duplicated_by(token) =>
                         {

@@ -13,9 +13,9 @@ use super::leases::Tenure;
 use super::{Engine, Stage};
 use crate::base::KeyId;
 use crate::machine::{Command, Ending, Op, Placed, Reply};
-use crate::model::{Origin, Record, StoreError, Warning};
+use crate::model::{Origin, Record, Refusal, StoreError, Warning};
 use crate::protocol::{Action, Call, Conclusion, Event, Parting, Until};
-use crate::store::StoreFuture;
+use crate::store::{Store, StoreFuture};
 
 const FIRST_POLL: Duration = Duration::from_millis(1);
 const LONGEST_POLL: Duration = Duration::from_millis(200);
@@ -160,7 +160,7 @@ impl Driver {
     }
 
     fn command(&self, op: Op) -> Command {
-        Command { namespace: Arc::clone(&self.namespace), origin: Arc::clone(&self.origin), op }
+        Command::new(Arc::clone(&self.namespace), Arc::clone(&self.origin), op)
     }
 
     async fn send(&mut self, mut op: Op) -> Event {
@@ -185,6 +185,9 @@ impl Driver {
             outcome_of.inspect(|&key| {
                 self.engine.warn(&Warning::NotRecorded { key, error: error.clone() })
             });
+            if error.refusal() == Some(Refusal::Restored) {
+                self.engine.forget_salt(&self.namespace);
+            }
             self.error = Some(error.clone());
         }
         event_of(reply)

@@ -7,11 +7,13 @@
 mod backlog;
 mod driver;
 mod leases;
+mod lent;
 mod notes;
 mod options;
 #[cfg(feature = "testing")]
 mod pace;
 mod reconciler;
+mod salts;
 mod stage;
 mod sweeper;
 mod telemetry;
@@ -27,8 +29,10 @@ use tokio::time::Instant;
 use crate::base::Token;
 use crate::machine::{Answer, Command, Reply};
 use crate::model::{Damage, Observer, Origin, Record, StoreError, StoreErrorKind, Warning};
-use crate::store::Store;
+pub(crate) use crate::store::unexpected_reply;
+use crate::store::{Sealing, Store};
 pub(crate) use driver::{Driver, Stop};
+use lent::LentSecrets;
 pub(crate) use notes::Fate;
 pub use options::Options;
 pub use reconciler::Reconciled;
@@ -55,7 +59,7 @@ static KEEPER: LazyLock<Result<Handle, StoreError>> = LazyLock::new(|| {
 });
 
 pub(crate) struct Engine {
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: Sealing,
     pub(crate) options: Options,
     /// This worker, outside any conversation.
     pub(crate) origin: Arc<Origin>,
@@ -66,12 +70,14 @@ pub(crate) struct Engine {
     backlog: backlog::Backlog,
     verifiers: Mutex<reconciler::Verifiers>,
     notes: Mutex<notes::Notes>,
+    salts: Mutex<salts::Salts>,
+    pub(crate) lent_secrets: Mutex<LentSecrets>,
     /// Held while notes are written, so that a flush waits for those already on their way.
     writing_notes: tokio::sync::Mutex<()>,
 }
 
 impl Engine {
-    pub(crate) fn new(store: Box<dyn Store>, options: Options) -> Result<Arc<Self>, StoreError> {
+    pub(crate) fn new(store: Sealing, options: Options) -> Result<Arc<Self>, StoreError> {
         let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
         let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
         let worker = Some(options.worker.clone().unwrap_or_else(by_process));
@@ -90,6 +96,8 @@ impl Engine {
             backlog: backlog::Backlog::default(),
             verifiers: Mutex::default(),
             notes: Mutex::default(),
+            salts: Mutex::default(),
+            lent_secrets: Mutex::default(),
             writing_notes: tokio::sync::Mutex::default(),
         });
         telemetry::describe();
@@ -180,11 +188,6 @@ fn record_in(reply: Result<Reply, StoreError>) -> Result<Option<Arc<Record>>, St
         Answer::Record(record) => Ok(record),
         _ => Err(unexpected_reply()),
     }
-}
-
-pub(crate) fn unexpected_reply() -> StoreError {
-    let message = "the store's reply does not answer the command; run the conformance suite on it";
-    StoreError::new(StoreErrorKind::Incompatible, message).after_commit_began()
 }
 
 /// The users' hold on an engine. Background tasks hold the engine itself, and may outlast this.

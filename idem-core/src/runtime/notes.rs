@@ -164,7 +164,7 @@ impl Engine {
                 Fate::Lost => Op::Retract { key },
             };
             let origin = Arc::clone(&self.origin);
-            if let Err(error) = self.change(Command { namespace, origin, op }).await {
+            if let Err(error) = self.change(Command::new(namespace, origin, op)).await {
                 let retry = error.is_retryable();
                 self.warn(&Warning::Background { task: "writing receipts", error });
                 if retry {
@@ -203,7 +203,7 @@ impl Engine {
             let notes = batch.iter().map(|((_, key), notes)| (*key, notes.clone())).collect();
             let op = Op::Note { token: Token::random(), notes, receipts: Vec::new() };
             let Err(error) =
-                self.change(Command { namespace, origin: Arc::clone(&self.origin), op }).await
+                self.change(Command::new(namespace, Arc::clone(&self.origin), op)).await
             else {
                 continue;
             };

@@ -8,6 +8,7 @@ use humantime::format_duration;
 
 use crate::base::{Invalid, check_name};
 use crate::model::{Observer, Policy};
+use crate::store::{Keys, Reader};
 
 const MIN_LEASE: Duration = Duration::from_millis(10);
 const SETTLE: Duration = Duration::from_mins(5);
@@ -34,6 +35,8 @@ pub struct Options {
     pub(crate) worker: Option<String>,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) runtime: Option<tokio::runtime::Handle>,
+    encryption_key: Option<Arc<str>>,
+    pub(crate) reader: Reader,
     #[cfg(feature = "testing")]
     pub(super) pace: Option<super::pace::Pace>,
 }
@@ -53,6 +56,8 @@ impl Options {
             worker: None,
             observer: None,
             runtime: None,
+            encryption_key: None,
+            reader: Reader::Owner,
             #[cfg(feature = "testing")]
             pace: None,
         }
@@ -115,6 +120,28 @@ impl Options {
     /// Receives every receipt and warning.
     pub fn observer(self, observer: impl Observer) -> Self {
         Self { observer: Some(Arc::new(observer)), ..self }
+    }
+
+    /// Encrypts arguments, results and errors before they reach the store. The default is the variable
+    /// `IDEM_ENCRYPTION_KEY`, and without that, no encryption.
+    ///
+    /// A key is at least 32 bytes of random text, as from `openssl rand -hex 32`. To change it, give
+    /// `new,old` until [`Ledger::rekey`](crate::Ledger::rekey) has run. Once a namespace is encrypted, a
+    /// process without its key is refused.
+    pub fn encryption_key(self, key: impl AsRef<str>) -> Self {
+        Self { encryption_key: Some(key.as_ref().into()), ..self }
+    }
+
+    /// For a server, whose tenants may have keys of their own.
+    #[doc(hidden)]
+    pub fn as_host(self) -> Self {
+        Self { reader: Reader::Host, ..self }
+    }
+
+    pub(crate) fn keys(&self) -> Result<Keys, Invalid> {
+        let from_environment =
+            || Some(std::env::var_os("IDEM_ENCRYPTION_KEY")?.to_string_lossy().into());
+        Keys::parse(self.encryption_key.clone().or_else(from_environment).as_deref())
     }
 
     /// Runs timers and background work on `runtime`, so that a simulation can own time.

@@ -14,7 +14,7 @@ use super::Engine;
 use crate::base::{KeyId, Token};
 use crate::machine::{Command, Finding, Op};
 use crate::model::{Record, State, StoreError, Warning};
-use crate::store::Query;
+use crate::store::{Query, Store};
 
 /// A caller who wants to verify the same record waits for this inquiry, so it must not hang.
 const LONGEST_INQUIRY: Duration = Duration::from_secs(30);
@@ -108,8 +108,7 @@ impl Engine {
         key: KeyId,
         ask: impl FnOnce(Arc<Record>) -> Asking,
     ) -> Result<Option<State>, StoreError> {
-        let command =
-            |op| Command { namespace: Arc::clone(namespace), origin: Arc::clone(&self.origin), op };
+        let command = |op| Command::new(Arc::clone(namespace), Arc::clone(&self.origin), op);
         let (token, lease) = (Token::random(), self.options.lease);
         let Some(record) = self.change(command(Op::Check { key, token, lease })).await? else {
             return Ok(None);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::machine::{Answer, Command, Op};
 use crate::model::{StoreErrorKind, Warning};
+use crate::store::Store;
 
 /// The least rest between batches, in which callers have the store to themselves.
 const REST: Duration = Duration::from_millis(5);
@@ -16,11 +17,7 @@ pub(super) async fn sweep_while_open(engine: Weak<Engine>, period: Duration) {
         tokio::time::sleep(pause).await;
         let Some(engine) = engine.upgrade() else { return };
         let started = tokio::time::Instant::now();
-        let sweep = Command {
-            namespace: Arc::default(),
-            origin: Arc::clone(&engine.origin),
-            op: Op::Sweep,
-        };
+        let sweep = Command::new(Arc::default(), Arc::clone(&engine.origin), Op::Sweep);
         pause = match engine.store.apply(sweep).await.map(|reply| reply.0) {
             Ok(Answer::Removed { next: Some(_), .. }) => REST.max(started.elapsed()),
             Ok(Answer::Removed { damaged, .. }) => {

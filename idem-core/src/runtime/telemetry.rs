@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::Engine;
 use crate::base::Token;
 use crate::model::{Outcome, State, StoreError, StoreErrorKind, Warning};
-use crate::store::Query;
+use crate::store::{Query, Store};
 
 const CALLS: &str = "idem_calls_total";
 const DURATION: &str = "idem_call_duration_seconds";

@@ -11,6 +11,7 @@
 mod conformance;
 mod memory;
 mod query;
+mod sealing;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
@@ -22,10 +23,12 @@ use std::sync::Arc;
 
 pub use crate::base::{Clock, SystemClock};
 pub use crate::machine::{Authority, Command, Decision, Reply, View, Write};
-pub use crate::model::{Bulk, Index, Place, Split, StoreError, StoreErrorKind, Tag};
+pub use crate::model::{Bulk, Index, Place, Refusal, Split, StoreError, StoreErrorKind, Tag};
 use crate::model::{Damage, Entry, Record};
 pub use memory::MemoryStore;
 pub use query::{EntryScan, HistoryQuery, Page, Query, RecordScan, TOKENS_NAMESPACE};
+
+pub(crate) use sealing::{Keys, Reader, Sealing};
 
 /// What a store's methods return. It must run on any executor, and on none.
 pub type StoreFuture<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send>>;
@@ -116,3 +119,8 @@ macro_rules! store_behind {
 }
 
 store_behind!(Arc, Box);
+
+pub(crate) fn unexpected_reply() -> StoreError {
+    let message = "the store's reply does not answer the command; run the conformance suite on it";
+    StoreError::new(StoreErrorKind::Incompatible, message).after_commit_began()
+}

@@ -141,8 +141,7 @@ impl Query {
     /// Put records on a page in no other way: this applies filters that a store cannot see.
     pub fn offer(&self, page: &mut Page<Arc<Record>>, row: u64, record: Arc<Record>) {
         let record = as_of(record, page.now);
-        let bytes =
-            record.arguments().as_str().len() + record.result().map_or(0, |r| r.as_str().len());
+        let bytes = payload_bytes(&record);
         let selected = self.selects(&record).then_some(record);
         page.take(row, selected, bytes, self.limit);
     }
@@ -151,7 +150,22 @@ impl Query {
         self.may_select(record)
             && (self.states.is_empty() || self.states.contains(&record.state()))
             && (!self.only_open || record.is_open())
-            && self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
+            && self.finds_text_in(record)
+    }
+
+    pub(super) fn finds_text_in(&self, record: &Record) -> bool {
+        self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
+    }
+
+    pub(super) fn page_size(&self) -> usize {
+        page_size(self.limit)
+    }
+
+    pub(super) fn is_full(&self, page: &Page<Arc<Record>>) -> bool {
+        let bytes: usize = page.items.iter().map(|record| payload_bytes(record)).sum();
+        page.items.len() >= self.page_size()
+            || bytes >= PAGE_BYTES
+            || page.damaged.len() >= MAX_PAGE
     }
 
     /// The filters that depend on neither the time nor the payloads.
@@ -159,6 +173,7 @@ impl Query {
         let same =
             |wanted: &Option<String>, found: &Option<String>| wanted.is_none() || wanted == found;
         covers(&self.namespace, self.all_namespaces, &record.namespace)
+            && !record.is_settings()
             && (self.pins || record.is_call() || (self.turn.is_some() && record.is_pin()))
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
@@ -167,6 +182,14 @@ impl Query {
             && self.before.is_none_or(|before| record.created_at < before)
             && self.key.as_ref().is_none_or(|key| has_key(record, &key.to_lowercase()))
     }
+}
+
+fn payload_bytes(record: &Record) -> usize {
+    record.arguments().as_str().len() + record.result().map_or(0, |it| it.as_str().len())
+}
+
+fn page_size(limit: Option<usize>) -> usize {
+    limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
 }
 
 fn covers(asking: &str, all_namespaces: bool, found: &str) -> bool {
@@ -188,8 +211,10 @@ fn has_text(record: &Record, text: &str) -> bool {
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
     let mut stored = record.business_key().into_iter().chain([record.arguments()]);
     stored.any(|json| {
-        let json = json.as_str().to_lowercase();
-        json.contains(text) || json.contains(&escaped)
+        !json.is_sealed() && {
+            let json = json.as_str().to_lowercase();
+            json.contains(text) || json.contains(&escaped)
+        }
     })
 }
 
@@ -304,8 +329,7 @@ impl<T> Page<T> {
             return;
         }
         if let Some(item) = item {
-            let limit = limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
-            self.more = self.items.len() >= limit || self.bytes >= PAGE_BYTES;
+            self.more = self.items.len() >= page_size(limit) || self.bytes >= PAGE_BYTES;
             if self.more {
                 return;
             }

@@ -10,7 +10,7 @@
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Reply, StoreError, StoreErrorKind};
+use super::{Refusal, Reply, StoreError, StoreErrorKind};
 use crate::base::Timestamp;
 use crate::model::noting_unknown;
 
@@ -85,6 +85,9 @@ pub enum Outcome<T> {
         message: String,
         /// See [`StoreError::may_have_committed`].
         may_have_committed: bool,
+        /// See [`StoreError::refusal`].
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refusal: Option<Refusal>,
     },
 }
 
@@ -95,6 +98,7 @@ impl<T> From<Result<T, StoreError>> for Outcome<T> {
                 kind: error.kind(),
                 message: error.to_string(),
                 may_have_committed: error.may_have_committed(),
+                refusal: error.refusal(),
             },
             Self::Ok,
         )
@@ -105,8 +109,11 @@ impl<T> From<Outcome<T>> for Result<T, StoreError> {
     fn from(outcome: Outcome<T>) -> Self {
         match outcome {
             Outcome::Ok(answer) => Ok(answer),
-            Outcome::Error { kind, message, may_have_committed } => {
-                let error = StoreError::new(kind, message);
+            Outcome::Error { kind, message, may_have_committed, refusal } => {
+                let error = match refusal {
+                    Some(refusal) => refusal.error(message),
+                    None => StoreError::new(kind, message),
+                };
                 Err(if may_have_committed { error.after_commit_began() } else { error })
             }
         }

@@ -74,7 +74,7 @@ fn value_of(field: &str, run: &Run) -> Result<Tree, String> {
     let mut arguments = Tree::of(stored);
     let value = arguments.take(&[field.to_owned()]).or_else(|| arguments.take(&path_of(field)));
     match value.filter(|value| !value.is_null() && !plain(value).trim().is_empty()) {
-        Some(value) if field != PROVIDER_KEY && plain(&value) != "[secret]" => Ok(value),
+        Some(value) if field != PROVIDER_KEY && !hides_secret(&value) => Ok(value),
         _ if field == PROVIDER_KEY || is_idempotency_key(field) => {
             Ok(Tree::text(&run.provider_key()))
         }
@@ -135,4 +135,8 @@ fn has(json: &Tree, wanted: &Tree) -> bool {
         }
         _ => amount(json) == amount(wanted),
     }
+}
+
+fn hides_secret(value: &Tree) -> bool {
+    plain(value) == "[secret]" || idem_core::adapter::has_placeholder(value.raw().get())
 }

@@ -15,7 +15,10 @@ pub async fn settle(
     result: &RawValue,
 ) -> Result<(), Error> {
     if let Some(record) = find(ledger, server, task).await? {
-        ledger.confirm(record.provider_key(), Resolution::done(result)?).await?;
+        // The result may echo a secret, which only the process that made the call knew.
+        let done =
+            if record.has_secrets() { Resolution::Done(None) } else { Resolution::done(result)? };
+        ledger.confirm(record.provider_key(), done).await?;
     }
     Ok(())
 }

@@ -130,3 +130,95 @@ fn a_server_without_tls_is_used_only_by_the_modes_that_allow_it() {
     );
     assert!(!Bank::default().pay(&worker(&socket), "O1").unwrap().replayed);
 }
+
+/// Made as the Postgres manual shows. Each is checked against what psql does with it.
+#[test]
+#[ignore = "needs scripts/with-postgres and openssl"]
+fn a_self_signed_or_version_1_certificate_is_taken_wherever_psql_takes_it() {
+    let request = "req -new -nodes -newkey rsa:2048 -subj /CN=db.test -keyout db.key -out db.csr";
+    let kinds = [
+        ("db", vec!["req -new -x509 -days 2 -nodes -subj /CN=db.test -keyout db.key -out db.crt"]),
+        ("db", vec![request, "x509 -req -days 2 -in db.csr -signkey db.key -out db.crt"]),
+        ("ca", vec![request, "x509 -req -days 2 -in db.csr -CA ca.crt -CAkey ca.key -out db.crt"]),
+    ];
+    for (root, commands) in kinds {
+        let mut cluster = Cluster::create();
+        // The impostor has the name of the real root.
+        for (file, name) in
+            [("ca", "ca"), ("impostor", if root == "ca" { "ca" } else { "db.test" })]
+        {
+            cluster.openssl(&format!(
+                "{NEW_CERTIFICATE} -subj /CN={name} -keyout {file}.key -out {file}.crt"
+            ));
+        }
+        commands.iter().for_each(|command| cluster.openssl(command));
+        cluster.configure("ssl = on\nssl_cert_file = '../db.crt'\nssl_key_file = '../db.key'");
+        cluster.start();
+        for (host, query, is_taken) in [
+            ("db.test", "sslmode=require".to_owned(), true),
+            ("db.test", "sslmode=require&ssl_max_protocol_version=TLSv1.2".to_owned(), true),
+            ("other.test", format!("sslmode=verify-ca&sslrootcert=@/{root}.crt"), true),
+            ("db.test", format!("sslmode=verify-full&sslrootcert=@/{root}.crt"), true),
+            ("other.test", format!("sslmode=verify-full&sslrootcert=@/{root}.crt"), false),
+            ("db.test", "sslmode=verify-ca&sslrootcert=@/impostor.crt".to_owned(), false),
+            ("db.test", "sslmode=verify-full".to_owned(), false),
+        ] {
+            let found = connect(&cluster, &format!("postgres@{host}"), &query);
+            let url = format!(
+                "postgres://postgres@{host}:{}/postgres?hostaddr=127.0.0.1&{query}",
+                cluster.port
+            );
+            let psql =
+                cluster.command("psql").args([&url.replace("@/", ""), "-c", ""]).output().unwrap();
+            assert_eq!(
+                [found.is_ok(), psql.status.success()],
+                [is_taken; 2],
+                "{commands:?} {host} {query}: {found:?} {psql:?}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-postgres and openssl"]
+fn the_strings_of_managed_services_connect_as_they_do_in_psql() {
+    let cluster = server_with_tls();
+    Sql::connect(&cluster.url()).run("CREATE DATABASE \"shop 'eu'\"");
+    let port = cluster.port;
+    let url = format!("postgresql://postgres@127.0.0.1:{port}/postgres");
+    for string in [
+        format!(
+            "{url}?sslmode=require&channel_binding=prefer&options=-c%20statement_timeout%3D5000"
+        ),
+        format!(
+            "{url}?ssl=true&connect_timeout=10&client_encoding=utf8&fallback_application_name=me@shop"
+        ),
+        format!(
+            "{url}?sslmode=require&gssencmode=disable&sslcompression=0&sslsni=1&ssl_min_protocol_version=TLSv1.2"
+        ),
+        format!(
+            "{url}?keepalives=1&keepalives_idle=30&keepalives_interval=10&keepalives_count=5&tcp_user_timeout=9000"
+        ),
+        format!("{url}?target_session_attrs=primary&krbsrvname=postgres&sslrootcert=&password="),
+        format!("postgres://postgres@127.0.0.1:1,127.0.0.1:{port}/postgres"),
+        format!(
+            "host=127.0.0.1 port = {port} dbname='shop \\'eu\\'' user=postgres sslmode=require"
+        ),
+        format!("hostaddr=127.0.0.1 port={port} user=postgres sslmode=require"),
+        format!("host={} port={port} user=postgres sslmode=require", cluster.path("").display()),
+    ] {
+        assert!(
+            cluster.command("psql").args([&string, "-c", ""]).status().unwrap().success(),
+            "{string}"
+        );
+        let ledger = idem::open(&string).unwrap_or_else(|error| panic!("{string}: {error}"));
+        Bank::default().pay(&ledger, &fresh_name()).unwrap();
+    }
+    for (parameter, phrase) in [
+        ("gssencmode=require", "`gssencmode`"),
+        ("sslcrl=revoked.crl", "`sslcrl`"),
+        ("pgbouncer=true", "pgbouncer"),
+    ] {
+        assert_refused(PostgresStore::open(format!("{url}?{parameter}")), Misconfigured, phrase);
+    }
+}

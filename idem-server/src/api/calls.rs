@@ -7,11 +7,11 @@ mod seen;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use idem_core::detached::{self, Answer};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -23,6 +23,7 @@ use super::KeyInPath;
 use crate::auth::Caller;
 use crate::body::Body;
 use crate::problem::Problem;
+use crate::shares::Share;
 use crate::state::AppState;
 use answer::{CallAnswer, CallRenewed, CallSettled, TurnRecap};
 use request::{BeginCall, RenewCall, SettleCall};
@@ -45,6 +46,7 @@ pub(crate) fn routes() -> OpenApiRouter<AppState> {
 async fn begin_call(
     State(state): State<AppState>,
     caller: Caller,
+    Extension(share): Extension<Share>,
     Body(call): Body<BeginCall>,
 ) -> Result<Response, Problem> {
     let ledger = caller.ledger.clone();
@@ -52,17 +54,17 @@ async fn begin_call(
     let slot = Arc::new(OnceLock::new());
     let may_wait = {
         let slot = Arc::clone(&slot);
-        move || slot.get_or_init(|| state.waiting_slot(&caller)).is_ok()
+        move || share.step_aside() && slot.get_or_init(|| state.waiting_slot(&caller)).is_ok()
     };
     let answer = detached::begin(&ledger, call.request()?, may_wait).await?;
     let answer = match &answer {
         Answer::Run(lease) => CallAnswer::Run(lease.into()),
         Answer::Verify(lease) => CallAnswer::Verify(lease.into()),
         Answer::Spent => return Err(claim_lost("has had its run; ask again under a new claim")),
-        Answer::Ended(receipt, seen) => {
+        Answer::Ended(result, receipt, seen) => {
             match Arc::into_inner(slot).and_then(OnceLock::into_inner) {
                 Some(Err(no_slot)) if receipt.error.is_some() => return Err(no_slot),
-                _ => CallAnswer::ended(receipt, seen)?,
+                _ => CallAnswer::ended(result.as_ref(), receipt, seen)?,
             }
         }
     };
@@ -106,9 +108,9 @@ async fn settle_call(
 ) -> Result<Json<CallSettled>, Problem> {
     let (origin, has_read_key) =
         ((call.origin(), call.stamp.clone()), call.read_provider_key.unwrap_or(true));
+    let report = (call.report(), call.secrets.as_deref());
     let settled =
-        detached::settle(&caller.ledger, (key, call.claim), origin, call.report(), has_read_key)
-            .await?;
+        detached::settle(&caller.ledger, (key, call.claim), origin, report, has_read_key).await?;
     let settled = settled.ok_or_else(|| {
         claim_lost("never ran the call; send the one that did, or ask an operator to resolve it")
     })?;

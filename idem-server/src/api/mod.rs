@@ -64,10 +64,12 @@ async fn admit(
     next: Next,
 ) -> Response {
     let (meter, started) = (state.meters.of(&caller.namespace), Instant::now());
+    let namespace = caller.namespace.clone();
     request.extensions_mut().insert(caller);
     let traceparent = request.headers().get("traceparent").and_then(|it| it.to_str().ok());
     let span = request_span(traceparent);
-    let response = next.run(request).instrument(span).await;
+    let served = state.shares.serve(&namespace, &state.limits, request, next);
+    let response = served.instrument(span).await.into_response();
     meter.count_request(route.as_str(), response.status(), started.elapsed());
     response
 }

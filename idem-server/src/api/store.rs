@@ -165,7 +165,7 @@ async fn outcome<T>(started: Result<StoreFuture<T>, StoreError>) -> Outcome<T> {
 /// The store's own words name its files and hosts, so they go to the log alone.
 fn for_tenant(error: StoreError) -> StoreError {
     let kind = error.kind();
-    if kind == StoreErrorKind::Denied {
+    if kind == StoreErrorKind::Denied || error.refusal().is_some() {
         return error;
     }
     tracing::warn!(target: "idem", "{error}");

@@ -31,11 +31,3 @@ CREATE TABLE history (
     -- NULL in the one row, of record 0, that keeps deleted ids from being used again.
     body     TEXT
 ) STRICT;
-
-CREATE TABLE settings (
-    name  TEXT PRIMARY KEY,
-    value ANY NOT NULL
-) STRICT, WITHOUT ROWID;
-
--- Made with the schema, so that no two processes ever race to choose it.
-INSERT INTO settings VALUES ('salt', randomblob(32));

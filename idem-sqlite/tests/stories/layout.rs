@@ -115,14 +115,3 @@ fn claims_and_outcomes_are_synced_and_notes_are_not() {
         "claimed 2, settled 2, replayed 1, claimed 2, settled 2"
     );
 }
-
-#[test]
-fn each_ledger_keeps_a_random_value_of_its_own() {
-    let salt = |site: &Site| {
-        drop(site.open());
-        site.ask::<[u8; 32]>("SELECT value FROM settings WHERE name = 'salt'")
-    };
-    let site = Site::new();
-    assert_eq!(salt(&site), salt(&site));
-    assert_ne!(salt(&site), salt(&Site::new()));
-}

@@ -3,5 +3,6 @@
 mod damage;
 mod layout;
 mod migration;
+mod restore;
 mod support;
 mod version_1;

@@ -13,6 +13,10 @@ pub(crate) const INSERT: &str = "\
     INSERT INTO idem_calls (key, format, namespace, tool, fingerprint, arguments, state)
     VALUES ($1, $2, $3, $4, $5, $6, 'running') ON CONFLICT (key) DO NOTHING";
 
+pub(crate) const INSERT_SALT: &str = "\
+    INSERT INTO idem_calls (key, format, namespace, tool, fingerprint, state)
+    VALUES ('salt', $1, '', '', $2, 'salt') ON CONFLICT (key) DO NOTHING";
+
 /// Parameters first appear in the order of their numbers, which is how rusqlite binds them.
 pub struct Dialect {
     pub(crate) create: &'static str,

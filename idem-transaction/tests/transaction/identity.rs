@@ -57,14 +57,17 @@ pub async fn other_arguments_conflict_by_name<C: Client>() -> Result<()> {
 
 pub async fn secrets_are_compared_and_not_stored<C: Client>() -> Result<()> {
     let shop = Shop::<C>::new().await?;
-    shop.attempt(&guard(), with_roles(400, "broken", "tok_visa")?, "O1").await?;
-    assert!(shop.attempt(&guard(), with_roles(400, "late", "tok_visa")?, "twice").await?.replayed);
+    shop.attempt(&guard(), with_roles(400, "broken tok_visa", "tok_visa")?, "tok_visa").await?;
+    let retry = shop.attempt(&guard(), with_roles(400, "late", "tok_visa")?, "twice").await?;
+    assert_eq!((retry.replayed, &*retry.value), (true, "receipt for tok_visa"));
     assert_eq!(conflict(&shop, with_roles(400, "late", "tok_amex")?).await.0, ["card"]);
     assert_eq!(conflict(&shop, with_roles(500, "late", "tok_visa")?).await.0, ["cents"]);
-    let stored = shop.texts("SELECT namespace || tool || arguments || result FROM idem_calls");
+    let stored = shop.texts(
+        "SELECT namespace || tool || arguments || result FROM idem_calls WHERE state = 'done'",
+    );
     let stored = stored.await?.concat();
     assert!(stored.contains("broken") && !stored.contains("tok_"), "{stored}");
-    assert_eq!(shop.refunds().await?, ["O1"]);
+    assert_eq!(shop.refunds().await?, ["tok_visa"]);
     Ok(())
 }
 

@@ -36,20 +36,26 @@ pub async fn a_row_of_format_1_is_written_and_read_as_released<C: Client>() -> R
            1, 'default', 'refund', 'done', '86b02af2a4d106a7d47d2c1497b6b17162840f51b03a0ffdeffd83a725ed44dd',
            '{"key":"O1","values":{"cents":400}}', '"receipt for it"'"#,
         r#"'d2be8233249c56d2b176d42fbae7a9bf8de09b33fc4a7e107d46af5f2807e08b',
-           1, 'default', 'refund', 'done', '6451939e20ef209e9ac2ade4b36560f17d47e031453eee26ab0d2d7a5306b4a5',
+           1, 'default', 'refund', 'done', '5e6da13af08530d3f126e97dbb9db953316f76b64d6cc5a8b11c84d3932f10c8',
            '{"values":{"card":"[secret]","order":"O2"},"unbound":["order"],"secret":["card"]}', '"receipt for it"'"#,
     ];
     let mut roles = Arguments::new();
     roles.add("order", Role::Key, "O2").add_secret("card", Role::Plain, "tok_visa");
     let keys = [key("O1").with_args(json!({"cents": 400}))?, Key::from_args("refund", roles)?];
     let columns = "key, format, namespace, tool, state, fingerprint, arguments, result";
-    for (key, row) in keys.into_iter().zip(ROWS) {
+    let salted = async || {
         let shop = Shop::<C>::new().await?;
+        let salt = "'\"000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f\"'";
+        shop.sql(&format!("INSERT INTO idem_calls ({columns}) VALUES ('salt', 1, '', '', 'salt', {salt}, NULL, NULL)")).await?;
+        anyhow::Ok(shop)
+    };
+    for (key, row) in keys.into_iter().zip(ROWS) {
+        let shop = salted().await?;
         shop.attempt(&guard(), key.clone(), "it").await?;
         let same = format!("SELECT key FROM idem_calls WHERE ({columns}) = ({row})");
         assert_eq!(shop.texts(&same).await?.len(), 1, "{row}");
 
-        let shop = Shop::<C>::new().await?;
+        let shop = salted().await?;
         shop.sql(&format!("INSERT INTO idem_calls ({columns}) VALUES ({row})")).await?;
         assert_eq!(shop.attempt(&guard(), key, "twice").await?.value, "receipt for it");
         assert_eq!(shop.refunds().await?, NONE);

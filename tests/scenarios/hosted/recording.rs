@@ -194,6 +194,24 @@ fn later_outcomes(ledger: &Ledger) -> Result<()> {
     Ok(())
 }
 
+fn secrets_and_keys(recorder: &Arc<Recorder>) -> Result<()> {
+    let open = |options: idem::Options| {
+        Ledger::new(Arc::clone(recorder), options.lease(HOUR).worker("worker-1"))?
+            .namespace("vault")
+    };
+    let (clear, keyed) = (open(options())?, open(options().encryption_key("k".repeat(32)))?);
+    let key = Key::from_args(
+        "redeem",
+        idem::Arguments::new().add_secret("code", idem::Role::Key, "4711").clone(),
+    )?;
+    clear.call(key.clone()).run_blocking(|| anyhow::Ok("4711".to_owned()))?;
+    block_on(keyed.rekey(|_| ()))?;
+    assert!(clear.call(key.clone()).run_blocking(|| anyhow::Ok(String::new())).is_err());
+    block_on(keyed.erase_key(&key))?;
+    block_on(keyed.mark_restored(None))?;
+    Ok(block_on(keyed.lift_restored()).map(drop)?)
+}
+
 #[test]
 #[ignore = "run once for a wire format"]
 fn record_the_wire_format() -> Result<()> {
@@ -207,6 +225,7 @@ fn record_the_wire_format() -> Result<()> {
     step_keys(&recorder, &ledger)?;
     later_outcomes(&ledger)?;
     stamps(&ledger)?;
+    secrets_and_keys(&recorder)?;
     let lines: Vec<_> = recorder.tape.lock().unwrap().iter().map(|it| format!("{it}\n")).collect();
     Ok(std::fs::write(path, lines.concat())?)
 }

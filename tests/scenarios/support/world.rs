@@ -104,6 +104,24 @@ impl World {
         Child::spawn(self.test, &orders, self.backend.token.as_deref())
     }
 
+    /// Each record and entry as the store has it, whoever has a key.
+    pub async fn as_stored(&self) -> String {
+        let (store, mut text) = ((self.backend.connect)(), String::new());
+        let query = serde_json::json!({"namespace": self.namespace, "pins": true, "limit": 1000});
+        let records = store.records(serde_json::from_value(query).unwrap()).await.unwrap();
+        let query = serde_json::json!({"namespace": self.namespace, "limit": 1000});
+        let entries = store.history(serde_json::from_value(query).unwrap()).await.unwrap();
+        assert!(!records.more && !entries.more && !records.items.is_empty());
+        text.extend(records.items.iter().map(|record| record.encode().unwrap()));
+        text.extend(entries.items.iter().map(|entry| entry.encode().unwrap()));
+        text
+    }
+
+    /// Whether `text` is in the store's files, which holds nothing for a store that has none.
+    pub fn has_on_disk(&self, text: &str) -> bool {
+        String::from_utf8_lossy(&self.bytes_on_disk()).contains(text)
+    }
+
     /// Every byte in the story's folder, where a store on disk keeps its files.
     pub fn bytes_on_disk(&self) -> Vec<u8> {
         let files = self.folder.path().read_dir().unwrap();

@@ -25,7 +25,7 @@ pub(in crate::api) struct Caller {
     /// The tool that is running, even if this call has a scope of its own and so no parent.
     pub(super) outer: Option<Current>,
     collector: Option<Collector>,
-    pub(super) secrets: Secrets,
+    pub(in crate::api) secrets: Secrets,
     pub(super) span: tracing::Span,
     pub(super) label: ToolLabel,
     pub(in crate::api) has_receipt: bool,
@@ -41,7 +41,7 @@ pub(super) struct Details {
 }
 
 impl Caller {
-    /// Fits `key` into `scope`. `ledger` overrides the scope's, and `finish` has the last word on
+    /// Fits `key`, which has had its secrets hidden, into `scope`. `ledger` overrides the scope's, and `finish` has the last word on
     /// what the store is asked.
     pub(in crate::api) fn new(
         scope: &Scope,
@@ -97,13 +97,10 @@ impl Caller {
         engine.start();
 
         let origin = origin(engine, scope, &recipe);
-        let Key { mut tool, mut payload, business_value, .. } = key;
+        let Key { mut tool, payload, business_value, keyed_with, .. } = key;
         scope.current.iter().for_each(|tool| tool.learn(&payload.secrets));
-        if let Some(parent) = &parent {
-            payload.secrets.extend(&parent.0.secrets);
-            if matches!(recipe, Recipe::Part { .. }) {
-                tool = clip(&format!("{}/{tool}", parent.0.record.tool), 2 * MAX_NAME_BYTES);
-            }
+        if let Some(parent) = parent.as_ref().filter(|_| matches!(recipe, Recipe::Part { .. })) {
+            tool = clip(&format!("{}/{tool}", parent.0.record.tool), 2 * MAX_NAME_BYTES);
         }
         let (wait, timeout) =
             (policy.wait.unwrap_or(options.wait), policy.timeout.unwrap_or(options.timeout));
@@ -128,6 +125,8 @@ impl Caller {
             sight: None,
             compensates: None,
             is_compensable: false,
+            keyed_with,
+            is_provisional: false,
             awaited: None,
             answer: None,
             verifies_rivals: true,

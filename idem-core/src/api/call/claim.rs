@@ -37,7 +37,7 @@ impl Claim {
     pub(super) fn new(caller: Box<Caller>, record: Arc<Record>) -> Self {
         let current = Current(Arc::new(Running {
             ledger: caller.ledger.clone(),
-            first: Run::of(Arc::clone(&record)),
+            first: Run::of(Arc::clone(&record), &caller.secrets),
             record,
             has_ended: Default::default(),
             origin: Arc::clone(&caller.driver.origin),
@@ -123,7 +123,7 @@ impl Claim {
     pub fn succeeded(&mut self, value: &(impl Serialize + ?Sized)) {
         // Noted first, in case the value's `Serialize` panics.
         self.succeeded_without_result();
-        match Json::encode(value) {
+        match Json::encode(value).and_then(|result| self.result_secrets().blank(result)) {
             Ok(result) => self.ending = Ending::Done(result),
             Err(error) => self
                 .caller
@@ -148,6 +148,11 @@ impl Claim {
         secrets
     }
 
+    fn result_secrets(&self) -> Secrets {
+        let arguments = self.caller.begin.arguments.shown.as_str();
+        self.caller.secrets.for_result(&self.current.0.inner_secrets.lock(), arguments)
+    }
+
     /// Stores `error` beside the message of a failure that has been noted, unless it is large or holds a
     /// secret. Retries then get idem's own error.
     pub fn keep_error(&mut self, error: &impl Serialize) {
@@ -163,7 +168,7 @@ impl Claim {
     /// Takes note of a failure. Returns the message as it is stored, without secrets.
     pub fn failed(&mut self, class: Class, message: &str) -> String {
         let message = self.scrub(message);
-        self.ending = Ending::of(class, message.clone());
+        self.ending = Ending::of(class, message.clone(), &self.result_secrets());
         message
     }
 
@@ -197,6 +202,7 @@ impl Claim {
             ending: self.ending.clone(),
             has_read_provider_key: first.has_given_provider_key(),
             has_open_part: !open_parts.lock().is_empty(),
+            is_unblanked: false,
         })
     }
 
@@ -342,10 +348,12 @@ impl Drop for Claim {
 
 impl Ending {
     /// The end of a run whose error `classify` has sorted.
-    pub(in crate::api) fn of(class: Class, message: String) -> Self {
+    pub(in crate::api) fn of(class: Class, message: String, secrets: &Secrets) -> Self {
         let failure = Failure::new(message);
-        let coded =
-            |code: &str, failure| Failure { code: Some(clip(code, MAX_NAME_BYTES)), ..failure };
+        let coded = |code: &str, failure| Failure {
+            code: secrets.blank_name(code).ok().map(|code| clip(&code, MAX_NAME_BYTES)),
+            ..failure
+        };
         match class {
             Class::NotApplied => Self::NotApplied(failure),
             Class::Rejected => Self::Rejected(failure),

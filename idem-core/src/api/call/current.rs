@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::compensation::Compensation;
 use crate::api::scope::Entry;
 use crate::api::{Ledger, Scope, Scoped, Step, Turn};
-use crate::base::{Invalid, Json, KeyId, Secrets, Timestamp, excerpt};
+use crate::base::{Invalid, Json, KeyId, Secrets, Timestamp, excerpt, has_placeholder};
 use crate::machine::Parent;
 use crate::model::{Error, Origin, Record};
 use crate::runtime::ToolLabel;
@@ -119,14 +119,23 @@ impl Current {
         self.is_resend() || self.0.record.is_approved()
     }
 
-    /// The first run's value of each argument that is ignored and not secret, if it had one.
+    /// The first run's value of each argument that is ignored, if it had one. Left out are those with a secret that this call lacks.
     #[doc(hidden)]
     pub fn ignored_arguments(&self) -> Vec<(String, Option<Json>)> {
         let first = &self.0.record.arguments;
-        let mut values: BTreeMap<String, Json> = first.shown.decode().unwrap_or_default();
+        let mut values: BTreeMap<String, Json> =
+            self.0.first.arguments.decode().unwrap_or_default();
         let names: BTreeSet<_> = first.ignored.iter().chain(&self.0.ignored).collect();
         let visible = names.into_iter().filter(|name| !first.secret.contains(name));
-        visible.map(|name| (name.clone(), values.remove(name))).collect()
+        let values = visible.map(|name| (name.clone(), values.remove(name)));
+        values
+            .filter(|(_, value)| !value.as_ref().is_some_and(|it| has_placeholder(it.as_str())))
+            .collect()
+    }
+
+    /// Its own, and those of the calls around it.
+    pub(in crate::api) fn secrets(&self) -> &Secrets {
+        &self.0.secrets
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -161,7 +170,7 @@ impl Current {
     }
 
     /// Keeps the secrets of a call inside this tool out of its errors, and out of its callers'.
-    pub(super) fn learn(&self, secrets: &Secrets) {
+    pub(in crate::api) fn learn(&self, secrets: &Secrets) {
         for tool in std::iter::successors(Some(self), |tool| tool.0.outer.as_ref()) {
             tool.0.inner_secrets.lock().extend(secrets);
         }
@@ -175,9 +184,11 @@ impl fmt::Debug for Current {
 }
 
 /// The first run under a call's current provider key: the one that `verify` asks about.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Run {
     pub(super) record: Arc<Record>,
+    /// With the caller's secrets back where other arguments had them.
+    arguments: Json,
     asked: Arc<Asked>,
 }
 
@@ -189,8 +200,8 @@ struct Asked {
 }
 
 impl Run {
-    pub(in crate::api) fn of(record: Arc<Record>) -> Self {
-        Self { record, asked: Arc::default() }
+    pub(in crate::api) fn of(record: Arc<Record>, secrets: &Secrets) -> Self {
+        Self { arguments: secrets.restore(record.arguments()), record, asked: Arc::default() }
     }
 
     pub(super) fn has_given_provider_key(&self) -> bool {
@@ -225,6 +236,11 @@ impl Run {
                 Invalid::new(format!("{} was not stored; these were: {names}", what())).into()
             );
         };
+        if has_placeholder(value.get()) {
+            let fix =
+                "had a secret in it that this caller lacks; look the run up by its provider key";
+            return Err(Invalid::new(format!("{} {fix}", what())).into());
+        }
         Ok(serde_json::from_str(value.get()).map_err(|error| {
             Invalid::caused_by(format_args!("{} has another type", what()), error)
         })?)
@@ -233,7 +249,7 @@ impl Run {
     /// All its arguments, with `"[secret]"` for each secret one.
     pub fn arguments(&self) -> &Json {
         self.asked.arguments.store(true, Ordering::SeqCst);
-        self.record.arguments()
+        &self.arguments
     }
 
     /// When it started.
@@ -245,5 +261,11 @@ impl Run {
     pub fn record(&self) -> &Record {
         self.asked.provider_key.store(true, Ordering::SeqCst);
         &self.record
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Run").field(&self.record).finish()
     }
 }

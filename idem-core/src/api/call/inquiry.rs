@@ -23,7 +23,7 @@ pub struct Inquiry {
 
 impl Inquiry {
     pub(super) fn new(caller: Box<Caller>, record: Arc<Record>) -> Self {
-        Self { caller, first: Run::of(record) }
+        Self { first: Run::of(record, &caller.secrets), caller }
     }
 
     /// The run to ask about. It is another call's, if that is what holds this one.
@@ -66,11 +66,12 @@ pub(in crate::api) fn finding<T: Serialize>(
         Ok(_) if is_anothers && !first.was_identified() => {
             cannot_tell("`verify` did not read the run that it was given")
         }
-        Ok(Verdict::Happened(value)) => Finding::Happened(Json::encode(value)?),
+        Ok(Verdict::Happened(value)) => Finding::Happened(secrets.blank(Json::encode(value)?)?),
         Ok(Verdict::DidNot) => Finding::DidNot,
         Ok(Verdict::Rejected) => Finding::Rejected,
         Ok(Verdict::Partly(partial)) => partial
-            .report_on(&first.record)
+            .blanked(secrets)
+            .and_then(|partial| partial.report_on(&first.record))
             .map_or_else(|error| cannot_tell(&error.to_string()), Finding::Partly),
         Ok(Verdict::CannotTell) => Finding::CannotTell(None),
     })

@@ -3,10 +3,9 @@
 mod builder;
 mod caller;
 mod claim;
-
 mod compensation;
 mod current;
-
+mod hiding;
 mod inquiry;
 mod names;
 mod next;
@@ -112,7 +111,12 @@ async fn begin_with<T: DeserializeOwned>(
     finish: impl FnOnce(&mut Begin),
 ) -> Next<T> {
     let label = key.as_ref().map_or(ToolLabel::UNKNOWN, label_of);
-    let new = |key| Caller::new(&Scope::ambient(), ledger, (key, policy), label, finish);
+    let scope = Scope::ambient();
+    let key = match key {
+        Ok(key) => hiding::hide_in(&scope, ledger.as_ref(), key, policy.undoes.as_deref()).await,
+        refused => refused,
+    };
+    let new = |key| Caller::new(&scope, ledger, (key, policy), label, finish);
     let caller = key.and_then(new).map(Box::new);
     let withdrawn = provisional::withdraw().await;
     match caller {

@@ -172,7 +172,8 @@ impl Caller {
         if let Some(error) = Error::of_outcome(record) {
             return Err(error);
         }
-        match found.map(Ok).or_else(|| Some(record.result()?.decode())).transpose() {
+        let stored = || Some(self.secrets.decode(record.result()?));
+        match found.map(Ok).or_else(stored).transpose() {
             Ok(Some(value)) => self.finish_part().map(|()| value),
             unusable => {
                 let (record, source) = (Arc::clone(record), unusable.err().map(Arc::new));

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::caller::Caller;
+use super::hiding::hide_in;
 use super::{Claim, Next};
 use crate::api::Scope;
 use crate::base::{Arguments, MAX_NAME_BYTES, Role, clip, excerpt};
@@ -68,8 +69,10 @@ impl Probation {
         let scope = Scope::ambient();
         let expected = scope.step.as_ref().map(|step| step.stage().expect());
         let label = ToolLabel::of(tool);
-        let new = |key| Caller::new(&scope, None, (key, policy), label, |_| ());
-        let mut caller = match key_of(tool, arguments).and_then(new) {
+        let key = async { hide_in(&scope, None, key_of(tool, arguments)?, None).await }.await;
+        let new =
+            |key| Caller::new(&scope, None, (key, policy), label, |it| it.is_provisional = true);
+        let mut caller = match key.and_then(new) {
             Ok(caller) => Box::new(caller),
             Err(error) => {
                 label.count_refusal();

@@ -12,6 +12,7 @@ use crate::protocol::Pass;
 /// Reads and writes the passes of one call.
 pub(super) struct Passes {
     call: Digest,
+    has_secrets: bool,
     pub(super) brought: Option<Pass>,
 }
 
@@ -20,13 +21,16 @@ impl Passes {
         let names = [arrival.conversation, arrival.turn.unwrap_or_default(), &key.tool];
         let [conversation, turn, tool] = names.map(str::as_bytes);
         let fields = [conversation, turn, tool, &key.identity.0, &key.payload.fingerprint.0];
-        let mut passes = Self { call: Digest::of_fields("passes", &fields), brought: None };
+        let (call, has_secrets) =
+            (Digest::of_fields("passes", &fields), !key.payload.secret.is_empty());
+        let mut passes = Self { call, has_secrets, brought: None };
         passes.brought = arrival.pass.and_then(|text| passes.read(text.trim()));
         passes
     }
 
-    pub(super) fn brought_text(&self) -> Option<String> {
-        self.brought.map(|pass| self.write(pass))
+    /// The id of the turn that it opens. That is stored, and the checksum would give a PIN away.
+    pub(super) fn turn(&self) -> Option<String> {
+        self.brought.map(|pass| if self.has_secrets { start(pass) } else { self.write(pass) })
     }
 
     pub(super) fn offered(&self, step: &Step, is_own_turn: bool) -> Option<String> {
@@ -47,8 +51,8 @@ impl Passes {
         Some(self.write(pass))
     }
 
-    fn write(&self, Pass { occurrence, shown }: Pass) -> String {
-        let start = format!("p{occurrence}-{shown:08x}");
+    fn write(&self, pass: Pass) -> String {
+        let start = start(pass);
         let check = Digest::of_fields("pass-check", &[&self.call.0, start.as_bytes()]);
         start + &hex::encode(check.prefix::<4>())
     }
@@ -59,4 +63,8 @@ impl Passes {
         let pass = Pass { occurrence, shown: u32::from_str_radix(digits.get(..8)?, 16).ok()? };
         (self.write(pass) == text).then_some(pass)
     }
+}
+
+fn start(Pass { occurrence, shown }: Pass) -> String {
+    format!("p{occurrence}-{shown:08x}")
 }

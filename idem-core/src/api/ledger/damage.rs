@@ -5,7 +5,7 @@ use crate::base::{Invalid, KeyId};
 use crate::machine::{Answer, Op};
 use crate::model::{Damage, Error, StoreError};
 use crate::runtime::unexpected_reply;
-use crate::store::{HistoryQuery, Query};
+use crate::store::{HistoryQuery, Query, Store};
 
 impl Ledger {
     /// Reads every record and history entry of every namespace, has the store check its own

@@ -11,7 +11,7 @@ use crate::machine::{Command, Op};
 use crate::model::{Error, Key, Origin};
 use crate::protocol::{Attempt, Checkpoint};
 use crate::runtime::{Engine, Options, Owner};
-use crate::store::Store;
+use crate::store::{Sealing, Store};
 pub use operator::Resolution;
 use operator::follow_links;
 pub use parts::Parts;
@@ -67,12 +67,13 @@ impl Ledger {
     /// A ledger on any store, in the namespace `default` unless the store names another. Most
     /// programs call `idem::open`.
     ///
-    /// Fails if a timeout in `options` outlasts its retention.
+    /// Fails if a timeout in `options` outlasts its retention, or its encryption key is too short.
     pub fn new(store: impl Store, options: Options) -> Result<Self, Error> {
         options.check()?;
         let namespace = store.default_namespace().unwrap_or(DEFAULT_NAMESPACE);
         let namespace = check_name("namespace", namespace)?.into();
-        let engine = Engine::new(Box::new(store), options)?;
+        let store = Sealing::new(Arc::new(store), options.keys()?, options.reader);
+        let engine = Engine::new(store, options)?;
         Ok(Self { owner: Arc::new(Owner(engine)), namespace, is_narrowed: false })
     }
 
@@ -174,6 +175,17 @@ impl Ledger {
         blocking::block_on(self.flush());
     }
 
+    /// Gives a namespace that has no salt this one, for test vectors.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub async fn use_salt(&self, hex: &str) -> Result<(), Error> {
+        let salt = serde_json::from_value(hex.into())
+            .map_err(|error| Invalid::caused_by("the salt is refused", error))?;
+        self.operate(Op::Salt(Some(crate::model::Keyring { salt, keys: Vec::new() }.in_clear())))
+            .await
+            .map(drop)
+    }
+
     /// The ledger of a call that is outside every scope.
     pub(crate) fn global() -> Result<Self, Error> {
         let (ledger, (first, has_others)) = (DEFAULT.get().ok_or(Error::NoLedger)?, &SCOPED);
@@ -201,7 +213,7 @@ impl Ledger {
     }
 
     pub(crate) fn command(&self, origin: &Arc<Origin>, op: Op) -> Command {
-        Command { namespace: Arc::clone(&self.namespace), origin: Arc::clone(origin), op }
+        Command::new(Arc::clone(&self.namespace), Arc::clone(origin), op)
     }
 }
 
@@ -215,9 +227,11 @@ impl fmt::Debug for Ledger {
 mod confirm;
 mod damage;
 mod dry_run;
+mod erase;
 mod operator;
-
 mod parts;
 mod recap;
 mod reconcile;
+mod rekey;
+mod restored;
 mod stats;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Ledger;
+use crate::api::{Scope, blocking};
 use crate::base::{Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Token, check_name, clip};
 use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed, Ruling};
 use crate::model::{Entry, Error, Failure, Key, Partial, Record, Unresolvable};
 use crate::runtime::unexpected_reply;
-use crate::store::{HistoryQuery, Page, Query};
+use crate::store::{HistoryQuery, Page, Query, Store};
 
 /// What an operator found out about a call in doubt.
 #[derive(Clone, Debug)]
@@ -49,8 +50,22 @@ impl Resolution {
 impl Ledger {
     /// The name of the record that a business key or a [`Key::derive`] has in this namespace.
     /// Other keys depend on their scope: take theirs from a [`Receipt`](crate::Receipt).
+    ///
+    /// For a key argument that is secret, this asks the store, and blocks meanwhile.
     pub fn key_id(&self, key: &Key) -> Result<KeyId, Error> {
-        let recipe = key.standalone().ok_or_else(|| Error::NoTurn(key.tool.clone()))?;
+        blocking::block_on(self.find_key_id(key))
+    }
+
+    async fn find_key_id(&self, key: &Key) -> Result<KeyId, Error> {
+        let hidden = match key.payload.has_secret_key {
+            true => Some(self.hide(&Scope::default(), key.clone(), None).await?),
+            false => None,
+        };
+        let recipe = hidden
+            .as_ref()
+            .unwrap_or(key)
+            .standalone()
+            .ok_or_else(|| Error::NoTurn(key.tool.clone()))?;
         Ok(recipe.id(&self.namespace, &key.tool))
     }
 
@@ -62,7 +77,7 @@ impl Ledger {
     /// The record that answers a new call with this business key: its latest [round](Record::round).
     /// [`Ledger::key_id`] names the first.
     pub async fn latest(&self, key: &Key) -> Result<Option<Arc<Record>>, Error> {
-        self.latest_of(self.key_id(key)?).await
+        self.latest_of(self.find_key_id(key).await?).await
     }
 
     /// As [`Ledger::latest`], from the name of any round's record.
@@ -231,11 +246,12 @@ impl Ledger {
     /// and are counted as [`Removed::kept`]: resolve them and erase again.
     pub async fn erase(&self, conversation: impl AsRef<str>) -> Result<Removed, Error> {
         let conversation = check_name("conversation id", conversation.as_ref())?;
-        self.remove(|after| Op::Erase { conversation: conversation.to_owned(), after }, |_| ())
-            .await
+        let erase = |after| Op::Erase { conversation: conversation.to_owned(), after };
+        let removed = self.remove(erase, |_| ()).await?;
+        self.operate(Op::Scrub).await.map(|_| removed)
     }
 
-    async fn remove(
+    pub(super) async fn remove(
         &self,
         batch_after: impl Fn(Option<Vec<u8>>) -> Op,
         mut progress: impl FnMut(Removed),

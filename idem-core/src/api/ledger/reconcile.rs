@@ -45,7 +45,7 @@ impl Ledger {
         self.engine().register(&self.namespace, tool, move |record| {
             let verify = Arc::clone(&verify);
             Box::pin(async move {
-                let first = Run::of(record);
+                let first = Run::of(record, &Secrets::default());
                 let verdict = verify(first.clone()).await;
                 match finding(&first, &verdict, &Secrets::default(), true) {
                     Ok(finding) => finding,

@@ -282,13 +282,15 @@ fn call(record: &Record, policy: &Policy, now: Timestamp) -> Begun {
         sight: None,
         window: Duration::ZERO,
         verifies_rivals: true,
+        keyed_with: None,
+        is_provisional: false,
         compensates: None,
         is_compensable: false,
         awaited: None,
         answer: None,
     };
     let (namespace, op) = (record.namespace.as_str().into(), Op::Begin(Arc::new(begin)));
-    let command = Command { namespace, origin: Arc::default(), op };
+    let command = Command::new(namespace, Arc::default(), op);
     match command.decide(&mut Alone { record, now }).unwrap().reply.0 {
         Answer::Begun(begun, _) => begun,
         other => panic!("a call got {other:?}"),

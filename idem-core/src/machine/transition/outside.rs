@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Ending, Finding, Transition, logged, quietly};
-use crate::base::{Digest, Json, MAX_MESSAGE_BYTES, Timestamp, Token, clip};
+use crate::base::{Digest, Json, Timestamp, Token};
 use crate::model::{
     Delivery, Event, Failure, Lease, Life, Obstacle, Permit, Record, State, Stored,
 };
@@ -92,12 +92,14 @@ pub(crate) fn confirms_a_second_effect(record: &Record, generation: u32, ending:
         !runs.confirmed.contains(&generation) && (has_later || !runs.confirmed.is_empty());
     // These two send one provider key again, to a provider that may not know it again.
     let was_sent_twice = matches!(record.permit(), Some(Permit::Verify | Permit::AskModel));
-    let value = |json: &Json| json.decode::<serde_json::Value>().ok();
+    let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.comparable()).ok();
     let has_other_result = match (&record.life, ending) {
         (
             Life::Done { result: Some(stored), is_cut: false, duplicated_by: None, .. },
             Ending::Done(told),
-        ) => was_sent_twice && value(stored) != value(told),
+        ) => {
+            was_sent_twice && stored.is_sealed() == told.is_sealed() && value(stored) != value(told)
+        }
         _ => false,
     };
     !record.tombstone && (has_other_key || has_other_result)
@@ -167,7 +169,7 @@ pub(super) fn approve(record: &Record, reason: String, now: Timestamp) -> Option
 
 pub(super) fn deny(record: &Record, reason: String, now: Timestamp) -> Option<Transition> {
     record.approval_request()?;
-    let message = clip(&format!("a person denied the approval: {reason}"), MAX_MESSAGE_BYTES);
+    let message = format!("a person denied the approval: {reason}");
     let failure = Failure { code: Some(DENIED.to_owned()), ..Failure::new(message) };
     Some(logged(record, Event::Denied, Some(reason), |next| {
         next.enter(Life::Rejected { failure: Some(failure), told: None }, now);

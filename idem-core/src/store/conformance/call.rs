@@ -66,6 +66,8 @@ impl Call {
             sight: None,
             window: WINDOW,
             verifies_rivals: true,
+            keyed_with: None,
+            is_provisional: false,
             compensates: None,
             is_compensable: false,
             awaited: None,
@@ -105,7 +107,7 @@ impl Call {
     }
 
     pub(super) fn command(&self, op: Op) -> Command {
-        Command { namespace: self.namespace.into(), origin: Arc::new(self.origin.clone()), op }
+        Command::new(self.namespace.into(), Arc::new(self.origin.clone()), op)
     }
 
     pub(super) fn begin(&self) -> Command {
@@ -122,7 +124,7 @@ impl Call {
     }
 
     pub(super) fn end(&self, ending: Ending) -> Command {
-        let end = End { ending, is_lost: false, is_unkeyed: false };
+        let end = End::of(ending);
         self.command(Op::End { key: self.key(), token: self.begin.token, end })
     }
 
@@ -159,7 +161,7 @@ impl Call {
 
 /// A command in the home namespace, from nobody in particular.
 pub(super) fn command(op: Op) -> Command {
-    Command { namespace: HOME.into(), origin: Arc::default(), op }
+    Command::new(HOME.into(), Arc::default(), op)
 }
 
 /// The first batch of a conversation's erasure.

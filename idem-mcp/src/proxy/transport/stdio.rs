@@ -14,7 +14,7 @@ use crate::proxy::frame::{Framer, MAX_MESSAGE_BYTES};
 use crate::proxy::haste::Haste;
 
 /// The proxy's own credentials, which the server has no need of. A ledger's URL may hold a password.
-const WITHHELD: [&str; 3] = ["IDEM_LEDGER", "IDEM_TOKEN", "IDEM_HEADERS"];
+const WITHHELD: [&str; 4] = ["IDEM_LEDGER", "IDEM_TOKEN", "IDEM_HEADERS", "IDEM_ENCRYPTION_KEY"];
 
 pub(super) fn start(
     program: &OsStr,

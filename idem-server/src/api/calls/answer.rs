@@ -148,7 +148,8 @@ pub(super) struct TurnRecap<'a> {
 
 impl<'a> From<&'a Lease> for CallClaim<'a> {
     fn from(lease: &'a Lease) -> Self {
-        let Lease { key, record, length, is_resend, is_other, stamp, stamp_if_done } = lease;
+        let Lease { key, record, arguments, length, is_resend, is_other, stamp, stamp_if_done } =
+            lease;
         Self {
             key: *key,
             provider_key: record.provider_key(),
@@ -156,7 +157,7 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
             resend: *is_resend,
             approved: record.is_approved(),
             other_call: is_other.then_some(true),
-            first_arguments: record.arguments(),
+            first_arguments: arguments,
             stamp: stamp.clone(),
             stamp_if_done: stamp_if_done.clone(),
         }
@@ -164,12 +165,16 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
 }
 
 impl<'a> CallAnswer<'a> {
-    pub(super) fn ended(receipt: &'a Receipt, seen: &Recalled) -> Result<Self, Error> {
+    pub(super) fn ended(
+        result: Option<&'a Json>,
+        receipt: &'a Receipt,
+        seen: &Recalled,
+    ) -> Result<Self, Error> {
         let mut end = CallEnd {
             key: receipt.key,
             notice: Notice::of(receipt),
             retryable: receipt.error.as_ref().is_some_and(Error::is_retryable),
-            result: None,
+            result,
             fields: None,
             done: None,
             remainder: None,
@@ -181,7 +186,6 @@ impl<'a> CallAnswer<'a> {
             stamp: seen.stamp.clone(),
         };
         let Some(error) = &receipt.error else {
-            end.result = receipt.record.as_ref().and_then(|record| record.result());
             return Ok(Self::Replay(end));
         };
         end.records = Record::all(receipt.record.as_slice());

@@ -161,8 +161,12 @@ pub(super) struct SettleCall {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<Value>)]
     result: Option<Box<RawValue>>,
-    /// With any other state. It is stored as sent, so take secrets out first.
+    /// With any other state.
     error: Option<String>,
+    /// The values of the call's secret arguments, to take out of `result` and `error`. Without them, those
+    /// two are stored only by the server process that began the call.
+    #[schema(value_type = Option<Vec<Value>>)]
+    pub(super) secrets: Option<Box<RawValue>>,
     /// With `failed` or `rejected`: a code that retries can match on.
     error_code: Option<String>,
     /// Say `false` if the tool never read its provider key, so that it is not sent again on the

@@ -4,6 +4,7 @@ mod answers;
 mod claims;
 mod outcomes;
 mod python;
+mod secrets;
 mod stamps;
 mod stories;
 

@@ -23,7 +23,8 @@ fn attempt(turn: &'static str) -> Attempt {
 }
 
 fn keyed(tool: &str, arguments: Value, policy: Value) -> Value {
-    json!({"tool": tool, "arguments": arguments, "roles": {"key": ["id"], "ignore": ["note"]}, "policy": policy})
+    let ignored = Vec::from_iter(arguments.get("note").map(|_| "note"));
+    json!({"tool": tool, "arguments": arguments, "roles": {"key": ["id"], "ignore": ignored}, "policy": policy})
 }
 
 fn key_of(answer: &Value) -> &str {

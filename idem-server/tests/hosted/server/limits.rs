@@ -26,6 +26,22 @@ async fn stall(hosted: &Hosted, start: &str) -> String {
     reply
 }
 
+async fn send(hosted: &Hosted, text: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(hosted.address).await.unwrap();
+    stream.write_all(text.as_bytes()).await.unwrap();
+    stream
+}
+
+/// Reads to the end of a JSON body.
+async fn first_reply(stream: &mut TcpStream) -> String {
+    let mut reply = Vec::new();
+    while !reply.ends_with(b"}") {
+        let read = tokio::time::timeout(Duration::from_secs(25), stream.read_buf(&mut reply));
+        assert_ne!(read.await.expect("the server kept waiting").unwrap(), 0);
+    }
+    String::from_utf8(reply).unwrap()
+}
+
 fn head(token: &str, framing: &str) -> String {
     format!(
         "POST /v1/calls HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {token}\r\n{framing}\r\n\r\n"
@@ -43,7 +59,7 @@ async fn a_large_body_is_refused_before_it_has_all_been_sent() {
     let announced = head(&token, "content-length: 17");
     let chunked = head(&token, "transfer-encoding: chunked") + "11\r\n01234567890123456\r\n";
     for start in [announced, chunked] {
-        let reply = stall(&hosted, &start).await;
+        let reply = first_reply(&mut send(&hosted, &start).await).await;
         assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("too_large"), "{reply}");
     }
 }
@@ -107,4 +123,61 @@ async fn every_refusal_is_a_problem() {
         assert_eq!(refused(request).await, "400 invalid", "{tail}");
     }
     assert_eq!(refused(post(&hosted, &token, "/v1/calls").body("{")).await, "400 invalid");
+}
+
+#[tokio::test]
+async fn a_tenant_with_many_large_requests_is_refused_and_no_other_request_notices() {
+    let (hosted, token) = limited(|_| ()).await;
+    let (other, padding) = (hosted.token("quiet", Role::Agent).await, " ".repeat(8 << 20));
+    let whole =
+        |token, body: String| head(token, &format!("content-length: {}", body.len())) + &body;
+    // One is being read, and eight wait behind it. The rest are refused, in whatever order they arrive.
+    let (mut stalled, start) =
+        (tokio::task::JoinSet::new(), head(&token, "content-length: 16000000"));
+    for _ in 0..12 {
+        let mut stream = send(&hosted, &start).await;
+        stalled.spawn(async move { first_reply(&mut stream).await });
+    }
+    for _ in 0..3 {
+        let reply = stalled.join_next().await.unwrap().unwrap();
+        assert!(
+            reply.starts_with("HTTP/1.1 429")
+                && reply.contains("over_share")
+                && reply.contains("retry-after"),
+            "{reply}"
+        );
+    }
+
+    let cases = [
+        (whole(&token, begin(1).to_string() + &padding), "429"),
+        (whole(&token, begin(2).to_string()), "200"),
+        (whole(&other, begin(3).to_string() + &padding), "200"),
+    ];
+    for (request, status) in cases {
+        let reply = first_reply(&mut send(&hosted, &request).await).await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+    }
+    assert!(stalled.try_join_next().is_none());
+}
+
+#[tokio::test]
+async fn a_tenant_that_does_not_read_its_large_replies_gets_no_more_of_them() {
+    let (hosted, token) = limited(|_| ()).await;
+    let key = idem_core::Key::business("refund", "order-1").unwrap();
+    hosted
+        .ledger("acme")
+        .call(key)
+        .run(async || Ok::<_, idem_core::Error>("x".repeat(15 << 20)))
+        .await
+        .unwrap();
+    let body = begin(1).to_string();
+    let request = head(&token, &format!("content-length: {}", body.len())) + &body;
+    let (mut unread, mut statuses) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        let (mut stream, mut start) = (send(&hosted, &request).await, [0; 12]);
+        stream.read_exact(&mut start).await.unwrap();
+        statuses.push(String::from_utf8_lossy(&start[9..]).into_owned());
+        unread.push(stream);
+    }
+    assert_eq!(statuses, ["200", "200", "200", "200", "503"]);
 }

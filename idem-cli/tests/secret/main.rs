@@ -2,17 +2,20 @@
 //!
 //! Each place must also show something that is no secret, so that an empty search cannot pass.
 
+mod planted;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use idem::agent::{Notice, Tool, ToolCall, Toolbox};
 use idem::blocking::block_on;
-use idem::{Ledger, Outcome, Query, Receipt, Run, State, Step, Verdict, idempotent};
+use idem::{Ledger, Outcome, Query, Receipt, Record, Run, State, Step, Verdict, idempotent};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -112,14 +115,16 @@ impl Places {
     /// Runs a subcommand, which must succeed, and returns what it printed.
     fn add_output(&mut self, ledger: &Path, arguments: &[&str]) -> Result<String> {
         let mut idem = Command::new(env!("CARGO_BIN_EXE_idem"));
-        let output = idem.env_clear().env("IDEM_LEDGER", ledger).args(arguments).output()?;
+        idem.env_clear()
+            .envs((arguments == ["rekey"]).then(|| ("IDEM_ENCRYPTION_KEY", "k".repeat(32))));
+        let output = idem.env("IDEM_LEDGER", ledger).args(arguments).output()?;
         assert!(output.status.success(), "{arguments:?}: {output:?}");
         let printed = String::from_utf8([output.stdout, output.stderr].concat())?;
         self.add(&format!("idem {}", arguments[0]), &printed);
         Ok(printed)
     }
 
-    fn assert_no_secret(&self) {
+    fn assert_no_secret(&self, planted: &[String]) {
         for (place, text) in &self.0 {
             let control = match place.as_str() {
                 "spans" | "checkpoint" | "idem erase" => CONVERSATION,
@@ -128,13 +133,20 @@ impl Places {
                 "idem purge" => "deleted",
                 "idem verify" => "damage",
                 "idem backup" => "copy",
+                "idem restore" => "marked",
+                "idem rekey" => "Encrypted",
+
                 "idem token" => "operator",
                 "idem check" => "pay",
                 "idem completions" | "idem help" => "resolve",
                 _ => CONTROL,
             };
             assert!(text.contains(control), "{control:?} is missing from {place}: {text:.2000}");
-            for secret in [MARK, &PIN.to_string()] {
+            // However often it was escaped.
+            let text = text.replace('\\', "");
+            for secret in
+                [MARK, &PIN.to_string()].into_iter().chain(planted.iter().map(String::as_str))
+            {
                 let leak = text.find(secret).map(|at| {
                     &text[text.floor_char_boundary(at.saturating_sub(300))..at + secret.len()]
                 });
@@ -194,7 +206,7 @@ fn start(ledger: &Path, arguments: &[&str]) -> Result<Child> {
     Ok(idem.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
 }
 
-fn search_the_server(path: &Path, places: &mut Places) -> Result<()> {
+fn search_the_server(path: &Path, records: &[Arc<Record>], places: &mut Places) -> Result<()> {
     let created = places
         .add_output(path, &["token", "create", "--namespace", "default", "--role", "operator"])?;
     places.add_output(path, &["token", "list"])?;
@@ -205,19 +217,31 @@ fn search_the_server(path: &Path, places: &mut Places) -> Result<()> {
         let mut listening = String::new();
         BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut listening)?;
         let address = listening.split_once("http://").unwrap_or_default().1.trim();
-        let mut answers = String::new();
-        for route in ["/v1/records", "/v1/history", "/metrics"] {
+        let api =
+            ["/v1/records?limit=1000", "/v1/history?limit=1000", "/metrics"].map(str::to_owned);
+        let pages = [
+            "/".to_owned(),
+            "/ui/search".to_owned(),
+            format!("/ui/conversation?id={CONVERSATION}"),
+        ];
+        let of_records = records.iter().map(|record| format!("/ui/records/{}", record.key()));
+        for route in api.into_iter().chain(pages).chain(of_records) {
             let mut socket = TcpStream::connect(address)?;
-            let headers =
-                format!("Host: {address}\r\nAuthorization: Bearer {token}\r\nConnection: close");
+            let headers = format!(
+                "Host: {address}\r\nAuthorization: Bearer {token}\r\nCookie: idem_session=a.{token}\r\nConnection: close"
+            );
             write!(socket, "GET {route} HTTP/1.1\r\n{headers}\r\n\r\n")?;
-            socket.read_to_string(&mut answers)?;
+            let mut answer = String::new();
+            socket.read_to_string(&mut answer)?;
+            anyhow::ensure!(answer.starts_with("HTTP/1.1 200"), "{route}: {answer}");
+            places
+                .add(if answer.contains("text/html") { "the page" } else { "idem serve" }, answer);
         }
-        anyhow::Ok(answers)
+        anyhow::Ok(())
     };
-    let answers = ask();
+    let asked = ask();
     server.kill()?;
-    places.add("idem serve", answers?);
+    asked?;
     places.add("idem serve", server.wait_with_output()?.stderr);
     Ok(())
 }
@@ -294,10 +318,12 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         let key = record.key().to_string();
         places.add_output(path, &["resolve", &key, "--done", "--reason", "asked the bank"])?;
     }
-    search_the_server(path, places)?;
+    search_the_server(path, &records, places)?;
     search_the_proxy(path, places)?;
     places.add_files(path)?;
     places.add_output(path, &["erase", CONVERSATION])?;
+    places.add_output(path, &["restore", "--mark"])?;
+    places.add_output(path, &["rekey"])?;
 
     let help = places.add_output(path, &["help"])?;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
@@ -323,8 +349,9 @@ fn a_secret_argument_is_found_nowhere() -> Result<()> {
     // Reading its files has released this process's locks on them.
     drop(ledger);
     run_every_subcommand(&path, &mut places)?;
+    let planted = planted::everywhere(&path.with_file_name("planted.db"), &mut places)?;
     places.add("spans", fs::read(spans)?);
     places.add("metrics", metrics.render());
-    places.assert_no_secret();
+    places.assert_no_secret(&planted);
     Ok(())
 }
