@@ -83,6 +83,7 @@ mod manual {
         postgres: "docs/postgres.md",
         remote: "docs/remote.md",
         retention: "docs/retention.md",
+        secrets: "docs/secrets.md",
         sqlite: "docs/sqlite.md",
         stamps: "docs/stamps.md",
         stores: "docs/stores.md",

@@ -56,6 +56,17 @@ struct Tenant {
     large_under_way: Arc<Semaphore>,
     replies: Arc<Semaphore>,
     discarding: Arc<Semaphore>,
+    /// After a small request with a large reply, the next may be another.
+    rests_until: Mutex<Instant>,
+}
+
+impl Tenant {
+    async fn rested(&self) {
+        let left = || self.rests_until.lock().checked_duration_since(Instant::now());
+        while let Some(span) = left() {
+            sleep(span).await;
+        }
+    }
 }
 
 /// A small request's share, which it gives up if it has to wait for another caller. A large one cannot wait.
@@ -98,16 +109,14 @@ impl Shares {
             })?;
         let response = if is_small && upload.read_up_to(SMALL_BYTES).await? {
             let at_work = wait_for(&tenant.small_at_work, upload.len().max(LEAST_BYTES)).await;
+            tenant.rested().await;
             let (at_work, started) = (Arc::new(Mutex::new(at_work)), Instant::now());
             head.extensions.insert(Share(Some(Arc::clone(&at_work))));
             let response = next.run(Request::from_parts(head, upload.finish())).await;
             // One that has waited has not spent its time on the reply.
             if at_work.lock().take().is_some() && size_of_reply(&response) > SMALL_BYTES {
-                let (rest, at_work) =
-                    (rest(self.has_others(namespace), started), Arc::clone(&tenant.small_at_work));
-                tokio::spawn(
-                    async move { hold_for(wait_for(&at_work, SMALL_BYTES).await, rest).await },
-                );
+                *tenant.rests_until.lock() =
+                    Instant::now() + rest(self.has_others(namespace), started);
             }
 
             response
@@ -158,6 +167,7 @@ impl Shares {
                 large_under_way: Arc::new(Semaphore::new(1)),
                 replies: Arc::new(Semaphore::new(REPLY_BYTES_IN_FLIGHT)),
                 discarding: Arc::new(Semaphore::new(1)),
+                rests_until: Mutex::new(now),
             };
             (Arc::new(tenant), now)
         });
