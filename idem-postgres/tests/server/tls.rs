@@ -168,8 +168,12 @@ fn a_self_signed_or_version_1_certificate_is_taken_wherever_psql_takes_it() {
                 "postgres://postgres@{host}:{}/postgres?hostaddr=127.0.0.1&{query}",
                 cluster.port
             );
-            let psql =
-                cluster.command("psql").args([&url.replace("@/", ""), "-c", ""]).output().unwrap();
+            let psql = cluster
+                .command("psql")
+                .env("HOME", cluster.path(""))
+                .args([&url.replace("@/", ""), "-c", ""])
+                .output()
+                .unwrap();
             assert_eq!(
                 [found.is_ok(), psql.status.success()],
                 [is_taken; 2],
@@ -208,7 +212,13 @@ fn the_strings_of_managed_services_connect_as_they_do_in_psql() {
         format!("host={} port={port} user=postgres sslmode=require", cluster.path("").display()),
     ] {
         assert!(
-            cluster.command("psql").args([&string, "-c", ""]).status().unwrap().success(),
+            cluster
+                .command("psql")
+                .env("HOME", cluster.path(""))
+                .args([&string, "-c", ""])
+                .status()
+                .unwrap()
+                .success(),
             "{string}"
         );
         let ledger = idem::open(&string).unwrap_or_else(|error| panic!("{string}: {error}"));
