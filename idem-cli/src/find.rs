@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use idem::store::RecordScan;
-use idem::{Key, Ledger, Query, Record, Timestamp};
+use idem::{Arguments, Key, Ledger, Query, Record, Role, Timestamp};
 use serde_json::value::RawValue;
 
 use crate::exit::{Exit, Result, Stop};
@@ -55,7 +55,13 @@ pub async fn standing_round(
     tool: &str,
     value: &RawValue,
 ) -> Result<String> {
-    let latest = ledger.latest(&Key::business(tool, value)?).await?;
+    let mut latest = ledger.latest(&Key::business(tool, value)?).await?;
+    if latest.is_none() {
+        // Only the tool's code says whether its key is a secret.
+        let mut secret = Arguments::new();
+        secret.add_secret("key", Role::Key, value);
+        latest = ledger.latest(&Key::from_args(tool, secret)?).await?;
+    }
     latest.map(|record| record.key().to_string()).ok_or_else(|| {
         let scope = scope(location, false);
         let hint = r#"hint: a string of digits needs its quotes, as in '"1002"', and several key arguments make an object"#;

@@ -97,7 +97,7 @@ impl Client {
                 Some(detached::Answer::Run(lease)) => {
                     return self.run(call, tool, claim, lease).await;
                 }
-                Some(detached::Answer::Ended(receipt, news)) => {
+                Some(detached::Answer::Ended(_, receipt, news)) => {
                     let result = match receipt.error.clone() {
                         Some(error) => Err(error.into()),
                         None => Ok(receipt.record.as_deref().and_then(receipt_in).unwrap()),
@@ -183,7 +183,7 @@ impl Client {
         };
         let settle = || {
             let origin = (self.origin(call), stamp.as_ref().map(ToString::to_string));
-            detached::settle(&self.ledger, (key, claim), origin, report(), true)
+            detached::settle(&self.ledger, (key, claim), origin, (report(), None), true)
         };
         let mut settled = self.send(settle).await;
         while settled.is_none() && call.needs_rounds {

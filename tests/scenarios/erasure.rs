@@ -8,6 +8,7 @@ on_every_store!(
     a_long_conversation_is_erased_and_its_neighbours_are_not,
     erasing_removes_a_conversations_visits_to_anothers_business_key,
     one_customer_is_erased_by_business_key_and_no_call_of_theirs_runs_again,
+    an_erased_refusal_does_not_give_its_provider_key_to_the_next_run,
 );
 
 mod no_old_copy_of_an_erased_key_stays_in_the_files {
@@ -168,5 +169,29 @@ async fn no_old_copy_of_an_erased_key_stays_in_the_files(world: World) -> Result
         // After a slow rewrite, the next is put off.
         until(async || !world.has_on_disk(&format!("<customer {customer}>"))).await;
     }
+    Ok(())
+}
+
+async fn an_erased_refusal_does_not_give_its_provider_key_to_the_next_run(
+    world: World,
+) -> Result<()> {
+    let worker = world.worker();
+    for (order, error) in [("O1", ToolError::Refused), ("O2", ToolError::RateLimited)] {
+        let key = Key::business("pay", order)?;
+        let send =
+            async || world.api.perform_with_key(order, idem::current()?.provider_key()).await;
+        let pay = |turn| {
+            worker
+                .attempt_at(turn)
+                .step()
+                .scope(idem::call(key.clone()).classify(sort_error).run(send))
+        };
+        let retry_turn = if matches!(error, ToolError::Refused) { 2 } else { 1 };
+        world.api.refuse_next(error);
+        assert!(pay(1).await.is_err());
+        worker.erase_key(&key).await?;
+        pay(retry_turn).await?;
+    }
+    assert_eq!(std::collections::BTreeSet::from_iter(world.api.keys_received()).len(), 4);
     Ok(())
 }

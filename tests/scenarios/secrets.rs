@@ -17,6 +17,8 @@ on_every_store!(
     no_name_of_a_call_can_be_worked_out_from_its_secret,
     announced_calls_with_secrets_do_not_hold_each_other,
     a_secret_key_is_undone_and_found_by_other_workers,
+    an_ignored_secret_that_matches_by_chance_changes_no_key,
+    a_verdict_on_a_call_with_another_secret_is_stored_without_its_result,
 );
 
 const CARD: &str = "4242 4242/4242 9981";
@@ -246,7 +248,8 @@ async fn no_name_of_a_call_can_be_worked_out_from_its_secret(world: World) -> Re
     };
     let (real, plain) = (names(world.worker().ledger, true).await?, guessed(false).await?);
     assert_eq!(plain, guessed(false).await?);
-    assert!(real.len() >= 6 && real.len() == plain.len(), "{real:?} {plain:?}");
+    // Each of the two records also has a hash of its secrets.
+    assert!(real.len() >= 8 && real.len() == plain.len() + 2, "{real:?} {plain:?}");
     for guess in [plain, guessed(true).await?] {
         assert_eq!(real.iter().find(|hash| guess.contains(hash)), None);
     }
@@ -288,5 +291,62 @@ async fn a_secret_key_is_undone_and_found_by_other_workers(world: World) -> Resu
     worker.erase_business_value("4711").await?;
     assert_matches!(worker.all_records().await[..], [a, b, c] if [a, b, c].iter().all(|it| it.is_tombstone()));
     assert_matches!(refusal(run(&book, 5, None).await), Error::ResultUnavailable(_));
+    Ok(())
+}
+
+#[idempotent(resumable)]
+async fn ship_items(
+    #[idem(skip)] api: &Service,
+    #[idem(key)] order: &str,
+    #[idem(ignore, secret)] _otp: &str,
+) -> ToolResult<()> {
+    idem::part("item-101", async || api.perform(order).await).await?;
+    idem::run(Key::step("label", "item-101")?, async || api.perform(order).await).await?;
+    idem::call(Key::part("last")?)
+        .safe_to_repeat()
+        .run(async || api.perform(order).await)
+        .await
+        .map(drop)
+}
+
+async fn an_ignored_secret_that_matches_by_chance_changes_no_key(world: World) -> Result<()> {
+    for (order, [first, second]) in [("O1", ["101", "555"]), ("O2", ["555", "101"])] {
+        (0..2).for_each(|_| drop(world.api.pause_next(Moment::AfterEffect)));
+        world.api.refuse_next(ToolError::TimedOut);
+        assert!(world.worker().scope(ship_items(&world.api, order, first)).await.is_err());
+        world.worker().scope(ship_items(&world.api, order, second)).await?;
+    }
+    assert_eq!(world.api.effects(), ["O1", "O1", "O1", "O2", "O2", "O2"]);
+    Ok(())
+}
+
+#[idempotent(verify = find_top_up)]
+async fn top_up_card(
+    #[idem(skip)] api: &Service,
+    #[idem(secret)] _card: &str,
+    memo: &str,
+) -> ToolResult<String> {
+    api.perform(memo).await.map(|_| String::new())
+}
+
+async fn find_top_up(_: &Service, first: &Run) -> ToolResult<Verdict<String>> {
+    Ok(Verdict::Happened(format!("paid tok_FIRSTCARD for {}", first.arg::<String>("memo")?)))
+}
+
+async fn a_verdict_on_a_call_with_another_secret_is_stored_without_its_result(
+    world: World,
+) -> Result<()> {
+    for (card, shown) in
+        [("tok_FIRSTCARD", "paid [secret:"), ("tok_OTHERCARD", "its result is not stored")]
+    {
+        let turn = || world.worker().turn(&card[4..9], "1").unwrap().step();
+        world.api.lose_next_reply();
+        assert!(turn().scope(top_up_card(&world.api, "tok_FIRSTCARD", "rent")).await.is_err());
+        assert_mentions(
+            assert_held_by(turn().scope(top_up_card(&world.api, card, "Rent")).await, &["rent"]),
+            &[shown],
+        );
+    }
+    assert!(!world.as_stored().await.contains("tok_"));
     Ok(())
 }

@@ -49,7 +49,8 @@ impl Restore {
                 lifted.ok_or_else(|| Exit::NotFound.because("the ledger has no mark to lift"))?;
                 None
             }
-            _ => location.open(Access::Read)?.restored().await?,
+            // A backup that was copied into place gets its mark only when it is opened for writing.
+            _ => location.open(Access::Write)?.restored().await?,
         };
         if out.wants_json() {
             let times = mark.map(|it| json!({"taken_at": it.taken_at.map(|at| at.to_string()), "marked_at": it.marked_at.to_string()}));

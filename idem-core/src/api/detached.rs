@@ -275,7 +275,8 @@ async fn secrets_of(
     repeated: Option<&RawValue>,
 ) -> Result<Option<Secrets>, Error> {
     let lent = ledger.engine().lent_secrets.lock().get(&ledger.namespace, claim.0);
-    let Some(repeated) = repeated else { return Ok(lent) };
+    let is_empty = |list: &RawValue| serde_json::from_str::<[(); 0]>(list.get()).is_ok();
+    let Some(repeated) = repeated.filter(|list| !is_empty(list)) else { return Ok(lent) };
     let canonical = canonical::encode(repeated, 0)
         .map_err(|_| Invalid::new("`secrets` is past a limit, or has a member twice"))?;
     let mut secrets = Secrets::of([&*canonical]);

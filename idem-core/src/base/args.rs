@@ -175,6 +175,8 @@ impl Arguments {
             [lone] => Some(Digest::of(&lone.canonical)),
             _ => Some(Digest::of(&object(with_role(Role::Key), false)?)),
         };
+        let bound_secrets =
+            || fields.iter().filter(|field| field.secret && field.role != Role::Ignore);
         let payload = Payload {
             shown: object(fields.iter(), true)?,
             fingerprint: Digest::of(&object(with_role(Role::Plain), false)?),
@@ -182,6 +184,9 @@ impl Arguments {
             ignored: names(|field| field.role == Role::Ignore),
             secret: names(|field| field.secret),
             secrets: Secrets::of(fields.iter().filter(|it| it.secret).map(|it| &*it.canonical)),
+            secrets_hash: Some(object(bound_secrets(), false)?)
+                .filter(|_| bound_secrets().next().is_some())
+                .map(|it| Digest::of(&it)),
             has_secret_key: with_role(Role::Key).any(|field| field.secret),
             has_secret_plain: with_role(Role::Plain).any(|field| field.secret),
         };
@@ -261,6 +266,8 @@ pub(crate) struct Payload {
     pub(crate) ignored: Vec<String>,
     pub(crate) secret: Vec<String>,
     pub(crate) secrets: Secrets,
+    /// The hash of the secret arguments that are not ignored.
+    pub(crate) secrets_hash: Option<Digest>,
     /// Whether a secret has gone into the hash of the key arguments, and into the fingerprint.
     pub(crate) has_secret_key: bool,
     pub(crate) has_secret_plain: bool,
@@ -277,6 +284,7 @@ impl Payload {
             ignored: Vec::new(),
             secret: Vec::new(),
             secrets: Secrets::default(),
+            secrets_hash: None,
             has_secret_key: false,
             has_secret_plain: false,
         })

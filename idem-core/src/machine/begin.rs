@@ -193,8 +193,22 @@ impl Begin {
         else {
             return Ok(record);
         };
-        let believable_at = Some(record.believable_at(self.settle, self.lease));
+        let (finding, believable_at) =
+            (self.storable(finding, &record), Some(record.believable_at(self.settle, self.lease)));
         txn.apply(record, Change::Answer { token, finding, believable_at })
+    }
+
+    /// What `verify` found of `record`, less what could have a secret in it that this call does not know.
+    pub(crate) fn storable(&self, finding: Finding, record: &Record) -> Finding {
+        let (ours, theirs) = (&self.arguments, &record.arguments);
+        let knows_secrets = ours.fingerprint == theirs.fingerprint
+            || theirs.secret.iter().all(|name| theirs.ignored.contains(name))
+            || (ours.secrets_hash.is_some() && ours.secrets_hash == theirs.secrets_hash);
+        match finding {
+            Finding::Happened(_) if !knows_secrets => Finding::HappenedWithoutResult,
+            Finding::CannotTell(_) if !knows_secrets => Finding::CannotTell(None),
+            finding => finding,
+        }
     }
 
     /// Whether `record` is in doubt although this call has asked `verify` about it.

@@ -61,7 +61,7 @@ pub(super) fn sweep(txn: &mut Txn<'_>) -> Result<Answer, StoreError> {
                 removed.kept += u64::from(record.is_call());
                 txn.put(Record { expires_at: Some(until), ..Arc::unwrap_or_clone(record) })?;
             }
-            None => remove(txn, record, &mut removed)?,
+            None => remove(txn, record, false, &mut removed)?,
         }
     }
     let next = (due.len() == BATCH).then(Vec::new);
@@ -121,7 +121,7 @@ pub(super) fn erase_records(txn: &mut Txn<'_>, keys: &[KeyId]) -> Result<Answer,
             Some(record) => {
                 let (tombstoned, mut first) = (removed.tombstoned, Record::clone(&record));
                 remove_if_resolved(txn, record, &mut removed)?;
-                if removed.tombstoned > tombstoned {
+                if removed.tombstoned > tombstoned && first.state() != State::NotApplied {
                     // A tombstone names no turn, and the one that made it may yet be redelivered.
                     first.arguments = Stored::plain(Json::null(), first.arguments.fingerprint);
                     pin_former_turn(txn, &first)?;
@@ -143,7 +143,9 @@ fn remove_if_resolved(
         removed.kept += u64::from(record.is_call());
         return Ok(());
     }
-    remove(txn, record, removed)
+    // Its next run would otherwise have the provider key that has just met a refusal.
+    let has_used_key = record.runs() > 0;
+    remove(txn, record, has_used_key, removed)
 }
 
 /// The records whose retries need this one: its ancestors, or the record that it is attached to.
@@ -168,12 +170,17 @@ fn needed_until(txn: &mut Txn<'_>, record: &Record) -> Result<Option<Timestamp>,
     Ok(dependants.iter().map(|dependant| dependant.expires_at.unwrap_or(look_again)).max())
 }
 
-fn remove(txn: &mut Txn<'_>, record: Arc<Record>, removed: &mut Removed) -> Result<(), StoreError> {
+fn remove(
+    txn: &mut Txn<'_>,
+    record: Arc<Record>,
+    has_used_key: bool,
+    removed: &mut Removed,
+) -> Result<(), StoreError> {
     txn.write(Write::ClearHistory(record.key));
     let is_spent = record.may_have_effect() || record.state() == State::Failed;
     // The first round leads to the others, and a remainder keeps its whole call from running again.
     let is_signpost = record.round.opened > 0 || record.round.completes.is_some();
-    if !record.kind.is_business() || !(is_spent || is_signpost) {
+    if !record.kind.is_business() || !(is_spent || is_signpost || has_used_key) {
         txn.write(Write::Delete(record.key));
         removed.deleted += u64::from(record.is_call());
         return Ok(());

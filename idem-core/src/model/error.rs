@@ -262,7 +262,7 @@ impl fmt::Display for Doubt {
     record.label(),
     match (source, record.tombstone) {
         (Some(_), _) => "no longer decodes as the tool's return type",
-        (None, true) => "has expired",
+        (None, true) => "has expired or been erased",
         (None, false) => "was not stored",
     }
 )]

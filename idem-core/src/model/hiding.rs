@@ -8,7 +8,8 @@ use crate::base::{
 /// A call as it is recorded.
 pub(crate) struct Hidden {
     pub(crate) key: Key,
-    /// The same under the plain hashes of format 1, if those differ.
+    /// Another name under which it may have been: with the plain hashes of format 1, or as it was keyed
+    /// while an `ignore` secret had another value.
     pub(crate) former: Option<Key>,
 }
 
@@ -38,37 +39,40 @@ impl Key {
             let fix = "the arguments are too large once their secrets are blanked; send less";
             return Err(Invalid::new(fix));
         }
-        // Other callers must find a business key without knowing this call's secrets, so only its roles count.
-        let is_own_affair = matches!(self.form, Form::Step | Form::Part);
-        let is_secret =
-            self.payload.has_secret_plain || (is_own_affair && self.binds_other_than(&shown));
-        let has_secret_identity =
-            if self.form == Form::Business { self.payload.has_secret_key } else { is_secret };
+        let mut is_repeated = self.binds_other_than(&shown);
         self.payload.shown = shown;
         self.business_value =
             self.business_value.map(|it| secrets.blank_arguments(&it, &[])).transpose()?;
-        let label =
-            (self.form == Form::Part).then(|| secrets.blank_name(&self.tool)).transpose()?;
-        let label = label.filter(|label| *label != self.tool);
-
-        let salt =
-            secrets.salt.clone().filter(|_| is_secret || has_secret_identity || label.is_some());
+        if let Some(label) = &self.label {
+            let blanked = secrets.blank_name(label)?;
+            is_repeated |= blanked != *label;
+            self.tool = clip(&blanked, MAX_NAME_BYTES);
+        }
+        let salt = secrets.salt.clone();
         self.payload.secrets = secrets;
         let Some(salt) = salt else { return Ok(Hidden { key: self, former: None }) };
-        let former = Some(self.clone());
-        let keyed = |hash, is_secret| if is_secret { Self::keyed(hash, &salt) } else { hash };
-        self.identity = keyed(self.identity, has_secret_identity);
-        self.payload.fingerprint = keyed(self.payload.fingerprint, is_secret);
-        if let Some(label) = label {
-            // Cut short, two labels would still have to differ.
-            let whole = salt.mac("label", &[label.as_bytes()]);
-            self.tool = match label.len() > MAX_NAME_BYTES {
-                true => format!("{}{whole:.16?}", clip(&label, MAX_NAME_BYTES - 16)),
-                false => label,
-            };
+        self.payload.secrets_hash = self.payload.secrets_hash.map(|hash| Self::keyed(hash, &salt));
+
+        // Other callers must find a business key without knowing this call's secrets, so only its roles count.
+        let is_own_affair = matches!(self.form, Form::Step | Form::Part);
+        let Payload { has_secret_key, has_secret_plain, .. } = self.payload;
+        let (mut keyed, has_secret_identity) = (
+            self.clone(),
+            if self.form == Form::Business { has_secret_key } else { has_secret_plain },
+        );
+        if has_secret_identity || is_own_affair {
+            keyed.identity = Self::keyed(self.identity, &salt);
         }
-        self.keyed_with = Some(salt.id());
-        Ok(Hidden { key: self, former })
+        if has_secret_plain || is_own_affair {
+            keyed.payload.fingerprint = Self::keyed(self.payload.fingerprint, &salt);
+        }
+        keyed.label =
+            keyed.label.map(|label| format!("{:?}", Self::keyed(Digest::of(&label), &salt)));
+        keyed.keyed_with = Some(salt.id());
+        Ok(match has_secret_identity || has_secret_plain || (is_own_affair && is_repeated) {
+            true => Hidden { key: keyed, former: Some(self) },
+            false => Hidden { key: self, former: is_own_affair.then_some(keyed) },
+        })
     }
 
     pub(crate) fn keyed(hash: Digest, salt: &Cipher) -> Digest {

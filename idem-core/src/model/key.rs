@@ -33,8 +33,10 @@ use crate::base::{
 #[derive(Clone)]
 #[must_use]
 pub struct Key {
-    /// For a part, its label.
+    /// For a part, its label as it is shown.
     pub(crate) tool: String,
+    /// For a part, its label as it goes into its key.
+    pub(crate) label: Option<String>,
     pub(crate) form: Form,
     /// The hash of the business value, or else of the plain arguments.
     pub(crate) identity: Digest,
@@ -139,7 +141,16 @@ impl Key {
     fn new(tool: &str, form: Form, payload: Payload) -> Result<Self, Error> {
         let tool = check_name("tool name", tool)?.to_owned();
         let (business_value, keyed_with) = Default::default();
-        Ok(Self { tool, form, identity: payload.fingerprint, payload, business_value, keyed_with })
+        let label = (form == Form::Part).then(|| tool.clone());
+        Ok(Self {
+            tool,
+            label,
+            form,
+            identity: payload.fingerprint,
+            payload,
+            business_value,
+            keyed_with,
+        })
     }
 
     /// The recipe of a key that needs no scope.

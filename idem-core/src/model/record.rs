@@ -87,6 +87,9 @@ pub(crate) struct Stored {
     pub(crate) ignored: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) secret: Vec<String>,
+    /// A keyed hash of those that are not ignored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) secrets_hash: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) business_value: Option<Json>,
 }
@@ -94,8 +97,17 @@ pub(crate) struct Stored {
 impl Stored {
     /// Arguments that have no roles.
     pub(crate) fn plain(shown: Json, fingerprint: Digest) -> Self {
-        let (keys, ignored, secret, business_value) = Default::default();
-        Self { shown, is_cut: false, fingerprint, keys, ignored, secret, business_value }
+        let (keys, ignored, secret, secrets_hash, business_value) = Default::default();
+        Self {
+            shown,
+            is_cut: false,
+            fingerprint,
+            keys,
+            ignored,
+            secret,
+            secrets_hash,
+            business_value,
+        }
     }
 }
 

@@ -301,7 +301,12 @@ impl Asking {
         let Inquiry { placed, token, .. } = self.inquiry.take()?;
         let key = placed.record.key;
         Some(match self.begin.answer.clone().filter(|heard| heard.token == token) {
-            Some(Heard { finding, .. }) => Op::Answer { key, token, finding, believable_at: None },
+            Some(Heard { finding, .. }) => Op::Answer {
+                key,
+                token,
+                finding: self.begin.storable(finding, &placed.record),
+                believable_at: None,
+            },
             None => Op::Withdraw { key, token },
         })
     }

@@ -76,7 +76,7 @@ impl Caller {
                     stage.cloned(),
                 )
             }
-            (None, Form::Part) => (part_of(parent.as_ref(), &key.tool)?, None, None),
+            (None, Form::Part) => (part_of(parent.as_ref(), &key)?, None, None),
             (None, form) => {
                 let own_step = step.as_ref().filter(|step| is_ours(step.ledger()));
                 let numbering = parent.as_ref().map(Current::body).or(own_step);
@@ -113,6 +113,7 @@ impl Caller {
                 keys: payload.keys,
                 ignored: payload.ignored,
                 secret: payload.secret,
+                secrets_hash: payload.secrets_hash,
                 business_value: business_value.map(Json::from_text).transpose()?,
                 ..Stored::plain(Json::from_text(payload.shown)?, payload.fingerprint)
             },
@@ -189,7 +190,7 @@ impl Caller {
                 if !self.has_reserved_part
                     && !parent.0.finished_parts.lock().insert(label.clone()) =>
             {
-                Err(repeated_part(label))
+                Err(repeated_part(&self.begin.tool))
             }
             _ => Ok(()),
         }
@@ -304,10 +305,11 @@ fn origin(engine: &Engine, scope: &Scope, recipe: &Recipe) -> Arc<Origin> {
     origin
 }
 
-fn part_of(parent: Option<&Current>, label: &str) -> Result<Recipe, Error> {
+fn part_of(parent: Option<&Current>, key: &Key) -> Result<Recipe, Error> {
+    let label = key.label.as_ref().unwrap_or(&key.tool);
     let parent = parent.ok_or_else(|| outside_a_tool("idem::part"))?;
     if parent.0.finished_parts.lock().contains(label) {
-        return Err(repeated_part(label));
+        return Err(repeated_part(&key.tool));
     }
     Ok(Recipe::Part { parent: parent.key(), label: label.to_owned() })
 }

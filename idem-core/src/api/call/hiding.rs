@@ -29,8 +29,8 @@ pub(super) async fn hide_in(
 }
 
 impl Ledger {
-    /// `key` with placeholders and keyed hashes. A call that format 1 recorded keeps its plain hashes, and
-    /// so does one that `undoes` such a call.
+    /// `key` with placeholders and keyed hashes. A call that is on record under its former
+    /// name keeps that, and so does one that `undoes` such a call.
     pub(in crate::api) async fn hide(
         &self,
         scope: &Scope,
@@ -93,7 +93,7 @@ fn first_recipe(scope: &Scope, key: &Key) -> Option<Recipe> {
         )
     };
     match (&key.form, parent.map(Current::key)) {
-        (Form::Part, parent) => Some(Recipe::Part { parent: parent?, label: key.tool.clone() }),
+        (Form::Part, parent) => Some(Recipe::Part { parent: parent?, label: key.label.clone()? }),
         (Form::Step, Some(parent)) => Some(Recipe::Nested { parent, occurrence: 0, arguments }),
         (Form::Step, None) => within().map(|[conversation, turn]| {
             let lane =

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Ledger;
 use crate::api::{Scope, blocking};
-use crate::base::{Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Token, check_name, clip};
+use crate::base::{Invalid, Json, KeyId, MAX_MESSAGE_BYTES, Recipe, Token, check_name, clip};
 use crate::machine::{Answer, Ending, MAX_LINKS, Op, Removed, Ruling};
 use crate::model::{Entry, Error, Failure, Key, Partial, Record, Unresolvable};
 use crate::runtime::unexpected_reply;
@@ -77,6 +77,14 @@ impl Ledger {
     /// The record that answers a new call with this business key: its latest [round](Record::round).
     /// [`Ledger::key_id`] names the first.
     pub async fn latest(&self, key: &Key) -> Result<Option<Arc<Record>>, Error> {
+        // Looking must not make a salt, and without one no key is keyed.
+        if key.payload.has_secret_key
+            && self.engine().ask_for_salt(&self.namespace, None).await?.is_none()
+        {
+            return self
+                .latest_of(Recipe::Business { value: key.identity }.id(&self.namespace, &key.tool))
+                .await;
+        }
         self.latest_of(self.find_key_id(key).await?).await
     }
 

@@ -10,6 +10,8 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::DeserializeOwned;
 
 use super::limits::MAX_SECRET_VALUES;
@@ -37,7 +39,16 @@ impl Secrets {
     pub(crate) fn of<'a>(jsons: impl IntoIterator<Item = &'a str>) -> Self {
         let mut declared = Values::new();
         for json in jsons {
+            let mut spelt_until = 0;
             for Scalar { range, is_string, names_at_depth } in scalars(json) {
+                if let Some((bytes, end)) = byte_string(json, range.start).filter(|_| !is_string) {
+                    declared.extend(spellings_of(&bytes).map(Arc::from));
+                    // Its bytes one by one would be found everywhere, and hide nothing.
+                    spelt_until = if bytes.len() >= TELLING_BYTES { end } else { 0 };
+                }
+                if range.start < spelt_until {
+                    continue;
+                }
                 let value = match is_string {
                     // One past the limit is enough for every search to refuse.
                     _ if names_at_depth.is_some() || declared.len() > MAX_SECRET_VALUES => continue,
@@ -170,8 +181,13 @@ impl Secrets {
         &self,
         result: &Json,
     ) -> Result<T, serde_json::Error> {
+        let result = self.restore(result);
+        if placeholder::may_hide_other_data(result.as_str()) {
+            let why = "it has a number or a word that is blanked as a secret of the first call, which this one lacks";
+            return Err(serde::de::Error::custom(why));
+        }
         // serde quotes the value that it refuses.
-        self.restore(result).decode().map_err(|error| match error.to_string() {
+        result.decode().map_err(|error| match error.to_string() {
             words if self.are_in(&words) => serde::de::Error::custom(self.message(&words)),
             _ => error,
         })
@@ -183,4 +199,25 @@ impl Secrets {
         let restored = salt.map(|salt| placeholder::restore(salt, json.as_str(), self.all()));
         restored.and_then(|text| Json::from_text(text).ok()).unwrap_or_else(|| json.clone())
     }
+}
+
+/// The list of bytes whose first number is at `start`, and where it ends. That is all that serde makes of a `Vec<u8>`.
+fn byte_string(json: &str, start: usize) -> Option<(Vec<u8>, usize)> {
+    let list = json.get(start.checked_sub(1)?..).filter(|list| list.starts_with('['))?;
+    let mut lists = serde_json::Deserializer::from_str(list).into_iter::<Vec<u8>>();
+    let bytes = lists.next()?.ok().filter(|bytes| bytes.len() >= 4)?;
+    Some((bytes, start - 1 + lists.byte_offset()))
+}
+
+fn spellings_of(bytes: &[u8]) -> impl Iterator<Item = String> {
+    let spellings = match str::from_utf8(bytes).map(str::trim).ok().filter(|text| text.len() >= 4) {
+        Some(text) => vec![text.to_owned()],
+        None => vec![
+            search::listed(bytes),
+            hex::encode(bytes),
+            STANDARD_NO_PAD.encode(bytes),
+            URL_SAFE_NO_PAD.encode(bytes),
+        ],
+    };
+    spellings.into_iter()
 }

@@ -2,10 +2,12 @@
 //!
 //! The digits are a keyed hash of each secret that it hides, so a caller with the same secrets can put
 //! them back. If the text was not simply the secret, it follows, encrypted under those secrets. A `#` in
-//! place of the first `:` stands for a number, and owns the quotes around it.
+//! place of the first `:` stands for a number, and owns the quotes around it. A `?` stands for text so short
+//! that it may have been the same by chance.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::search::TELLING_BYTES;
 use crate::base::Cipher;
 
 const OPENING: &str = "[secret";
@@ -30,7 +32,11 @@ pub(super) fn write(
     if secrets.iter().ne([&piece]) {
         body = format!("{body}:{}", cipher(salt, secrets).seal_alike(piece));
     }
-    if is_string { format!("{OPENING}:{body}]") } else { format!("\"{OPENING}#{body}]\"") }
+    match (is_string, secrets.iter().all(|secret| secret.len() < TELLING_BYTES)) {
+        (true, false) => format!("{OPENING}:{body}]"),
+        (true, true) => format!("{OPENING}?{body}]"),
+        (false, _) => format!("\"{OPENING}#{body}]\""),
+    }
 }
 
 struct Placeholder<'a> {
@@ -44,7 +50,7 @@ struct Placeholder<'a> {
 impl<'a> Placeholder<'a> {
     /// From what follows [`OPENING`].
     fn read(text: &'a str) -> Option<Self> {
-        let (body, rest) = text.strip_prefix([':', '#'])?.split_once(']')?;
+        let (body, rest) = text.strip_prefix([':', '?', '#'])?.split_once(']')?;
         let (tags, sealed) = body.split_once(':').map_or((body, None), |(a, b)| (a, Some(b)));
         let is_sound = !tags.is_empty()
             && tags.len() % TAG_DIGITS == 0
@@ -66,6 +72,13 @@ impl<'a> Placeholder<'a> {
 /// Whether `json` has a placeholder where a secret was.
 pub fn has_placeholder(json: &str) -> bool {
     json.split(OPENING).skip(1).any(|text| Placeholder::read(text).is_some())
+}
+
+/// Whether `json` has one that a caller could take for the tool's own data, or that has changed a type.
+pub(super) fn may_hide_other_data(json: &str) -> bool {
+    json.split(OPENING)
+        .skip(1)
+        .any(|text| !text.starts_with(':') && Placeholder::read(text).is_some())
 }
 
 /// `json` with what its placeholders hide, where that is made of `secrets`.

@@ -16,6 +16,8 @@ const PATTERN_BYTES: usize = 64;
 const LEAST_BYTES: usize = 3;
 /// A shorter one turns up by chance, so in a payload it counts only as a word of its own.
 pub(super) const TELLING_BYTES: usize = 8;
+/// How many secrets are also looked for in the rarer spellings.
+const RESPELT: usize = 256;
 /// The most work in one search, in bytes compared. A match counts as 256 more.
 const BUDGET: usize = 256 << 20;
 
@@ -57,8 +59,8 @@ pub(super) fn find<'a>(
         if count == MAX_SECRET_VALUES {
             return Err(TooMuch);
         }
-        spellings.push((secret, secret.to_owned()));
-        spellings.extend(secret.contains(' ').then(|| (secret, secret.replace(' ', "+"))));
+        spellings
+            .extend(spell(secret, count < RESPELT).into_iter().map(|spelling| (secret, spelling)));
     }
     if spellings.is_empty() {
         return Ok(Vec::new());
@@ -84,6 +86,29 @@ pub(super) fn find<'a>(
         }
     }
     Ok(found)
+}
+
+/// The spellings that no layer undoes.
+fn spell(secret: &str, is_thorough: bool) -> BTreeSet<String> {
+    let mut spellings = BTreeSet::from([secret.to_owned(), secret.replace(' ', "+")]);
+    if is_thorough && (4..=16 << 10).contains(&secret.len()) {
+        let in_html = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let quoted = ["&#39;", "&#x27;"].map(|it| in_html.replace('"', "&quot;").replace('\'', it));
+        let as_bytes =
+            [listed(secret.as_bytes()), secret.to_owned()].map(|it| [it.replace(',', ", "), it]);
+        spellings.extend(quoted.into_iter().chain(as_bytes.into_iter().flatten()));
+        spellings.extend([
+            in_html,
+            secret.replace('\n', "\r\n"),
+            hex::encode(secret),
+            hex::encode_upper(secret),
+        ]);
+    }
+    spellings
+}
+
+pub(super) fn listed(bytes: &[u8]) -> String {
+    Vec::from_iter(bytes.iter().map(u8::to_string)).join(",")
 }
 
 impl<'a> Search<'a> {

@@ -49,12 +49,51 @@ fn a_short_secret_counts_in_a_payload_only_as_a_word_of_its_own() {
         let stored = blank(&pin, &echo);
         assert!(!stored.as_str().contains("1234"), "{stored:?}");
         assert_eq!(pin.restore(&stored).as_str(), echo.to_string());
-        assert_eq!(secrets(json!("4321")).restore(&stored), stored);
+        assert!(secrets(json!("4321")).decode::<Value>(&stored).is_err());
     }
     assert_eq!(
         blank(&secrets(json!([1, "a", true])), &json!([1, "a", true])).as_str(),
         r#"[1,"a",true]"#
     );
+}
+
+#[test]
+fn bytes_are_found_as_text_and_text_as_bytes_hex_or_html() {
+    let (text, raw) = ("sk_live<&>\nKEY", [200_u8, 1, 2, 3, 250, 5, 6, 7, 101]);
+    let in_html = "sk_live&lt;&amp;&gt;\nKEY";
+    let of_text = [
+        json!(text),
+        json!(text.as_bytes()),
+        json!(format!("{:?}", text.as_bytes())),
+        json!(hex::encode(text)),
+        json!(in_html),
+    ];
+    let of_raw = [
+        json!(raw),
+        json!(format!("{raw:?}")),
+        json!(hex::encode(raw)),
+        json!(STANDARD.encode(raw)),
+    ];
+    for (secret, echoes) in [
+        (json!(text), &of_text[..]),
+        (json!({"key": text.as_bytes()}), &of_text),
+        (json!(raw), &of_raw),
+    ] {
+        let secrets = secrets(secret);
+        assert_eq!(secrets.message("HTTP 101"), "HTTP 101");
+        for echo in echoes {
+            let stored = blank(&secrets, echo);
+            let parts = stored
+                .as_str()
+                .split("[secret")
+                .map(|it| it.split_once(']').map_or(it, |(_, rest)| rest));
+            assert!(
+                !parts.collect::<String>().contains(char::is_alphanumeric),
+                "{echo} is {stored:?}"
+            );
+            assert_eq!(&secrets.decode::<Value>(&stored).unwrap(), echo);
+        }
+    }
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::model::{Damage, Entry, Keyring, Payloads, Record, Refusal, Settings, 
 use keys::Change;
 pub(crate) use keys::Keys;
 
+const MOST_TRIES: u32 = 8;
+
 #[derive(Clone)]
 pub(crate) struct Sealing {
     store: Arc<dyn Store>,
@@ -67,13 +69,21 @@ impl Sealing {
     async fn send_with_fresh_keys(&self, command: Command) -> Result<Reply, StoreError> {
         let is_call = matches!(command.op, Op::Begin(_) | Op::Salt(Some(_)));
         let change = if is_call { Change::Encrypt } else { Change::None };
-        let keyring = self.keys.fetch(&*self.store, &command.namespace, change).await?;
-        match command.op {
-            Op::Salt(_) => {
-                Ok(Reply(Answer::Settings(keyring.map(|it| Settings::Vault(it.in_clear())))))
+        for tries in 1..=MOST_TRIES {
+            let keyring = self.keys.fetch(&*self.store, &command.namespace, change).await?;
+            if let Op::Salt(_) = command.op {
+                return Ok(Reply(Answer::Settings(
+                    keyring.map(|it| Settings::Vault(it.in_clear())),
+                )));
             }
-            _ => self.send(command, keyring.as_deref()).await,
+            match self.send(command.clone(), keyring.as_deref()).await {
+                // The key has changed once more since it was fetched.
+                Err(error)
+                    if error.refusal() == Some(Refusal::EncryptionKey) && tries < MOST_TRIES => {}
+                reply => return reply,
+            }
         }
+        Err(super::unexpected_reply())
     }
 
     /// Sends it at once if it can, since callers count on the order of their commands.

@@ -64,6 +64,7 @@ async fn a_result_is_stored_without_the_secret_or_not_at_all_whichever_process_i
         (&client, json!({}), json!({"card": CARD})),
         (&other, json!({"secrets": [CARD]}), json!({"card": CARD})),
         (&other, json!({}), Value::Null),
+        (&other, json!({"secrets": []}), Value::Null),
     ];
     for (number, (settler, more, replayed)) in (0..).zip(cases) {
         let grant = client.begin(pay(number, &number.to_string())).await;
