@@ -69,11 +69,7 @@ impl Notice {
             (Outcome::Errored, Some(State::NotApplied)) => {
                 "This call did not take effect. It is safe to make it again, corrected if need be."
             }
-            (Outcome::Errored | Outcome::Dropped, _) => {
-                "This call did not finish cleanly, and may or may not have taken effect. \
-                 Do not reword it or work around it. \
-                 You may repeat it unchanged, which is safe, or tell the user that the outcome is unconfirmed."
-            }
+            (Outcome::Errored | Outcome::Dropped, _) => return Some(Self::unfinished()),
             _ => return Self::for_error(receipt.error.as_ref()?),
         };
         Some(Self(text.to_owned()))
@@ -146,7 +142,18 @@ impl Notice {
         }))
     }
 
-    pub(crate) fn without_result() -> Self {
+    /// For a call that was given up on.
+    #[doc(hidden)]
+    pub fn unfinished() -> Self {
+        let text = "This call did not finish cleanly, and may or may not have taken effect. \
+                    Do not reword it or work around it. \
+                    You may repeat it unchanged, which is safe, or tell the user that the outcome is unconfirmed.";
+        Self(text.to_owned())
+    }
+
+    /// For a call whose result cannot be given back.
+    #[doc(hidden)]
+    pub fn without_result() -> Self {
         let text = "This call has taken effect, but its result cannot be shown. \
                     Do not make it again; look the outcome up another way if you need it.";
         Self(text.to_owned())

@@ -1,7 +1,6 @@
 //! How the command ends when it does not succeed.
 
 use std::io;
-use std::process::ExitCode;
 
 use crate::output::{escape, tell};
 
@@ -41,17 +40,11 @@ impl Stop {
         self
     }
 
-    pub fn report(self) -> ExitCode {
-        let Self::Failed { exit, lines } = self else { return ExitCode::SUCCESS };
+    pub fn report(self) -> u8 {
+        let Self::Failed { exit, lines } = self else { return 0 };
         let lines: Vec<_> = lines.iter().map(|line| escape(line)).collect();
         tell(&format!("idem: {}", lines.join("\n  ")));
-        exit.into()
-    }
-}
-
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        exit as u8
     }
 }
 

@@ -161,6 +161,17 @@ impl SqliteStore {
             answer.await.map_err(failure::no_thread)?
         })
     }
+
+    /// Drops the store, and waits for its scans, so that no connection of it is left open.
+    #[doc(hidden)]
+    pub fn close(self) {
+        let mut database = Arc::clone(&self.database);
+        drop(self);
+        while let Err(in_use) = Arc::try_unwrap(database) {
+            database = in_use;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 impl Builder {

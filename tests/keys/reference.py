@@ -256,6 +256,31 @@ def is_refused(text: str) -> bool:
     return False
 
 
+# Types that JSON lacks, each as the text that its constructor reads, and its canonical form.
+TYPED = [
+    ("decimal", "4.00", '"4"'),
+    ("decimal", "1.2E+3", '"1200"'),
+    ("decimal", "-1.50E-7", '"-0.00000015"'),
+    ("decimal", "-0.0", '"0"'),
+    ("decimal", "0." + "1" * 40, '"0.' + "1" * 40 + '"'),
+    ("datetime", "2026-06-01T11:30:00+02:00", '"2026-06-01T09:30:00Z"'),
+    ("datetime", "2026-06-01T09:30:10.120+00:00", '"2026-06-01T09:30:10.12Z"'),
+    ("local-datetime", "2026-06-01T09:30:00", '"2026-06-01T09:30:00"'),
+    ("date", "2026-06-01", '"2026-06-01"'),
+    ("time", "09:30:00.500", '"09:30:00.5"'),
+    ("duration", "90.5", '"PT90.5S"'),
+    (
+        "uuid",
+        "8FBF9D767ABC4B7F8B82C8E9600C61A0",
+        '"8fbf9d76-7abc-4b7f-8b82-c8e9600c61a0"',
+    ),
+    ("bytes", "00ff10", "[0,255,16]"),
+    ("integer", "-18446744073709551617", "-18446744073709551617"),
+    ("set", '[9, 10, "é", "z"]', '["z","é",10,9]'),
+    ("map", '[[2, "b"], [10, "a"]]', '{"10":"a","2":"b"}'),
+]
+
+
 def vectors() -> Vector:
     assert all(map(is_refused, REFUSED.values()))
     assert all(is_blank(parse(text)) for text in BLANKS)
@@ -275,6 +300,10 @@ def vectors() -> Vector:
         ],
         "refused": [{"name": name, "input": text} for name, text in REFUSED.items()],
         "blank": [{"input": text} for text in BLANKS],
+        "typed": [
+            {"type": kind, "input": text, "canonical": form}
+            for kind, text, form in TYPED
+        ],
         "keys": [
             {
                 "name": name,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use serde;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 pub use super::call::{
@@ -15,7 +16,7 @@ pub use super::outside::KeptSecrets;
 use super::scope::Entry;
 pub use super::scope::with_receipts;
 use super::{Ledger, Scope, Scoped};
-use crate::base::Arguments;
+use crate::base::{Arguments, Invalid, canonical};
 pub use crate::base::{Roles, check_json, has_placeholder};
 pub use crate::model::{Bound, Policy};
 use crate::model::{Error, Key, Once};
@@ -63,6 +64,7 @@ pub fn as_request<F: Future>(ledger: &Ledger, request_id: &str, future: F) -> Sc
 }
 
 /// The scope of a caller, for a host that serves its call from some other caller's task.
+#[derive(Clone)]
 pub struct Ambient(Arc<Scope>);
 
 impl Ambient {
@@ -75,6 +77,21 @@ impl Ambient {
     pub fn scope<F: Future>(&self, future: F) -> Scoped<F> {
         Scoped::new(Entry::Captured(Arc::clone(&self.0)), future)
     }
+
+    /// The blocking form of [`Ambient::scope`].
+    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
+        Entry::Captured(Arc::clone(&self.0)).enter(body)
+    }
+}
+
+/// Refuses a host's own default ledger to a call outside every scope, where [`init`](crate::init)'s would be.
+pub fn check_default(ledger: &Ledger) -> Result<(), Error> {
+    ledger.check_default()
+}
+
+/// The canonical form of some JSON.
+pub fn canonical(json: &RawValue) -> Result<String, Invalid> {
+    canonical::encode(json, 0).map_err(|fault| Invalid::caused_by("the value is refused", fault))
 }
 
 /// Refuses a policy, or retries that go on for `retrying`, that outlast the ledger's retention.

@@ -137,7 +137,7 @@ impl Step {
         Ok(self.turn().lane(name.as_ref())?.step())
     }
 
-    /// Leaves a call out of [`Step::acknowledge`], because the model was not shown its result.
+    /// Leaves a call out of [`Step::acknowledge`] and of its own stamp, because the model was not shown its result.
     pub fn discard(&self, call_id: impl AsRef<str>) {
         self.0.stage.with(|step| step.discard(call_id.as_ref()));
     }

@@ -25,6 +25,9 @@ pub enum Class {
     FailedWithCode(String),
     /// It may have happened.
     Unknown,
+    /// The tool has stopped to ask for something. The identical call goes on under the same provider key.
+    #[doc(hidden)]
+    Paused,
 }
 
 /// What `verify` found out about a run in doubt.

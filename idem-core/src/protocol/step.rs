@@ -182,7 +182,9 @@ impl Step {
 
     /// All that a model will have seen once it has read what the call `call_id` returned.
     pub(crate) fn stamp(&self, call_id: Option<&str>) -> Option<Stamp> {
-        self.stamp_with(self.returned.get(&call_id.map(str::to_owned)).cloned().unwrap_or_default())
+        let is_kept = !self.discarded.contains(call_id.unwrap_or_default());
+        let own = self.returned.get(&call_id.map(str::to_owned)).filter(|_| is_kept);
+        self.stamp_with(own.cloned().unwrap_or_default())
     }
 
     /// All that it will have seen once it has read `own`, which is listed by tool.

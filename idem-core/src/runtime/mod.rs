@@ -19,7 +19,7 @@ mod sweeper;
 mod telemetry;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, LazyLock, Once, mpsc};
+use std::sync::{Arc, Once, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ use lent::LentSecrets;
 pub(crate) use notes::Fate;
 pub use options::Options;
 pub use reconciler::Reconciled;
+pub(crate) use reconciler::Verifier;
 pub(crate) use stage::{Expected, Stage};
 pub(crate) use telemetry::ToolLabel;
 
@@ -44,7 +45,13 @@ const CLOSING_TIME: Duration = Duration::from_secs(5);
 
 const KEEPER_THREAD: &str = "idem-keeper";
 
-static KEEPER: LazyLock<Result<Handle, StoreError>> = LazyLock::new(|| {
+/// The runtime of this process's background thread. The child of a fork has to start its own.
+fn keeper() -> Result<Handle, StoreError> {
+    static KEEPER: Mutex<Vec<(u32, Handle)>> = Mutex::new(Vec::new());
+    let (mut keepers, process) = (KEEPER.lock(), std::process::id());
+    if let Some((_, handle)) = keepers.last().filter(|(owner, _)| *owner == process) {
+        return Ok(handle.clone());
+    }
     let start = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let handle = runtime.handle().clone();
@@ -52,11 +59,13 @@ static KEEPER: LazyLock<Result<Handle, StoreError>> = LazyLock::new(|| {
         thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(handle)
     };
-    start().map_err(|error: std::io::Error| {
+    let handle = start().map_err(|error: std::io::Error| {
         let message = "idem's background thread could not start; raise the limit on threads";
         StoreError::new(StoreErrorKind::Misconfigured, message).with_source(error)
-    })
-});
+    })?;
+    keepers.push((process, handle.clone()));
+    Ok(handle)
+}
 
 pub(crate) struct Engine {
     pub(crate) store: Sealing,
@@ -78,7 +87,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(store: Sealing, options: Options) -> Result<Arc<Self>, StoreError> {
-        let runtime = options.runtime.clone().map_or_else(|| KEEPER.clone(), Ok)?;
+        let runtime = options.runtime.clone().map_or_else(keeper, Ok)?;
         let by_process = || format!("{}-{:.6}", std::process::id(), Token::random().short());
         let worker = Some(options.worker.clone().unwrap_or_else(by_process));
         let opened_at = {

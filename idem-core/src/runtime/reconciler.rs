@@ -25,7 +25,7 @@ type Asking = Pin<Box<dyn Future<Output = Finding> + Send>>;
 pub(super) type Verifiers = BTreeMap<Arc<str>, BTreeMap<String, Verifier>>;
 
 #[derive(Clone)]
-pub(super) struct Verifier {
+pub(crate) struct Verifier {
     ask: Arc<dyn Fn(Arc<Record>) -> Asking + Send + Sync>,
     /// Where it was registered. idem's own thread has no I/O, and renews the leases.
     runtime: Option<Handle>,
@@ -47,17 +47,12 @@ pub struct Reconciled {
 }
 
 impl Engine {
-    pub(crate) fn register(
-        self: &Arc<Self>,
-        namespace: &Arc<str>,
-        tool: &str,
-        ask: impl Fn(Arc<Record>) -> Asking + Send + Sync + 'static,
-    ) {
+    pub(crate) fn register(self: &Arc<Self>, namespace: &Arc<str>, tool: &str, verifier: Verifier) {
         let mut verifiers = self.verifiers.lock();
         if let Some(period) = self.options.sweep_every.filter(|_| verifiers.is_empty()) {
             self.runtime.spawn(reconcile_while_open(Arc::downgrade(self), period));
         }
-        let verifier = Verifier { ask: Arc::new(ask), runtime: Handle::try_current().ok() };
+
         verifiers.entry(Arc::clone(namespace)).or_default().insert(tool.to_owned(), verifier);
     }
 
@@ -65,15 +60,27 @@ impl Engine {
         self: &Arc<Self>,
         namespace: &Arc<str>,
     ) -> Result<Reconciled, StoreError> {
-        self.reconcile_with(namespace, |verifier, record| (verifier.ask)(record)).await
+        self.reconcile_here(namespace, self.verifiers_of(namespace)).await
+    }
+
+    fn verifiers_of(&self, namespace: &str) -> BTreeMap<String, Verifier> {
+        self.verifiers.lock().get(namespace).cloned().unwrap_or_default()
+    }
+
+    pub(crate) async fn reconcile_here(
+        self: &Arc<Self>,
+        namespace: &Arc<str>,
+        verifiers: BTreeMap<String, Verifier>,
+    ) -> Result<Reconciled, StoreError> {
+        self.reconcile_with(namespace, verifiers, |verifier, record| (verifier.ask)(record)).await
     }
 
     async fn reconcile_with(
         self: &Arc<Self>,
         namespace: &Arc<str>,
+        verifiers: BTreeMap<String, Verifier>,
         ask: impl Fn(&Verifier, Arc<Record>) -> Asking + Sync,
     ) -> Result<Reconciled, StoreError> {
-        let verifiers = self.verifiers.lock().get(namespace).cloned().unwrap_or_default();
         let mut query = Query { states: vec![State::Unknown], outlines: true, ..Query::default() };
         query.namespace = namespace.to_string();
         let mut total = Reconciled::default();
@@ -139,6 +146,10 @@ fn cannot_tell(why: &str) -> Finding {
 }
 
 impl Verifier {
+    pub(crate) fn new(ask: impl Fn(Arc<Record>) -> Asking + Send + Sync + 'static) -> Self {
+        Self { ask: Arc::new(ask), runtime: Handle::try_current().ok() }
+    }
+
     /// Asks on its own runtime, or else on a thread that it may block.
     fn ask_elsewhere(&self, record: Arc<Record>) -> Asking {
         let asking = (self.ask)(record);
@@ -164,7 +175,15 @@ async fn reconcile_while_open(engine: Weak<Engine>, period: Duration) {
             let pass = match engine.is_paced() {
                 // A test that owns time does this thread's work only when asked, and would not hear from another.
                 true => engine.reconcile(&namespace).await,
-                false => engine.reconcile_with(&namespace, Verifier::ask_elsewhere).await,
+                false => {
+                    engine
+                        .reconcile_with(
+                            &namespace,
+                            engine.verifiers_of(&namespace),
+                            Verifier::ask_elsewhere,
+                        )
+                        .await
+                }
             };
             if let Err(error) = pass
                 && (error.is_retryable() || refused.insert(namespace))

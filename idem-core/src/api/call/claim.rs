@@ -174,9 +174,7 @@ impl Claim {
 
     /// Takes note that the tool has stopped to ask its client for something.
     pub fn paused(&mut self) {
-        let failure = Failure::new("the tool asked for input, and has not been given it yet");
-        self.ending =
-            Ending::NotApplied(Failure { code: Some(INPUT_REQUIRED.to_owned()), ..failure });
+        self.failed(Class::Paused, "the tool asked for input, and has not been given it yet");
     }
 
     /// Whether this run goes on from such a pause.
@@ -361,6 +359,9 @@ impl Ending {
             Class::Failed => Self::Failed(failure),
             Class::FailedWithCode(code) => Self::Failed(coded(&code, failure)),
             Class::Unknown => Self::Unknown(failure),
+            Class::Paused => {
+                Self::NotApplied(Failure { code: Some(INPUT_REQUIRED.to_owned()), ..failure })
+            }
         }
     }
 }

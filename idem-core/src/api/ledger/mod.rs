@@ -188,13 +188,15 @@ impl Ledger {
 
     /// The ledger of a call that is outside every scope.
     pub(crate) fn global() -> Result<Self, Error> {
-        let (ledger, (first, has_others)) = (DEFAULT.get().ok_or(Error::NoLedger)?, &SCOPED);
-        if has_others.load(Ordering::SeqCst)
-            || first.get().is_some_and(|it| *it != ledger.namespace)
-        {
-            return Err(Error::NoScope);
-        }
-        Ok(ledger.clone())
+        let ledger = DEFAULT.get().ok_or(Error::NoLedger)?;
+        ledger.check_default().map(|()| ledger.clone())
+    }
+
+    pub(crate) fn check_default(&self) -> Result<(), Error> {
+        let (first, has_others) = &SCOPED;
+        let is_alone = !has_others.load(Ordering::SeqCst)
+            && first.get().is_none_or(|it| *it == self.namespace);
+        is_alone.then_some(()).ok_or(Error::NoScope)
     }
 
     pub(crate) fn note_scope(&self) {

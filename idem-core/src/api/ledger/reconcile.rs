@@ -11,7 +11,7 @@ use crate::api::call::finding;
 use crate::base::{Secrets, check_name};
 use crate::machine::Finding;
 use crate::model::{Error, Verdict};
-use crate::runtime::Reconciled;
+use crate::runtime::{Reconciled, Verifier};
 
 impl Ledger {
     /// Lets [`Ledger::reconcile`] ask `verify` about this namespace's calls of `tool`. A part is
@@ -41,18 +41,8 @@ impl Ledger {
     where
         F: Future<Output = Result<Verdict<T>, E>> + Send + 'static,
     {
-        let (tool, verify) = (check_name("tool name", tool.as_ref())?, Arc::new(verify));
-        self.engine().register(&self.namespace, tool, move |record| {
-            let verify = Arc::clone(&verify);
-            Box::pin(async move {
-                let first = Run::of(record, &Secrets::default());
-                let verdict = verify(first.clone()).await;
-                match finding(&first, &verdict, &Secrets::default(), true) {
-                    Ok(finding) => finding,
-                    Err(_) => Finding::HappenedWithoutResult,
-                }
-            })
-        });
+        let tool = check_name("tool name", tool.as_ref())?;
+        self.engine().register(&self.namespace, tool, asking(verify));
         Ok(())
     }
 
@@ -65,4 +55,37 @@ impl Ledger {
         self.flush().await;
         Ok(self.engine().reconcile(&self.namespace).await?)
     }
+
+    /// One pass with these verifiers, by tool, for a host whose code the ledger's thread cannot call.
+    #[doc(hidden)]
+    pub async fn reconcile_once<T: Serialize, E: Display, F>(
+        &self,
+        verifiers: Vec<(String, impl Fn(Run) -> F + Send + Sync + 'static)>,
+    ) -> Result<Reconciled, Error>
+    where
+        F: Future<Output = Result<Verdict<T>, E>> + Send + 'static,
+    {
+        let verifiers =
+            verifiers.into_iter().map(|(tool, verify)| (tool, asking(verify))).collect();
+        self.flush().await;
+        Ok(self.engine().reconcile_here(&self.namespace, verifiers).await?)
+    }
+}
+
+fn asking<T: Serialize, E: Display, F>(
+    verify: impl Fn(Run) -> F + Send + Sync + 'static,
+) -> Verifier
+where
+    F: Future<Output = Result<Verdict<T>, E>> + Send + 'static,
+{
+    let verify = Arc::new(verify);
+    Verifier::new(move |record| {
+        let verify = Arc::clone(&verify);
+        Box::pin(async move {
+            let first = Run::of(record, &Secrets::default());
+            let verdict = verify(first.clone()).await;
+            finding(&first, &verdict, &Secrets::default(), true)
+                .unwrap_or(Finding::HappenedWithoutResult)
+        })
+    })
 }
