@@ -45,10 +45,10 @@ def fields_of(value: object) -> dict[str, Any] | None:
 
 def _plain(value: object, is_secret: bool) -> object:
     match value:
+        case None | str() | int() | float() if not isinstance(value, Enum):
+            return value
         case Enum():
             return _plain(value.value, is_secret)
-        case None | str() | int() | float():
-            return value
         case list() | tuple():
             return [_plain(item, is_secret) for item in value]
         case Mapping():

@@ -58,18 +58,17 @@ class Call:
         return self._outcome(await adrive(self._task, self._asked, unfinished))
 
     def _asked(self, event: Json) -> Job:
-        effect, context = self._effect, self._context._replace(collectors=())
+        effect, context = self._effect, self._context
+        if event["ask"] in ("run", "compensate"):
+            body = Context(self._task.scope(), context.ledger, compensations=self._compensations)
+            if event["ask"] == "compensate":
+                return self._compensations[event["index"]].job({}, body)
+            return effect.job(event["first"], body, is_body=True)
+        context = context._replace(collectors=())
         if event["ask"] == "verify":
             first = Run(self._task.run())
             return Job(lambda: effect.verify(first), context, effect.found, cannot_tell)
-        if event["ask"] == "before":
-            return Job(
-                effect.before, context, lambda _: {"returned": {"json": "0"}}, effect.checked
-            )
-        body = Context(self._task.scope(), context.ledger, compensations=self._compensations)
-        if event["ask"] == "compensate":
-            return self._compensations[event["index"]].job({}, body)
-        return effect.job(event["first"], body)._replace(is_body=True)
+        return Job(effect.before, context, lambda _: {"returned": {"json": "null"}}, effect.checked)
 
     def _outcome(self, ending: Json) -> Any:
         if ending["receipt"] and self._context.collectors:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from . import _native
-from ._context import Context, using
+from ._context import Context, using, variable
 from ._errors import error_of
 from ._process import log
 from ._records import Json
@@ -42,8 +42,11 @@ def drive(task: _native.Task, asked: Asked) -> Json | Unfinished:
         while "ask" in (event := json.loads(task.wait())):
             job = asked(event)
             try:
-                with using(job.context):
+                token = variable.set(job.context)
+                try:
                     value = job.work()
+                finally:
+                    variable.reset(token)
                 if inspect.isawaitable(value):
                     if job.is_body:
                         return Unfinished(job, value)

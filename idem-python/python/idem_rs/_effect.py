@@ -38,8 +38,8 @@ class Effect:
     error: BaseException | None = None
     was_awaited: bool = False
 
-    def job(self, first: Mapping[str, str | None], context: Context) -> Job:
-        return Job(lambda: self.run(first), context, self.returned, self.raised)
+    def job(self, first: Mapping[str, str | None], context: Context, is_body: bool = False) -> Job:
+        return Job(lambda: self.run(first), context, self.returned, self.raised, is_body=is_body)
 
     def returned(self, value: object) -> Json:
         if _is_lazy(value):

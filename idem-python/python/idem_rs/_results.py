@@ -10,6 +10,7 @@ import json
 import sys
 import weakref
 from collections import OrderedDict, defaultdict
+from collections.abc import Collection
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -25,7 +26,7 @@ from ._records import Json
 Adapter = pydantic.TypeAdapter[Any]
 
 _TAG = "$idem"
-_PLAIN = (type(None), str, int, float, bool)
+_PLAIN = {type(None), str, int, float, bool}
 _LEAVES: dict[str, type] = {
     "decimal": Decimal,
     "datetime": datetime,
@@ -104,7 +105,7 @@ def _reads_back(text: str, adapter: Adapter | None, split: tuple[Any, Any]) -> b
         plain, shape = _split(validate(adapter, text))
     except Exception:
         return False
-    return _encode(plain) == text and shape == split[1]
+    return (plain, shape) == split and type(plain) is type(split[0])
 
 
 @functools.cache
@@ -112,11 +113,22 @@ def _leaf(name: str) -> Adapter:
     return pydantic.TypeAdapter(_LEAVES[name])
 
 
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return {*map(type, value)} <= {str} and _are_plain(value.values())
+    return _are_plain(value) if kind is list else kind in _PLAIN
+
+
+def _are_plain(items: Collection[Any]) -> bool:
+    return {*map(type, items)} <= _PLAIN or all(map(_is_plain, items))
+
+
 def _split(value: Any) -> tuple[Any, Any]:
     """Plain JSON, and its shape if it needs one."""
-    kind = type(value)
-    if kind in _PLAIN:
+    if _is_plain(value):
         return value, None
+    kind = type(value)
     if (name := _NAMES.get(kind)) in _LEAVES:
         return _leaf(name).dump_python(value, mode="json"), [name]
     if name is not None:

@@ -3,7 +3,6 @@
 mod answers;
 mod claims;
 mod outcomes;
-mod python;
 mod secrets;
 mod stamps;
 mod stories;
