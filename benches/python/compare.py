@@ -12,9 +12,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dbos import DBOS, SetWorkflowID
-
 import idem_rs as idem
+from dbos import DBOS, SetWorkflowID
 
 ROUNDS, CALLS = 10, 300
 
@@ -92,7 +91,10 @@ def main(folder: Path) -> None:
         "a DBOS step with a key": as_keyed_dbos_steps,
     }
     rounds = [
-        {name: run(folder / f"{number}-{at}.db") for at, (name, run) in enumerate(contenders.items())}
+        {
+            name: run(folder / f"{number}-{at}.db")
+            for at, (name, run) in enumerate(contenders.items())
+        }
         for number in range(ROUNDS)
     ]
     DBOS.destroy()

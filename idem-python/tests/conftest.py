@@ -3,9 +3,8 @@ import subprocess
 import sys
 import textwrap
 
-import pytest
-
 import idem_rs as idem
+import pytest
 
 
 def pytest_collection_modifyitems(items):

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
+import idem_rs as idem
 import pydantic
 import pytest
-
-import idem_rs as idem
 
 
 def test_the_signature_and_docstring_stay():

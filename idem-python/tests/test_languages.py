@@ -6,9 +6,8 @@ import subprocess
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
-import pytest
-
 import idem_rs as idem
+import pytest
 
 
 @idem.idempotent(key="order", ignore="reason")
@@ -33,7 +32,9 @@ def in_node(location, order):
 
 
 def in_rust(location, order):
-    return json.loads(subprocess.check_output([os.environ["IDEM_TEST_RUST"], location, "call", order]))
+    return json.loads(
+        subprocess.check_output([os.environ["IDEM_TEST_RUST"], location, "call", order])
+    )
 
 
 @pytest.mark.node

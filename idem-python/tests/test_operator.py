@@ -1,7 +1,6 @@
 """Settling calls from outside, the fault helpers, and the other two stores."""
 
 import asyncio
-import json
 import os
 import re
 import signal
@@ -10,9 +9,8 @@ import sys
 import uuid
 from decimal import Decimal
 
-import pytest
-
 import idem_rs as idem
+import pytest
 from idem_rs import testing
 
 COMMAND = [sys.executable, "-m", "idem_rs"]

@@ -4,9 +4,8 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import idem_rs as idem
+import pytest
 
 
 def test_a_thread_that_waits_for_anothers_run_lets_it_finish(ledger):

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
+import idem_rs as idem
 import pydantic
 import pytest
-
-import idem_rs as idem
 
 VECTORS = json.loads((Path(__file__).parents[2] / "docs/key-vectors.json").read_text())
 TYPES = {
@@ -71,7 +70,9 @@ def test_a_call_has_its_key(ledger, vector):
         roles = [{"name": "order", "role": "key", "json": vector["value"]}]
     arguments = json.loads(vector.get("arguments", "{}"))
     arguments |= {it["name"]: json.loads(it["json"]) for it in roles}
-    options = {role: [it["name"] for it in roles if it["role"] == role] for role in ("key", "ignore")}
+    options = {
+        role: [it["name"] for it in roles if it["role"] == role] for role in ("key", "ignore")
+    }
     if vector["kind"].startswith("once"):
         options["once"] = vector["kind"].removeprefix("once-")
     tool = idem.idempotent(name=vector.get("tool", "none"), **options)(
@@ -160,7 +161,9 @@ def test_a_replay_has_the_types_of_the_first_result(scoped, result, is_annotated
     with idem.receipts() as receipts:
         first, replay = guarded("O7"), guarded("O7")
     assert first is result and receipts[1].replayed
-    assert replay == result and repr(replay).replace("TzInfo(0)", "datetime.timezone.utc") == repr(result)
+    assert replay == result and repr(replay).replace("TzInfo(0)", "datetime.timezone.utc") == repr(
+        result
+    )
 
 
 def test_an_annotated_result_is_plain_json_for_other_languages(scoped):
@@ -183,3 +186,12 @@ def test_a_result_that_no_longer_fits_its_annotation_is_not_run_again(tmp_path):
         idem.idempotent(old, name="pay", key="order")("O7")
     with idem.open(tmp_path / "ledger.db").scope(), pytest.raises(idem.ResultUnavailable):
         idem.idempotent(new, name="pay", key="order")("O7")
+
+
+def test_stored_forms_never_change(scoped):
+    result = {"at": (Decimal("4.50"), b"\0"), "by": {1: Colour.RED}}
+    idem.idempotent(name="pay", key="order")(lambda order: result)("O7")
+    at = ["tuple", {"0": ["decimal"], "1": ["bytes"]}]
+    by = ["map", ["list", {"0": ["list", {"1": ["class", f"{__name__}:Colour", None]}]}]]
+    plain = {"at": ["4.50", [0]], "by": [[1, "red"]]}
+    assert scoped.latest("pay", "O7").result == {"$idem": [plain, ["dict", {"at": at, "by": by}]]}

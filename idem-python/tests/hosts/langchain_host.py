@@ -5,6 +5,8 @@ import contextvars
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import idem_rs as idem
+from idem_rs.langchain import IdemMiddleware
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
@@ -24,9 +26,6 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
 from shop import TIMEOUT, Declined, classify, pay, post, request, serve
-
-import idem_rs as idem
-from idem_rs.langchain import IdemMiddleware
 
 CONFIG = {"configurable": {"thread_id": "chat"}}
 

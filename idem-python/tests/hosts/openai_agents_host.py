@@ -3,12 +3,11 @@
 import asyncio
 import sys
 
+import idem_rs as idem
 from agents import Agent, Runner, RunState, SQLiteSession, function_tool, set_tracing_disabled
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
-from shop import TIMEOUT, classify, pay, post, request, serve
-
-import idem_rs as idem
 from idem_rs.openai_agents import IdemHooks
+from shop import TIMEOUT, classify, pay, post, request, serve
 
 set_tracing_disabled(True)
 

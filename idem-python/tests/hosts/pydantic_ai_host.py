@@ -1,5 +1,7 @@
 """A Pydantic AI agent that saves its messages before each request to its model."""
 
+import idem_rs as idem
+from idem_rs.pydantic_ai import Idem
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext, Tool
 from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
@@ -13,9 +15,6 @@ from pydantic_ai.messages import (
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.tools import DeferredToolResults
 from shop import TIMEOUT, Declined, classify, pay, post, request, serve
-
-import idem_rs as idem
-from idem_rs.pydantic_ai import Idem
 
 
 def save(messages):
