@@ -133,8 +133,12 @@ impl Task {
 
     /// The next question or the end, as JSON.
     pub fn poll(&self, waker: &Waker) -> Poll<String> {
-        *self.waker.lock() = Some(waker.clone());
         let mut work = self.work.lock();
+        *self.waker.lock() = Some(waker.clone());
+        self.advance(&mut work, waker)
+    }
+
+    fn advance(&self, work: &mut Option<Work>, waker: &Waker) -> Poll<String> {
         let Some(future) = work.as_mut() else {
             return Poll::Ready(json(&Ending::from(End::Cancelled)));
         };
@@ -164,6 +168,8 @@ impl Task {
 
     /// Stops it. A tool that was running is left in doubt.
     pub fn cancel(&self) {
+        // First, so that a poll on another thread cannot reach the tool behind this check.
+        let mut work = self.work.lock();
         let waiter = self.waker.lock().take();
         let is_answered = {
             let mut exchange = self.port.0.lock();
@@ -174,9 +180,10 @@ impl Task {
         };
         // An outcome that is known must reach the ledger.
         if is_answered {
-            let _ = self.poll(Waker::noop());
+            let _ = self.advance(&mut work, Waker::noop());
         }
-        self.discard(self.work.lock().take());
+        self.discard(work.take());
+        drop(work);
         waiter.into_iter().for_each(Waker::wake);
     }
 
