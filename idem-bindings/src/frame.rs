@@ -1,12 +1,12 @@
 //! One tool call of a framework: its step, and what its model is told. Every adapter is this, and a
 //! reader of its framework's transcript.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use idem::agent::Notice;
-use idem::{Error, Outcome, Receipt};
+use idem::{Error, KeyId, Outcome, Receipt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -64,6 +64,8 @@ struct Inner {
     /// The guarded calls that it has started, with the receipts of those that have ended.
     guarded: Mutex<Vec<Option<Option<Receipt>>>>,
     of_sub_agents: Mutex<Mark>,
+    /// The keys that have given a value in it or in its sub-agents, with the tool if one has twice.
+    answered: Mutex<BTreeMap<KeyId, Option<String>>>,
 }
 
 /// A guarded call's place in its frame.
@@ -71,6 +73,12 @@ pub(crate) struct Place(Frame, usize);
 
 impl Place {
     pub(crate) fn end(self, receipt: Option<Receipt>) {
+        if let Some(Receipt { key, tool, .. }) = receipt.as_ref().filter(|it| has_succeeded(it)) {
+            for frame in std::iter::successors(Some(&self.0), |it| it.0.outer.as_ref()) {
+                let mut answered = frame.0.answered.lock();
+                answered.entry(*key).and_modify(|it| *it = Some(tool.to_string())).or_default();
+            }
+        }
         self.0.0.guarded.lock()[self.1] = Some(receipt);
     }
 }
@@ -127,9 +135,20 @@ impl Scope {
         }
         drop(responses);
 
-        let (step, (guarded, of_sub_agents)) = (Step { core, ledger }, Default::default());
+        let (step, (guarded, of_sub_agents, answered)) =
+            (Step { core, ledger }, Default::default());
         let outer = outer.cloned();
-        Ok(Frame(Arc::new(Inner { step, lanes, after, calls, own, outer, guarded, of_sub_agents })))
+        Ok(Frame(Arc::new(Inner {
+            step,
+            lanes,
+            after,
+            calls,
+            own,
+            outer,
+            guarded,
+            of_sub_agents,
+            answered,
+        })))
     }
 
     /// Inside this one, as the code of `frame`'s tool.
@@ -175,13 +194,11 @@ impl Frame {
     /// Says, as JSON, what goes with the tool's result: its `mark`, a `notice`, whether it made a
     /// `guarded` call, and whether idem has `refused` that, so that the notice is all there is to tell.
     pub fn end(&self, is_error: bool) -> String {
-        let Inner { step, lanes, after, outer, guarded, of_sub_agents, .. } = &*self.0;
+        let Inner { step, lanes, after, outer, guarded, of_sub_agents, answered, .. } = &*self.0;
         let guarded = guarded.lock().clone();
         let (is_finished, receipts) =
             (guarded.iter().all(Option::is_some), guarded.into_iter().flatten().flatten());
         let receipts = Vec::from_iter(receipts);
-        let has_succeeded =
-            |receipt: &Receipt| matches!(receipt.outcome, Outcome::Ran | Outcome::Replayed);
         // A model that reads an error will retry, and a stamp would make that a second effect.
         let is_shown = is_finished && !(is_error && receipts.last().is_some_and(has_succeeded));
 
@@ -209,12 +226,19 @@ impl Frame {
             *gathered = Mark::latest([std::mem::take(&mut *gathered), mark.clone()]);
         }
 
-        let notice = |receipt: &Receipt| match is_error && has_succeeded(receipt) {
-            true => Some(despite_error(receipt, is_shown)),
-            false => with_cause(receipt),
+        let repeats =
+            Vec::from_iter(answered.lock().values().flatten().map(|tool| taken_for_retry(tool)));
+        let has_run = |key| receipts.iter().any(|it| it.key == key && it.outcome == Outcome::Ran);
+        let notice = |receipt: &Receipt| match receipt.outcome {
+            Outcome::Replayed if has_run(receipt.key) => None,
+            _ if is_error && has_succeeded(receipt) => Some(despite_error(receipt, is_shown)),
+            _ if receipts.len() == 1 => with_cause(receipt),
+            _ => with_cause(receipt)
+                .map(|it| format!("Of one `{}` inside this call: {it}", receipt.tool)),
         };
         let unfinished = (!is_finished).then(|| Notice::unfinished().to_string());
-        let notices = Vec::from_iter(receipts.iter().filter_map(notice).chain(unfinished));
+        let notices =
+            Vec::from_iter(receipts.iter().filter_map(notice).chain(repeats).chain(unfinished));
         let refused = is_error
             && is_finished
             && receipts.last().is_some_and(|it| it.error.is_some() && with_cause(it).is_some());
@@ -233,6 +257,18 @@ fn missing(id: &str) -> Problem {
         "the agent has no {id} id, so its tool did not run; give the adapter `{id}`, \
          with a value that is the same on every retry of the request"
     ))
+}
+
+fn has_succeeded(receipt: &Receipt) -> bool {
+    matches!(receipt.outcome, Outcome::Ran | Outcome::Replayed)
+}
+
+/// A loop over equal items looks just like a retry by the tool's own code, or by a middleware.
+fn taken_for_retry(tool: &str) -> String {
+    format!(
+        "Inside this call, `{tool}` was asked for again with the same arguments. That was taken for a retry, \
+         and did not run. If a second effect was meant and has not happened, ask for it in a call of its own."
+    )
 }
 
 fn despite_error(receipt: &Receipt, is_shown: bool) -> String {

@@ -164,6 +164,7 @@ def test_an_exit_among_busy_daemon_threads_is_clean(script, ledger):
 def test_ctrl_c_ends_a_wait(script):
     effects = script("""
         import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         idem.init(idem.open("ledger.db"))
         started, over = threading.Event(), threading.Event()
 

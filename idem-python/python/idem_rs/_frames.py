@@ -45,6 +45,10 @@ class Wiring:
     ) -> None:
         self._given, self._lane = (ledger, conversation, turn), lane
 
+    def turn(self, context: object) -> str | None:
+        turn = self._given[2]
+        return _text(turn(context) if callable(turn) else turn)
+
     def frame(
         self,
         context: object,

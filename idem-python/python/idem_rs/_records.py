@@ -139,6 +139,9 @@ class ToolStats:
     replayed: int
     held: int
     conflicts: int
+    in_doubt: int
+    in_flight: int
+    barred: int
     succeeded_twice: int
     unknown: int
 

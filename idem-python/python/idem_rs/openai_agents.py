@@ -8,7 +8,7 @@ the model's own items, and are taken off each request. A call's count only once 
 """
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessa
 
 from ._frames import MARK, Asked, Frame, Wiring
 from ._ledger import Ledger
+from ._openai_items import Transcript, without_stamps
 from ._records import Json
 
 __all__ = ["IdemHooks", "without_stamps"]
@@ -62,24 +63,9 @@ class IdemHooks(RunHooks[Any]):
     ) -> None:
         for tool in agent.tools:
             _intercept(tool)
-        items: list[Any] = input_items
-        marks, by_call = list[Any](), dict[object, Any]()
-        for at, item in enumerate(items):
-            if not isinstance(item, Mapping):
-                continue
-            kept, call_id = item.get(MARK), item.get("call_id")
-            if item.get("type") == "function_call":
-                by_call[call_id] = kept
-                kept = {"marks": kept.get("after")} if isinstance(kept, Mapping) else kept
-            elif item.get("type") == "function_call_output":
-                kept = self._unsent.pop(str(call_id), None) or by_call.get(call_id)
-                if isinstance(kept, Mapping) and kept.get("notice"):
-                    item = {**item, "output": _with_notice(item["output"], kept["notice"])}
-            if kept is not None:
-                marks += (kept.get("marks") or []) if isinstance(kept, Mapping) else [kept]
-            if kept is not None or MARK in item:
-                (items[at],) = without_stamps([item])
-        vars(context)["_idem_marks"] = _latest(marks)
+        transcript = Transcript(self._wiring.turn(context), self._unsent)
+        input_items[:] = map(transcript.read, input_items)
+        vars(context)["_idem_marks"] = transcript.latest_marks()
 
     async def on_llm_end(
         self, context: _Context, agent: Agent[Any], response: ModelResponse
@@ -113,41 +99,10 @@ class IdemHooks(RunHooks[Any]):
         is_own = result is running.output
         told = running.frame.end(running.error or not is_own)
         notice = None if is_own and told.refused else told.notice
-        ended = self._unsent[context.tool_call_id] = {"marks": [told.mark], "notice": notice}
+        ended = {"marks": [told.mark], "notice": notice, "refused": told.refused}
+        self._unsent[context.tool_call_id] = ended
         if context.tool_call is not None:
             setattr(context.tool_call, MARK, getattr(context.tool_call, MARK, {}) | ended)
-
-
-def without_stamps(items: Iterable[Any]) -> list[Any]:
-    """A transcript for a request that these hooks do not see, since providers refuse extra members."""
-    return [
-        {name: it for name, it in item.items() if name != MARK}
-        if isinstance(item, Mapping)
-        else item
-        for item in items
-    ]
-
-
-def _latest(marks: list[Any]) -> list[Any]:
-    """The last step's marks cover the rest, so a transcript does not grow with its own length."""
-
-    def step_of(mark: Any) -> int | None:
-        return (
-            step
-            if isinstance(mark, Mapping) and isinstance(step := mark.get("step"), int)
-            else None
-        )
-
-    last = max((step_of(mark) or 0 for mark in marks), default=0)
-    start = next((at for at, mark in enumerate(marks) if step_of(mark) == last), 0)
-    kept = [mark for mark in marks[start:] if step_of(mark) in (last, None)]
-    return [mark for at, mark in enumerate(kept) if mark not in kept[:at]]
-
-
-def _with_notice(output: str | list[Any], notice: str) -> str | list[Any]:
-    if isinstance(output, str):
-        return f"{output}\n\n{notice}"
-    return [*output, {"type": "input_text", "text": notice}]
 
 
 def _intercept(tool: Tool) -> None:
@@ -165,6 +120,7 @@ def _intercept(tool: Tool) -> None:
     invoke: _Invoker = getattr(owner, name)
     if getattr(invoke, "_idem", False):
         return
+    has_schema = getattr(tool, "output_json_schema", None) is not None
 
     async def in_step(context: ToolContext[Any], arguments: str) -> Any:
         running: _Running | None = vars(context).get("_idem_call")
@@ -176,7 +132,8 @@ def _intercept(tool: Tool) -> None:
             running.error = False
         except Exception as error:
             running.error = error
-            if not (told := running.frame.end(error)).refused:
+            # Only the SDK's own words for an error need not fit an output schema.
+            if not (told := running.frame.end(error)).refused or has_schema:
                 raise
             running.output = told.notice
         return running.output
