@@ -1,7 +1,7 @@
 # Prometheus alert rules for idem. docs/observability.md explains them.
 #
 # Each rule reads both a program's own metrics and those of `idem serve`. Programs count their own
-# calls, so their counts add up. Servers count the history that they share, so theirs do not.
+# calls, so their counts add up. Servers read the counts that they share, so theirs do not.
 groups:
   - name: idem
     rules:
@@ -10,15 +10,15 @@ groups:
           sum by (job, tool) (increase(idem_calls_total[5m]))
           or
           sum by (job, idem_namespace, tool) (
-            max by (job, idem_namespace, tool, event) (increase(idem_events_total{event=~"claimed|resent|replayed|held|conflict"}[5m]))
+            max by (job, idem_namespace, tool, event) (increase(idem_events_total{event=~"claimed|resent|replayed|held|conflict|in_doubt|in_flight|barred"}[5m]))
           )
 
       - record: tool:idem_duplicates:increase5m
         expr: |
-          sum by (job, tool) (increase(idem_calls_total{outcome=~"replayed|held|conflict|in_flight|unknown|failed|result_unavailable"}[5m]))
+          sum by (job, tool) (increase(idem_calls_total{outcome=~"replayed|held|conflict|in_flight|unknown|failed|rejected|partly|undone|result_unavailable"}[5m]))
           or
           sum by (job, idem_namespace, tool) (
-            max by (job, idem_namespace, tool, event) (increase(idem_events_total{event=~"replayed|held|conflict"}[5m]))
+            max by (job, idem_namespace, tool, event) (increase(idem_events_total{event=~"replayed|held|conflict|in_doubt|in_flight|barred"}[5m]))
           )
 
       # Both limits must be passed, so that neither a quiet tool nor a busy one pages for nothing.
@@ -54,7 +54,7 @@ groups:
             or
             increase(idem_events_total{event="duplicate"}[15m]) > 0
             or
-            (idem_events_total{event="duplicate"} unless idem_events_total{event="duplicate"} offset 15m)
+            (idem_events_total{event="duplicate"} > 0 unless idem_events_total{event="duplicate"} offset 15m)
           )
         labels:
           severity: critical

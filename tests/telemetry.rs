@@ -295,6 +295,25 @@ fn suppress_in_every_way(ledger: &Ledger) -> Result<()> {
         fail(ledger, key(order), class);
         refuse(key(order));
     }
+    ledger.turn("conversation-41", "message-7")?.step().scope_blocking(|| {
+        fail(ledger, key("rejected"), Class::Rejected);
+        refuse(key("rejected"));
+    });
+    let import = key("partly").with_args(serde_json::json!({ "cents": 3 }))?;
+    fail(ledger, import.clone(), Class::Unknown);
+    let record = block_on(ledger.record(ledger.key_id(&import)?))?.unwrap();
+    block_on(ledger.resolve(
+        &record,
+        Resolution::Partly(idem::Partial::new(1, serde_json::json!({ "cents": 2 }))?),
+        "on-call",
+        "half landed",
+    ))?;
+    refuse(import);
+    ledger
+        .call(Key::business("cancel", "done")?)
+        .undoes("suppressed")
+        .run_blocking(|| anyhow::Ok(1))?;
+    refuse(key("done"));
     let record = block_on(ledger.record(ledger.key_id(&key("unknown"))?))?.unwrap();
     block_on(ledger.resolve(&record, Resolution::Done(None), "on-call", "it landed"))?;
     refuse(key("unknown"));

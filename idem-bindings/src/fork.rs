@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use idem::store::{Command, Reply, SqliteStore, Store, StoreError, StoreFuture};
+use idem::store::{Command, Count, CountQuery, Reply, SqliteStore, Store, StoreError, StoreFuture};
 use idem::{Damage, Entry, HistoryQuery, Page, Query, Record};
 use tokio::sync::Notify;
 
@@ -105,6 +105,10 @@ impl Store for Forkable {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.send(query, SqliteStore::history)
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.send(query, SqliteStore::counts)
     }
 
     fn check(&self) -> StoreFuture<Vec<Damage>> {

@@ -233,7 +233,8 @@ async fn stats(ledger: &idem::Ledger, Span(period): Span) -> Result<String> {
     let tools = ledger.stats(StatsQuery::since(since)).await?.tools.into_iter().map(|it| {
         json!({
             "tool": it.tool, "ran": it.total.ran, "resent": it.total.resent, "replayed": it.total.replayed,
-            "held": it.total.held, "conflicts": it.total.conflicts, "succeeded_twice": it.total.succeeded_twice,
+            "held": it.total.held, "conflicts": it.total.conflicts, "in_doubt": it.total.in_doubt,
+            "in_flight": it.total.in_flight, "barred": it.total.barred, "succeeded_twice": it.total.succeeded_twice,
             "unknown": it.unknown,
         })
     });

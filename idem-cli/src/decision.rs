@@ -40,9 +40,7 @@ impl Decision {
             let fix = format!("give at least {FEWEST_DIGITS} digits of a key to change its record");
             return Err(Exit::Usage.because(fix));
         }
-        let by = self.by.clone().map_or_else(whoami::username, Ok).map_err(|error| {
-            Exit::Usage.because(format!("your user name is not known ({error}); pass `--by NAME`"))
-        })?;
+        let by = operator(self.by.as_deref())?;
         let ledger = location.open(Access::Write)?;
         let (record, _) = find::record(&ledger, location, &self.key, false).await?;
         if let Some(original) = record.attached_to() {
@@ -51,6 +49,13 @@ impl Decision {
         }
         Ok((ledger, record, by))
     }
+}
+
+/// The name for the history.
+pub fn operator(given: Option<&str>) -> Result<String> {
+    given.map(str::to_owned).map_or_else(whoami::username, Ok).map_err(|error| {
+        Exit::Usage.because(format!("your user name is not known ({error}); pass `--by NAME`"))
+    })
 }
 
 pub fn refusal(record: &Record, obstacle: &str) -> Stop {

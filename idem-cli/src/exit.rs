@@ -40,6 +40,13 @@ impl Stop {
         self
     }
 
+    pub fn message(self) -> String {
+        match self {
+            Self::Failed { lines, .. } => lines.join(" "),
+            Self::PipeClosed => String::new(),
+        }
+    }
+
     pub fn report(self) -> u8 {
         let Self::Failed { exit, lines } = self else { return 0 };
         let lines: Vec<_> = lines.iter().map(|line| escape(line)).collect();

@@ -11,6 +11,7 @@ mod ending;
 mod exit;
 mod find;
 mod location;
+mod on_demand;
 mod output;
 mod parse;
 
@@ -27,8 +28,9 @@ use output::Output;
 const AFTER_HELP: &str = "\
 Start with:
   idem list --state unknown     the records that may or may not have taken effect
-  idem list --text order-1002   the records that mention an order
+  idem effects order-1002       all that happened to an order, and whether twice
   idem show KEY                 one record, and what to do about it
+  idem ui                       the same in a browser
 
 Exit codes: 0 success, 1 a threshold of `stats` is exceeded or `check` fails, 2 bad usage,
 3 not found or ambiguous, 4 refused, 5 the ledger, the output or an MCP server failed,

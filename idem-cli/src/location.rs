@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use idem::__private::Location as Place;
-use idem::store::{PostgresStore, RemoteStore, SqliteStore, Store};
+use idem::store::{PostgresStore, RemoteStore, SqliteStore, Store, StoreError, StoreErrorKind};
 use idem::{Ledger, Options};
 
 use crate::damage::PassedOver;
 use crate::exit::{Exit, Result, Stop};
+use crate::on_demand::WritableOnDemand;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
@@ -81,12 +82,22 @@ impl Location {
     }
 
     pub fn open_with(&self, access: Access, options: Options) -> Result<Ledger> {
-        if let Place::Hosted(url) = self.place()? {
-            let store = RemoteStore::open(url)?;
-            self.token_namespace.get_or_init(|| store.default_namespace().map(str::to_owned));
-            return Ok(Ledger::new(store, options)?.namespace(self.namespace())?);
-        }
-        Ok(Ledger::new(self.own_store(access)?, options)?.namespace(self.namespace())?)
+        Ok(Ledger::new(self.store(access)?, options)?.namespace(self.namespace())?)
+    }
+
+    /// For reading, until the first write.
+    pub fn store_on_demand(&self) -> Result<WritableOnDemand> {
+        let this = self.clone();
+        let refusal = |stop: Stop| StoreError::new(StoreErrorKind::Misconfigured, stop.message());
+        let open_for_writing = move || this.store(Access::Write).map_err(refusal);
+        Ok(WritableOnDemand::new(self.store(Access::Read)?, Box::new(open_for_writing)))
+    }
+
+    fn store(&self, access: Access) -> Result<Arc<dyn Store>> {
+        let Place::Hosted(url) = self.place()? else { return self.own_store(access) };
+        let store = RemoteStore::open(url)?;
+        self.token_namespace.get_or_init(|| store.default_namespace().map(str::to_owned));
+        Ok(Arc::new(store))
     }
 
     /// The SQLite file or the Postgres database.

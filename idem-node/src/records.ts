@@ -113,6 +113,9 @@ export interface ToolStats {
   replayed: number;
   held: number;
   conflicts: number;
+  inDoubt: number;
+  inFlight: number;
+  barred: number;
   succeededTwice: number;
   unknown: number;
 }

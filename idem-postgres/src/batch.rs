@@ -196,6 +196,7 @@ fn decide(server: &Server, snapshot: &Snapshot, jobs: &[Job]) -> (Plan, Vec<Outc
     let decide = |job: &Job| {
         let decision = job.command.decide(&mut guess)?;
         guess.plan.write(decision.writes)?;
+        decision.counts.into_iter().for_each(|count| guess.plan.counts.add(count));
         Ok(decision.reply)
     };
     let outcomes = jobs.iter().map(decide).collect();

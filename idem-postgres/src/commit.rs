@@ -8,14 +8,17 @@ use idem_core::{Json, KeyId, Timestamp};
 use tokio_postgres::types::Type;
 
 use crate::Access;
+use crate::counts::grains_at;
 use crate::guess::Snapshot;
 use crate::locks::locks;
 use crate::plan::Plan;
-use crate::row::{PAYLOAD_COLUMNS, Payloads, RECORD_COLUMNS, Row, checksum, payload_checksum};
+use crate::row::{
+    PAYLOAD_COLUMNS, Payloads, RECORD_COLUMNS, Row, array_of, checksum, payload_checksum,
+};
 use crate::server::{Param, Server};
 use crate::table::Read;
 
-const PARAMETERS: usize = 31;
+const PARAMETERS: usize = 39;
 
 static COMMIT: LazyLock<String> = LazyLock::new(|| {
     let parameters: Vec<_> = (1..=PARAMETERS).map(|number| format!("${number}")).collect();
@@ -66,6 +69,7 @@ pub(crate) async fn commit(
     let expiries: Vec<_> = puts().map(|row| row.index.expires_at.map(Timestamp::millis)).collect();
     let places: Vec<_> = puts().map(|row| row.index.place.as_ref().map(|it| &it[..])).collect();
     let watches: Vec<_> = puts().map(|row| row.index.watch.as_ref().map(|it| &it[..])).collect();
+    let terms: Vec<_> = puts().map(|row| array_of(&row.record.terms())).collect();
     let bodies: Vec<_> = plan.bodies().collect();
     let checksums: Vec<_> = bodies.iter().map(|body| checksum(&[], body)).collect();
 
@@ -74,6 +78,11 @@ pub(crate) async fn commit(
     let payload_keys: Vec<_> = payloads().map(|((key, _), _)| &key.as_bytes()[..]).collect();
     let parts: Vec<_> = payloads().map(|((_, part), _)| i64::from(*part)).collect();
     let texts: Vec<_> = payloads().map(|(_, json)| json.as_ref().map(Json::as_str)).collect();
+    let payload_terms: Vec<_> = payloads()
+        .map(|((key, _), json)| {
+            Some(array_of(&plan.puts.get(*key)?.record.terms_of(json.as_ref()?)))
+        })
+        .collect();
     let payload_checksums: Vec<_> = payloads()
         .map(|(&(key, part), json)| Some(payload_checksum(key, part, json.as_ref()?.as_str())))
         .collect();
@@ -87,6 +96,10 @@ pub(crate) async fn commit(
         .map(|(visit, body)| checksum(visit.unwrap_or_default(), body))
         .collect();
     let cleared_visits: Vec<_> = plan.cleared_visits.iter().map(|tag| &tag[..]).collect();
+
+    let counts = plan.counts.columns();
+    let summing_up = plan.counts.draws_summing_up().then(|| grains_at(plan.now.into()));
+    let (grains, kept_since) = summing_up.unwrap_or_default();
 
     let bytes: usize = bodies.iter().chain(texts.iter().flatten()).map(|text| text.len()).sum();
     let transfer = Duration::from_secs((bytes / SLOWEST_LINK) as u64);
@@ -113,16 +126,24 @@ pub(crate) async fn commit(
         (&slices(&keys), Type::BYTEA_ARRAY),
         (&places, Type::BYTEA_ARRAY),
         (&watches, Type::BYTEA_ARRAY),
+        (&terms, Type::TEXT_ARRAY),
         (&bodies, Type::TEXT_ARRAY),
         (&payload_checksums, Type::INT8_ARRAY),
         (&parts, Type::INT8_ARRAY),
         (&payload_keys, Type::BYTEA_ARRAY),
+        (&payload_terms, Type::TEXT_ARRAY),
         (&texts, Type::TEXT_ARRAY),
         (&times, Type::INT8_ARRAY),
         (&entry_checksums, Type::INT8_ARRAY),
         (&entry_keys, Type::BYTEA_ARRAY),
         (&visits, Type::BYTEA_ARRAY),
         (&entry_bodies, Type::TEXT_ARRAY),
+        (&counts.sizes, Type::INT8_ARRAY),
+        (&counts.namespaces, Type::BYTEA_ARRAY),
+        (&counts.tools, Type::BYTEA_ARRAY),
+        (&counts.events, Type::TEXT_ARRAY),
+        (&grains, Type::INT8_ARRAY),
+        (&kept_since, Type::INT8_ARRAY),
         (&slices(&plan.cleared_keys), Type::BYTEA_ARRAY),
         (&cleared_visits, Type::BYTEA_ARRAY),
         (&slices(&plan.deleted_keys), Type::BYTEA_ARRAY),

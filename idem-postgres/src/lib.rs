@@ -13,6 +13,7 @@ mod batch;
 mod certificate;
 mod check;
 mod commit;
+mod counts;
 mod defaults;
 mod failure;
 mod guess;
@@ -32,7 +33,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::store::{
-    Clock, Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture,
+    Clock, Command, Count, CountQuery, HistoryQuery, Page, Query, Reply, Store, StoreError,
+    StoreFuture,
 };
 use idem_core::{Damage, Entry, Record};
 use tokio::runtime::Handle;
@@ -192,6 +194,10 @@ impl Store for PostgresStore {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.query(async move |server| queries::history(&server, &query).await)
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.query(async move |server| counts::read(&server, &query).await)
     }
 
     fn check(&self) -> StoreFuture<Vec<Damage>> {

@@ -4,13 +4,14 @@
 //! A released step never changes. Workers that are already running never look at the version, so a
 //! step stops them with the error code `ID002`.
 
-use idem_core::store::{Bulk, Split};
-use idem_core::{Record, Timestamp};
+use idem_core::store::{Bulk, Count, Split};
+use idem_core::{Entry, Record, Timestamp};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, IsolationLevel, Transaction};
 
-use crate::row::{PARTS, checksum, fresh_stamp, payload_checksum};
+use crate::counts::{Sums, grains_at};
+use crate::row::{PARTS, array_of, checksum, fresh_stamp, payload_checksum};
 use crate::schema::version;
 use crate::server::{Param, Server};
 
@@ -79,6 +80,7 @@ async fn try_once(server: &Server, client: &mut Client) -> Result<Option<usize>,
         run(include_str!("schema-2.sql")).await?;
         rewrite_records(server, &transaction).await?;
         run(include_str!("schema-2-finish.sql")).await?;
+        count_history(server, &transaction).await?;
         run("UPDATE idem.ledger SET version = 2").await?;
     }
     transaction.commit().await?;
@@ -116,6 +118,44 @@ async fn rewrite_records(server: &Server, transaction: &Transaction<'_>) -> Resu
     }
 }
 
+/// Makes the counts that version 1 did not keep.
+async fn count_history(server: &Server, transaction: &Transaction<'_>) -> Result<(), Error> {
+    // Only a part, which has a slash in its name, needs its record.
+    let select = server.qualify(&format!(
+        "SELECT id, body, CASE WHEN body LIKE '%/%' THEN (SELECT body FROM idem.records WHERE key = history.key) END
+         FROM idem.history WHERE id > $1 ORDER BY id LIMIT {CHUNK_ROWS}"
+    ));
+    let insert =
+        server.qualify("INSERT INTO idem.fresh_counts SELECT * FROM unnest($1, $2, $3, $4, $5)");
+    let mut after = i64::MIN;
+    loop {
+        let (rows, mut sums) =
+            (transaction.query_typed(&select, &[(&after, Type::INT8)]).await?, Sums::default());
+        let Some(last) = rows.last() else { break };
+        after = last.try_get(0)?;
+        for row in &rows {
+            let record = row.try_get(2).ok().and_then(|body| Record::decode(body).ok());
+            let entry = row.try_get(1).ok().and_then(|body| Entry::decode(body).ok());
+            entry.into_iter().for_each(|entry| sums.add(Count::of(entry, record.as_ref())));
+        }
+        let counts = sums.columns();
+        let params: [Param<'_>; _] = [
+            (&counts.times, Type::INT8_ARRAY),
+            (&counts.sizes, Type::INT8_ARRAY),
+            (&counts.namespaces, Type::BYTEA_ARRAY),
+            (&counts.tools, Type::BYTEA_ARRAY),
+            (&counts.events, Type::TEXT_ARRAY),
+        ];
+        transaction.query_typed(&insert, &params).await?;
+    }
+    let (grains, kept_since) = grains_at(server.now());
+    let params: [Param<'_>; _] = [(&grains, Type::INT8_ARRAY), (&kept_since, Type::INT8_ARRAY)];
+    transaction
+        .query_typed(&server.qualify("SELECT idem.sum_up_counts($1, $2)::text"), &params)
+        .await
+        .map(drop)
+}
+
 #[derive(Default)]
 struct Chunk {
     ids: Vec<i64>,
@@ -124,10 +164,12 @@ struct Chunk {
     checksums: Vec<i64>,
     places: Vec<Option<Vec<u8>>>,
     watches: Vec<Option<Vec<u8>>>,
+    terms: Vec<String>,
     bodies: Vec<String>,
     payload_checksums: Vec<i64>,
     parts: Vec<i64>,
     payload_keys: Vec<Vec<u8>>,
+    payload_terms: Vec<String>,
     payloads: Vec<String>,
     /// The ids and checksums of rows that stay as they are, and so go on failing as they did.
     unreadable: Vec<(i64, i64)>,
@@ -142,12 +184,14 @@ impl Chunk {
         self.checksums.push(checksum(&[], &split.outline));
         self.places.push(index.place.map(Vec::from));
         self.watches.push(index.watch.map(Vec::from));
+        self.terms.push(array_of(&record.terms()));
         self.bodies.push(split.outline);
         for (part, bulk) in PARTS.into_iter().zip([split.arguments, split.result]) {
             if let Bulk::New(json) = bulk {
                 self.payload_checksums.push(payload_checksum(key, part, json.as_str()));
                 self.parts.push(part.into());
                 self.payload_keys.push(key.as_bytes().to_vec());
+                self.payload_terms.push(array_of(&record.terms_of(&json)));
                 self.payloads.push(json.as_str().to_owned());
             }
         }
@@ -156,15 +200,17 @@ impl Chunk {
     async fn write(&self, server: &Server, transaction: &Transaction<'_>) -> Result<(), Error> {
         let sql = "
             WITH apart AS (
-                INSERT INTO idem.payloads (checksum, part, key, body) SELECT * FROM unnest($8, $9, $10, $11)
+                INSERT INTO idem.payloads (checksum, part, key, body, terms)
+                SELECT checksum, part, key, body, terms::integer[]
+                FROM unnest($8, $9, $10, $11, $15) AS new (checksum, part, key, body, terms)
             ), kept AS (
                 UPDATE idem.records SET checksum = old.checksum
                 FROM unnest($12, $13) AS old (id, checksum) WHERE records.id = old.id
             )
             UPDATE idem.records
             SET stamp = new.stamp, expires_at = new.expires_at, checksum = new.checksum, place = new.place,
-                watch = new.watch, body = new.body
-            FROM unnest($1, $2, $3, $4, $5, $6, $7) AS new (id, stamp, expires_at, checksum, place, watch, body)
+                watch = new.watch, body = new.body, terms = new.terms::integer[]
+            FROM unnest($1, $2, $3, $4, $5, $6, $7, $14) AS new (id, stamp, expires_at, checksum, place, watch, body, terms)
             WHERE records.id = new.id";
         let (kept_ids, kept_checksums): (Vec<_>, Vec<_>) = self.unreadable.iter().copied().unzip();
         let params: [Param<'_>; _] = [
@@ -181,6 +227,8 @@ impl Chunk {
             (&self.payloads, Type::TEXT_ARRAY),
             (&kept_ids, Type::INT8_ARRAY),
             (&kept_checksums, Type::INT8_ARRAY),
+            (&self.terms, Type::TEXT_ARRAY),
+            (&self.payload_terms, Type::TEXT_ARRAY),
         ];
         transaction.query_typed(&server.qualify(sql), &params).await.map(drop)
     }

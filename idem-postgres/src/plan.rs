@@ -6,6 +6,7 @@ use std::sync::Arc;
 use idem_core::store::{Bulk, Split, StoreError, Tag, Write};
 use idem_core::{Entry, Json, KeyId, Record};
 
+use crate::counts::Sums;
 use crate::row::{PARTS, fresh_stamp};
 use crate::table::{Read, Table, Written};
 
@@ -29,6 +30,7 @@ pub(crate) struct Plan {
     /// By key and part: what to store, or `None` to delete.
     pub(crate) payloads: BTreeMap<(KeyId, u8), Option<Json>>,
     pub(crate) entries: Vec<(Entry, Option<Tag>)>,
+    pub(crate) counts: Sums,
     pub(crate) cleared_keys: Vec<KeyId>,
     pub(crate) cleared_visits: Vec<Tag>,
     pub(crate) deleted_keys: Vec<KeyId>,

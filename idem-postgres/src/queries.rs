@@ -9,12 +9,17 @@ use tokio_postgres::types::Type;
 
 use crate::commit::look_up;
 use crate::guess::Snapshot;
-use crate::row::{ENTRY_COLUMNS, RECORD_COLUMNS, Row, Unreadable, entry};
+use crate::row::{ENTRY_COLUMNS, RECORD_COLUMNS, Row, Unreadable, array_of, entry};
 use crate::server::{Param, Server};
 use crate::table::Read;
 
 const CHUNK_ROWS: usize = 256;
 const CHUNK_BYTES: usize = 16 << 20;
+
+/// A common term fills its chunk from the newest ids, where sorting all of its matches would be slow.
+/// So a search looks at this many ids first, and at more each time that it finds too few.
+const FIRST_WINDOW: i64 = 1024;
+const WINDOW_GROWTH: i64 = 8;
 
 /// A scan may have a long way to go before its first row.
 pub(crate) const SCAN_TIME: Duration = Duration::from_secs(55);
@@ -23,33 +28,76 @@ fn row_id(cursor: u64) -> i64 {
     i64::try_from(cursor).unwrap_or(i64::MAX)
 }
 
+async fn number(server: &Server, sql: &str) -> Result<i64, StoreError> {
+    let rows = server.run(&server.qualify(sql), &[], Duration::ZERO).await?;
+    rows.first().map_or(Ok(0), |row| Server::column(row, 0))
+}
+
+/// The SQL for the next chunk of a scan, whose ids are below `$1` and at least `$2`.
+fn chunk_of(scan: &RecordScan) -> String {
+    const WITHIN: &str = "id < $1 AND id >= $2";
+    let among = match scan {
+        RecordScan::Keys(_) => "key BETWEEN $3 AND $4".to_owned(),
+        RecordScan::Places(_) => "place BETWEEN $3 AND $4".to_owned(),
+        RecordScan::Watched => "watch IS NOT NULL".to_owned(),
+        RecordScan::Terms(groups) => {
+            let has = |table: &str| {
+                let groups = groups.iter().map(|it| format!("{table}.terms @> '{}'", array_of(it)));
+                Vec::from_iter(groups).join(" OR ")
+            };
+            let (in_record, in_payload) = (has("records"), has("payloads"));
+            return format!(
+                "SELECT * FROM idem.records WHERE id = ANY (ARRAY(
+                     SELECT id FROM idem.records WHERE {WITHIN} AND ({in_record})
+                     UNION SELECT id FROM idem.payloads JOIN idem.records USING (key) WHERE {WITHIN} AND ({in_payload})
+                     ORDER BY id DESC LIMIT {CHUNK_ROWS}))"
+            );
+        }
+        _ => {
+            return format!(
+                "SELECT * FROM idem.records WHERE {WITHIN} ORDER BY id DESC LIMIT {CHUNK_ROWS}"
+            );
+        }
+    };
+    // `+ 0` keeps the planner from walking every id in the hope of a match.
+    format!(
+        "SELECT * FROM idem.records WHERE id = ANY (ARRAY(
+             SELECT id FROM idem.records WHERE id + 0 < $1 AND {among} ORDER BY id + 0 DESC LIMIT {CHUNK_ROWS}))"
+    )
+}
+
 pub(crate) async fn records(
     server: &Server,
     query: &Query,
 ) -> Result<Page<Arc<Record>>, StoreError> {
-    let (among, low, high) = match query.scan() {
-        RecordScan::Keys(keys) => {
-            ("key BETWEEN $2 AND $3", keys.start().to_vec(), keys.end().to_vec())
-        }
-        RecordScan::Places(places) => {
-            ("place BETWEEN $2 AND $3", places.start().to_vec(), places.end().to_vec())
-        }
-        RecordScan::Watched => ("watch IS NOT NULL", Vec::new(), Vec::new()),
-        _ => ("true", Vec::new(), Vec::new()),
-    };
+    let scan = query.scan();
     let sql = server.qualify(&format!(
         "SELECT {RECORD_COLUMNS}, idem.millis(clock_timestamp()),
                 (SELECT sum(octet_length(body)) FROM idem.payloads WHERE key = chunk.key)
-         FROM (SELECT * FROM idem.records WHERE id < $1 AND {among} ORDER BY id DESC LIMIT {CHUNK_ROWS}) AS chunk
-         ORDER BY id DESC"
+         FROM ({}) AS chunk ORDER BY id DESC",
+        chunk_of(&scan)
     ));
+    let (mut below, mut window) = (row_id(query.cursor.unwrap_or(u64::MAX)), i64::MAX);
+    let (low, high) = match &scan {
+        RecordScan::Keys(keys) => (&keys.start()[..], &keys.end()[..]),
+        RecordScan::Places(places) => (&places.start()[..], &places.end()[..]),
+        _ => Default::default(),
+    };
+    if matches!(scan, RecordScan::Terms(_)) {
+        let end = number(server, "SELECT coalesce(max(id), 0) + 1 FROM idem.records").await?;
+        (below, window) = (below.min(end), FIRST_WINDOW);
+    }
     let mut page = Page::new(query.cursor, server.now());
-    let mut below = row_id(query.cursor.unwrap_or(u64::MAX));
-    while !page.more {
+    while !page.more && below > 1 {
+        let floor = below.saturating_sub(window);
         let params: [Param<'_>; _] =
-            [(&below, Type::INT8), (&low, Type::BYTEA), (&high, Type::BYTEA)];
+            [(&below, Type::INT8), (&floor, Type::INT8), (&low, Type::BYTEA), (&high, Type::BYTEA)];
         let rows = server.run(&sql, &params, SCAN_TIME).await?;
-        let Some(first) = rows.first() else { break };
+        (below, window) = match rows.get(CHUNK_ROWS - 1) {
+            Some(last) => (Server::column(last, 0)?, window),
+            None => (floor, window.saturating_mul(WINDOW_GROWTH)),
+        };
+        let Some(first) = rows.first() else { continue };
         server.heard_time(Server::column(first, 8)?);
         page.now = server.now();
         let listed = rows.iter().map(|row| Listed::read(row, query));
@@ -60,7 +108,6 @@ pub(crate) async fn records(
             offer(server, query, &mut page, run).await?;
             rest = later;
         }
-        below = listed.last().map_or(0, |last| last.id);
     }
     Ok(page)
 }
@@ -143,10 +190,11 @@ pub(crate) async fn history(
         ),
         EntryScan::All => ("true", Default::default()),
     };
-    let horizon = server
-        .run(&server.qualify("SELECT idem.last_settled_entry()"), &[], Duration::ZERO)
-        .await?;
-    let horizon: i64 = horizon.first().map_or(Ok(0), |row| Server::column(row, 0))?;
+    let horizon = match query.scan() {
+        // A record's writers take turns, so its entries appear in order, and no writer need be stopped.
+        EntryScan::Key(_) => i64::MAX,
+        _ => number(server, "SELECT idem.last_settled_entry()").await?,
+    };
     let since = query.since.map_or(0, Timestamp::millis);
     let sql = server.qualify(&format!(
         "SELECT {ENTRY_COLUMNS} FROM idem.history WHERE id > $1 AND id <= $2 AND at >= $3 AND {among} ORDER BY id LIMIT {CHUNK_ROWS}"

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem_core::store::StoreError;
+use idem_core::store::{StoreError, Term};
 use idem_core::{Damage, Entry, KeyId, Record, Timestamp};
 use sha2::{Digest, Sha256};
 
@@ -28,6 +28,14 @@ pub(crate) fn checksum(beside: &[u8], body: &str) -> i64 {
 
 pub(crate) fn payload_checksum(key: KeyId, part: u8, body: &str) -> i64 {
     checksum(&[&key.as_bytes()[..], &[part]].concat(), body)
+}
+
+/// An `integer[]` as text, since an array of arrays cannot be ragged.
+pub(crate) fn array_of(terms: &[Term]) -> String {
+    format!(
+        "{{{}}}",
+        Vec::from_iter(terms.iter().map(|term| term.cast_signed().to_string())).join(",")
+    )
 }
 
 /// From the system's randomness: two workers must never draw the same series.

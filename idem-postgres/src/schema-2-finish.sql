@@ -1,6 +1,27 @@
 CREATE INDEX records_by_place ON idem.records (place) WHERE place IS NOT NULL;
 CREATE INDEX records_by_watch ON idem.records (watch, place) WHERE watch IS NOT NULL;
 CREATE INDEX records_by_expiry ON idem.records (expires_at) WHERE expires_at IS NOT NULL;
+-- The commit that fills the pending list merges it, so a short one keeps that wait short.
+CREATE INDEX records_by_term ON idem.records USING gin (terms) WITH (gin_pending_list_limit = 512);
+CREATE INDEX payloads_by_term ON idem.payloads USING gin (terms) WITH (gin_pending_list_limit = 512);
+
+-- Moves the fresh counts into the sums, unless another session is at it. `kept_since` goes with `grains`.
+CREATE FUNCTION idem.sum_up_counts(grains bigint[], kept_since bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    namespaces bytea[];
+BEGIN
+    IF pg_try_advisory_xact_lock(1768187246, 'idem.counts'::regclass::oid::integer) THEN
+        WITH moved AS (DELETE FROM idem.fresh_counts RETURNING *), summed AS (
+            INSERT INTO idem.counts
+            SELECT grain, at - at % grain, sum(count), namespace, tool, event FROM moved, unnest(grains) AS grain
+            GROUP BY 1, 2, 4, 5, 6
+            ON CONFLICT (grain, namespace, at, tool, event) DO UPDATE SET count = counts.count + excluded.count
+        ) SELECT array_agg(DISTINCT namespace) INTO namespaces FROM moved;
+        FOR i IN 1..cardinality(grains) LOOP
+            DELETE FROM idem.counts WHERE grain = grains[i] AND namespace = ANY (namespaces) AND at < kept_since[i];
+        END LOOP;
+    END IF;
+END $$;
 
 CREATE FUNCTION idem.refuse_version_1() RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
@@ -36,9 +57,11 @@ CREATE FUNCTION idem.commit_batch(
     lacks_payloads boolean, needs_sync boolean,
     read_kinds "char"[], read_lows bytea[], read_highs bytea[], read_limits bigint[], read_stamps bigint[],
     put_is_new boolean[], put_stamps bigint[], put_expiries bigint[], put_checksums bigint[],
-    put_keys bytea[], put_places bytea[], put_watches bytea[], put_bodies text[],
-    payload_checksums bigint[], payload_parts bigint[], payload_keys bytea[], payload_bodies text[],
+    put_keys bytea[], put_places bytea[], put_watches bytea[], put_terms text[], put_bodies text[],
+    payload_checksums bigint[], payload_parts bigint[], payload_keys bytea[], payload_terms text[], payload_bodies text[],
     entry_times bigint[], entry_checksums bigint[], entry_keys bytea[], entry_visits bytea[], entry_bodies text[],
+    count_sizes bigint[], count_namespaces bytea[], count_tools bytea[], count_events text[],
+    grains bigint[], kept_since bigint[],
     cleared_keys bytea[], cleared_visits bytea[], deleted_keys bytea[]
 ) RETURNS TABLE (
     id bigint, stamp bigint, expires_at bigint, key bytea, place bytea, watch bytea, body text, checksum bigint,
@@ -121,18 +144,18 @@ BEGIN
             PERFORM set_config('synchronous_commit', 'on', true);
         END IF;
         IF true = ANY (put_is_new) THEN
-            INSERT INTO idem.records (stamp, expires_at, checksum, key, place, watch, body)
-            SELECT stamp, expires_at, checksum, key, place, watch, body
-            FROM unnest(put_is_new, put_stamps, put_expiries, put_checksums, put_keys, put_places, put_watches, put_bodies)
-                AS put (is_new, stamp, expires_at, checksum, key, place, watch, body)
+            INSERT INTO idem.records (stamp, expires_at, checksum, key, place, watch, terms, body)
+            SELECT stamp, expires_at, checksum, key, place, watch, terms::integer[], body
+            FROM unnest(put_is_new, put_stamps, put_expiries, put_checksums, put_keys, put_places, put_watches, put_terms, put_bodies)
+                AS put (is_new, stamp, expires_at, checksum, key, place, watch, terms, body)
             WHERE is_new;
         END IF;
         IF false = ANY (put_is_new) THEN
             UPDATE idem.records
             SET stamp = put.stamp, expires_at = put.expires_at, checksum = put.checksum, place = put.place,
-                watch = put.watch, body = put.body
-            FROM unnest(put_is_new, put_stamps, put_expiries, put_checksums, put_keys, put_places, put_watches, put_bodies)
-                AS put (is_new, stamp, expires_at, checksum, key, place, watch, body)
+                watch = put.watch, terms = put.terms::integer[], body = put.body
+            FROM unnest(put_is_new, put_stamps, put_expiries, put_checksums, put_keys, put_places, put_watches, put_terms, put_bodies)
+                AS put (is_new, stamp, expires_at, checksum, key, place, watch, terms, body)
             WHERE NOT is_new AND records.key = put.key;
         END IF;
         -- A payload with no body is only deleted.
@@ -140,9 +163,10 @@ BEGIN
             FOR i IN 1..cardinality(payload_keys) LOOP
                 DELETE FROM idem.payloads WHERE key = payload_keys[i] AND part = payload_parts[i];
             END LOOP;
-            INSERT INTO idem.payloads (checksum, part, key, body)
-            SELECT * FROM unnest(payload_checksums, payload_parts, payload_keys, payload_bodies)
-                AS payload (checksum, part, key, body)
+            INSERT INTO idem.payloads (checksum, part, key, terms, body)
+            SELECT checksum, part, key, terms::integer[], body
+            FROM unnest(payload_checksums, payload_parts, payload_keys, payload_terms, payload_bodies)
+                AS payload (checksum, part, key, terms, body)
             WHERE body IS NOT NULL;
         END IF;
         IF cardinality(cleared_keys) > 0 THEN
@@ -152,6 +176,13 @@ BEGIN
             PERFORM pg_advisory_xact_lock_shared(1768187245, 'idem.history'::regclass::oid::integer);
             INSERT INTO idem.history (at, checksum, key, visit, body)
             SELECT * FROM unnest(entry_times, entry_checksums, entry_keys, entry_visits, entry_bodies);
+        END IF;
+        IF cardinality(count_sizes) > 0 THEN
+            INSERT INTO idem.fresh_counts
+            SELECT assumed_now, * FROM unnest(count_sizes, count_namespaces, count_tools, count_events);
+        END IF;
+        IF cardinality(grains) > 0 THEN
+            PERFORM idem.sum_up_counts(grains, kept_since);
         END IF;
         IF cardinality(cleared_visits) + cardinality(deleted_keys) > 0 THEN
             DELETE FROM idem.history WHERE visit = ANY (cleared_visits);

@@ -15,7 +15,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idem_core::store::{Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture};
+use idem_core::store::{
+    Command, Count, CountQuery, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture,
+};
 use idem_core::{Entry, Record};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -143,6 +145,10 @@ impl Store for RemoteStore {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.ask("history", query)
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.ask("counts", query)
     }
 
     fn default_namespace(&self) -> Option<&str> {

@@ -35,15 +35,16 @@ pub(crate) struct Caller {
     pub(crate) ledger: Ledger,
     pub(crate) namespace: String,
     pub(crate) role: Role,
-    pub(crate) token_id: String,
+    /// What was checked: `token ID`, or `user NAME` on a local page.
+    pub(crate) credential: String,
 }
 
 impl Caller {
-    /// Who the history says decided on a record. Only the token's id is checked.
+    /// Who the history says decided on a record. Only the credential is checked.
     pub(crate) fn signed(&self, name: &str) -> String {
         match name.trim() {
-            "" => format!("token {}", self.token_id),
-            name => format!("{name} (token {})", self.token_id),
+            "" => self.credential.clone(),
+            name => format!("{name} ({})", self.credential),
         }
     }
 

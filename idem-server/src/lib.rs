@@ -27,6 +27,8 @@ mod auth;
 mod body;
 mod config;
 mod meters;
+#[doc(hidden)]
+pub mod outage;
 mod page;
 mod problem;
 mod server;

@@ -1,15 +1,16 @@
 //! Prometheus metrics, with a registry for each namespace so that no tenant sees another's.
 //!
-//! Calls are counted from the history and not by the core's own metrics, which know no namespace
+//! Calls are counted by the ledger and not by the core's own metrics, which know no namespace
 //! and miss the calls of `idem-remote`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::http::StatusCode;
-use idem_core::{Error, HistoryQuery, Ledger, Query, State, Timestamp};
+use idem_core::store::Grain;
+use idem_core::{Error, Event, Ledger, Query, State};
 use metrics::{counter, gauge, histogram, with_local_recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
@@ -23,20 +24,14 @@ const BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 1
 /// A histogram's samples pile up until they are summed, and nobody may be scraping.
 const MAX_SAMPLES: u32 = 1024;
 
-pub(crate) struct Meters {
-    started: Timestamp,
-    by_namespace: Mutex<HashMap<String, Arc<Meter>>>,
-}
+#[derive(Default)]
+pub(crate) struct Meters(Mutex<HashMap<String, Arc<Meter>>>);
 
 impl Meters {
-    pub(crate) fn new() -> Self {
-        Self { started: SystemTime::now().into(), by_namespace: Mutex::default() }
-    }
-
     pub(crate) fn of(&self, namespace: &str) -> Arc<Meter> {
-        let mut meters = self.by_namespace.lock();
+        let mut meters = self.0.lock();
         let meter = meters.entry(namespace.to_owned());
-        Arc::clone(meter.or_insert_with(|| Arc::new(Meter::new(namespace, self.started))))
+        Arc::clone(meter.or_insert_with(|| Arc::new(Meter::new(namespace))))
     }
 }
 
@@ -44,23 +39,15 @@ impl Meters {
 pub(crate) struct Meter {
     recorder: PrometheusRecorder,
     samples: AtomicU32,
-    counted: tokio::sync::Mutex<Counted>,
-}
-
-/// How far the history has been counted.
-struct Counted {
-    rest: HistoryQuery,
-    tools: HashSet<String>,
+    /// Those that have series of their own.
+    tools: tokio::sync::Mutex<HashSet<String>>,
 }
 
 impl Meter {
-    fn new(namespace: &str, since: Timestamp) -> Self {
-        let mut rest = HistoryQuery::default();
-        (rest.since, rest.limit) = (Some(since), Some(usize::MAX));
+    fn new(namespace: &str) -> Self {
         let builder = PrometheusBuilder::new().set_buckets(&BUCKETS).unwrap_or_default();
-        let builder = builder.add_global_label("idem_namespace", namespace);
-        let counted = Counted { rest, tools: HashSet::new() }.into();
-        Self { recorder: builder.build_recorder(), samples: AtomicU32::new(0), counted }
+        let recorder = builder.add_global_label("idem_namespace", namespace).build_recorder();
+        Self { recorder, samples: AtomicU32::new(0), tools: Default::default() }
     }
 
     pub(crate) fn count_request(&self, route: &str, status: StatusCode, took: Duration) {
@@ -76,29 +63,37 @@ impl Meter {
     }
 
     pub(crate) async fn render(&self, ledger: &Ledger) -> Result<String, Error> {
-        let mut counted = self.counted.lock().await;
-        self.count_events(ledger, &mut counted).await?;
+        let mut tools = self.tools.lock().await;
+        self.count_events(ledger, &mut tools).await?;
         self.count_unknown(ledger).await?;
         Ok(self.recorder.handle().render())
     }
 
-    async fn count_events(&self, ledger: &Ledger, counted: &mut Counted) -> Result<(), Error> {
-        loop {
-            let page = ledger.entries(counted.rest.clone()).await?;
-            for entry in page.items {
-                if counted.tools.len() < MAX_TOOLS {
-                    counted.tools.insert(entry.tool.clone());
-                }
-                let tool = counted.tools.get(&entry.tool).map_or("(other)", String::as_str);
-                let labels = [("tool", tool.to_owned()), ("event", entry.event.to_string())];
-                with_local_recorder(&self.recorder, || counter!("idem_events_total", &labels))
-                    .increment(entry.count);
+    /// Since the ledger began, so that no restart resets a series and every server says the same.
+    async fn count_events(
+        &self,
+        ledger: &Ledger,
+        tools: &mut HashSet<String>,
+    ) -> Result<(), Error> {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for count in
+            ledger.counts(0.into(), Grain::Day.length() * u32::from(u16::MAX), false).await?
+        {
+            if tools.len() < MAX_TOOLS {
+                tools.insert(count.tool.clone());
             }
-            counted.rest.cursor = page.cursor;
-            if !page.more {
-                return Ok(());
-            }
+            let tool = if tools.contains(&count.tool) { count.tool } else { "(other)".to_owned() };
+            // Prometheus sees no increase in a series that starts at one.
+            sums.entry((tool.clone(), Event::Duplicate)).or_default();
+            let sum = sums.entry((tool, count.event)).or_default();
+            *sum = sum.saturating_add(count.count);
         }
+        for ((tool, event), sum) in sums {
+            let labels = [("tool", tool), ("event", event.to_string())];
+            with_local_recorder(&self.recorder, || counter!("idem_events_total", &labels))
+                .absolute(sum);
+        }
+        Ok(())
     }
 
     async fn count_unknown(&self, ledger: &Ledger) -> Result<(), Error> {

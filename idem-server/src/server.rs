@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::auth::{Caller, Role};
 use crate::config::Config;
 use crate::state::AppState;
 use crate::{api, page, problem};
@@ -36,6 +37,23 @@ impl Server {
         Ok(Self { state, tls: config.tls.map(|tls| tls.0.into()) })
     }
 
+    /// Only the operator's page, for `user` in one namespace, with no token. Returns its path too, which
+    /// is random: whoever lacks that gets nothing. A cookie would go to every port of the host.
+    #[doc(hidden)]
+    pub fn for_owner(
+        store: impl Store,
+        config: Config,
+        (namespace, user): (&str, &str),
+    ) -> Result<(Self, String), Error> {
+        let mut server = Self::new(store, config)?;
+        let (ledger, namespace) = (server.state.ledger.namespace(namespace)?, namespace.to_owned());
+        let owner =
+            Caller { ledger, namespace, role: Role::Operator, credential: format!("user {user}") };
+        let secret = uuid::Uuid::new_v4().simple().to_string();
+        server.state.owner = Some((owner, secret.as_str().into()));
+        Ok((server, format!("/{secret}/")))
+    }
+
     /// Serves until `shutdown` completes. It then refuses new connections, and gives the requests
     /// under way [`Limits::shutdown_time`](crate::Limits::shutdown_time) to finish.
     ///
@@ -49,10 +67,14 @@ impl Server {
         listener.set_nonblocking(true)?;
         let mut listener = TcpListener::from_std(listener)?;
         let Self { state, tls } = self;
-        let router = api::routes(&state)
-            .merge(page::routes())
-            .layer(axum::middleware::map_response(problem::from_plain))
-            .with_state(state.clone());
+        let router = match &state.owner {
+            Some((_, secret)) => Router::new()
+                .nest_service(&format!("/{secret}"), page::routes().with_state(state.clone())),
+            None => api::routes(&state)
+                .merge(page::routes())
+                .layer(axum::middleware::map_response(problem::from_plain))
+                .with_state(state.clone()),
+        };
         let (close, closing) = watch::channel(());
         let connection = Connection { router, header_time: state.limits.header_time, closing };
 

@@ -27,6 +27,11 @@ pub struct Record<'a> {
     has_result: bool,
     #[schema(value_type = Option<Value>)]
     result: Option<&'a Json>,
+    /// Whether two of its runs are known to have taken effect.
+    succeeded_twice: bool,
+    /// What its further successes returned. One of over 2 KiB is a string that holds its start.
+    #[schema(value_type = Vec<Value>)]
+    other_results: &'a [Json],
     error: Option<&'a str>,
     error_code: Option<&'a str>,
     runs: u32,
@@ -80,6 +85,9 @@ pub struct Entry<'a> {
     origin: Origin<'a>,
     by: Option<&'a str>,
     detail: Option<&'a str>,
+    /// Those of the call that a `conflict` refused. Of large ones, only those that differ.
+    #[schema(value_type = Option<Value>)]
+    arguments: Option<&'a Json>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -127,6 +135,8 @@ impl<'a> Record<'a> {
             arguments: record.arguments(),
             has_result: record.result().is_some(),
             result: record.result(),
+            succeeded_twice: record.has_succeeded_twice(),
+            other_results: record.other_results(),
             error: record.failure().map(|failure| failure.message.as_str()),
             error_code: record.failure().and_then(|failure| failure.code.as_deref()),
             runs: record.runs(),
@@ -163,6 +173,7 @@ impl<'a> Entry<'a> {
             origin: Origin::of(&entry.origin),
             by: entry.by.as_deref(),
             detail: entry.detail.as_deref(),
+            arguments: entry.arguments.as_ref(),
         }
     }
 }

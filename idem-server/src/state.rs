@@ -27,6 +27,8 @@ pub(crate) struct AppState {
     pub(crate) serves_tls: bool,
     pub(crate) meters: Arc<Meters>,
     pub(crate) shares: Arc<Shares>,
+    /// The one operator of a page that takes no tokens, and the secret that its address starts with.
+    pub(crate) owner: Option<(Caller, Arc<str>)>,
     tokens: Arc<Gate>,
     waiting: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
 }
@@ -40,8 +42,9 @@ impl AppState {
             tokens: Arc::new(Gate::new(Tokens::new(store)?, config.limits.rate)),
             limits: config.limits,
             serves_tls: config.tls.is_some(),
-            meters: Arc::new(Meters::new()),
+            meters: Arc::default(),
             shares: Arc::new(Shares::new()),
+            owner: None,
             waiting: Arc::default(),
         })
     }
@@ -53,7 +56,7 @@ impl AppState {
             ledger: self.ledger.namespace(&token.namespace)?,
             namespace: token.namespace.clone(),
             role: token.role,
-            token_id: token.id(),
+            credential: format!("token {}", token.id()),
         })
     }
 

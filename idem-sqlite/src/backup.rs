@@ -42,7 +42,7 @@ pub(crate) fn mark(connection: &Connection, path: &Path, clock: &dyn Clock) -> R
         let taken_at = transaction.query_row(latest, [], |row| row.get::<_, i64>(0)).optional()?;
         let mut rows = Rows::new(Snapshot::of(&transaction)?, path, clock.now());
         let decision = Command::mark_restored(taken_at.map(Into::into)).decide(&mut rows)?;
-        decision.writes.iter().try_for_each(|write| rows.write(write))?;
+        rows.carry_out(&decision)?;
     }
     Ok(transaction.commit()?)
 }

@@ -6,6 +6,7 @@
 
 mod backup;
 mod check;
+mod counts;
 mod failure;
 mod file;
 mod identity;
@@ -15,6 +16,7 @@ mod queries;
 mod rows;
 mod schema;
 mod scrub;
+mod search;
 mod stored;
 mod writer;
 
@@ -24,7 +26,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::store::{
-    Clock, Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreFuture, SystemClock,
+    Clock, Command, Count, CountQuery, HistoryQuery, Page, Query, Reply, Store, StoreError,
+    StoreFuture, SystemClock,
 };
 use idem_core::{Damage, Entry, Record};
 use parking_lot::Mutex;
@@ -260,6 +263,10 @@ impl Store for SqliteStore {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.scan(move |snapshot, now| queries::history(snapshot, &query, now))
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.scan(move |snapshot, _| counts::read(snapshot, &query))
     }
 
     fn check(&self) -> StoreFuture<Vec<Damage>> {

@@ -7,12 +7,16 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
+use idem_core::Entry;
+use idem_core::store::Count;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 
+use crate::counts;
 use crate::failure::Failure;
 use crate::identity::Location;
 use crate::rows::execute;
 use crate::schema::{self, Version};
+use crate::search::Backlog;
 use crate::stored::entry::{self, Filing};
 use crate::stored::record::{self, Located, select};
 
@@ -41,6 +45,7 @@ pub(crate) fn to_latest(connection: &Connection) -> Result<(), Failure> {
             transaction.execute_batch(SET_ASIDE)?;
             transaction.execute_batch(schema::TABLES)?;
             rewrite_records(&transaction)?;
+            Backlog::index_all(&transaction)?;
             move_history(&transaction)?;
         }
         None => transaction.execute_batch(schema::TABLES)?,
@@ -62,7 +67,8 @@ fn rewrite_records(transaction: &Connection) -> Result<(), Failure> {
     let mut last = i64::MIN;
     while let Some((id, found)) = next.query_row([last], read).optional()? {
         if let Ok(record) = found {
-            record::put(transaction, &record, Some(Located::without_payloads(id)))?;
+            let old = Some(Located::without_payloads(id));
+            record::put(transaction, &record.into(), old, &mut Backlog::default())?;
         }
         last = id;
     }
@@ -81,6 +87,9 @@ fn move_history(transaction: &Connection) -> Result<(), Failure> {
         while let Some(row) = rows.next()? {
             last = Some(row.get::<_, i64>(0)?);
             entry::insert(transaction, last, &Filing::of(row), row.get_ref(4)?.as_bytes().ok())?;
+            if let Ok(entry) = entry::read(row, Version::One) {
+                count(transaction, entry, Filing::of(row).record)?;
+            }
         }
         drop(rows);
         match last {
@@ -88,6 +97,14 @@ fn move_history(transaction: &Connection) -> Result<(), Failure> {
             None => return Ok(transaction.execute_batch("DROP TABLE history_1")?),
         }
     }
+}
+
+fn count(transaction: &Connection, entry: Entry, record: i64) -> Result<(), Failure> {
+    let mut select = transaction.prepare_cached(select!("WHERE id = ?1"))?;
+    let read = |row: &rusqlite::Row<'_>| Ok(record::read(row, Version::Two).ok());
+    let may_be_part = entry.tool.contains('/');
+    let record = if may_be_part { select.query_row([record], read).optional()? } else { None };
+    counts::add(transaction, &Count::of(entry, record.flatten().as_ref()))
 }
 
 /// Where processes wait for a migration: a lock on an empty file beside the ledger. SQLite's own

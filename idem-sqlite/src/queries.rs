@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use idem_core::store::{EntryScan, HistoryQuery, Page, Query, RecordScan};
+use idem_core::store::{EntryScan, HistoryQuery, Page, Query, RecordScan, Term};
 use idem_core::{Entry, Record, Timestamp};
-use rusqlite::{params_from_iter, types::Value};
+use rusqlite::{Params, params_from_iter, types::Value};
 
 use crate::Snapshot;
 use crate::failure::Failure;
 use crate::schema::Version;
+use crate::search::{candidates, ids_in, segment_of};
 use crate::stored::{entry, payload, record};
 
 fn blob(bytes: &[u8]) -> Value {
@@ -24,7 +25,11 @@ pub(crate) fn records(
     query: &Query,
     now: Timestamp,
 ) -> Result<Page<Arc<Record>>, Failure> {
+    let (mut page, below) = (Page::new(query.cursor, now), query.cursor.unwrap_or(u64::MAX));
     let (narrowed, bounds) = match query.scan() {
+        RecordScan::Terms(groups) if snapshot.version != Version::One => {
+            return offer_by_terms(snapshot, query, &mut page, below, &groups).map(|()| page);
+        }
         RecordScan::Keys(keys) => {
             (Some("key BETWEEN ?2 AND ?3"), vec![blob(keys.start()), blob(keys.end())])
         }
@@ -39,11 +44,46 @@ pub(crate) fn records(
         .map(|test| format!("AND id IN (SELECT id FROM records WHERE {test})"))
         .unwrap_or_default();
     let sql = format!("{} WHERE id < ?1 {among} ORDER BY id DESC", record::select!(""));
-    let mut statement = snapshot.connection.prepare_cached(&sql)?;
-    let mut rows = statement.query(params_from_iter(
-        [row_id(query.cursor.unwrap_or(u64::MAX))].into_iter().chain(bounds),
-    ))?;
-    let mut page = Page::new(query.cursor, now);
+    let params = params_from_iter([row_id(below)].into_iter().chain(bounds));
+    offer(snapshot, query, &mut page, (&sql, params)).map(|()| page)
+}
+
+fn offer_by_terms(
+    snapshot: Snapshot<'_>,
+    query: &Query,
+    page: &mut Page<Arc<Record>>,
+    below: u64,
+    groups: &[Vec<Term>],
+) -> Result<(), Failure> {
+    const BETWEEN: &str = record::select!("WHERE id BETWEEN ?1 AND ?2 ORDER BY id DESC");
+    let mut next =
+        snapshot.connection.prepare_cached("SELECT max(id) FROM records WHERE id < ?1")?;
+    let mut below = row_id(below);
+    while !page.more
+        && let Some(last) = next.query_row([below], |row| row.get::<_, Option<i64>>(0))?
+    {
+        let first = *ids_in(segment_of(last)).start();
+        match candidates(snapshot.connection, segment_of(last), groups)? {
+            None => offer(snapshot, query, page, (BETWEEN, [first, last]))?,
+            Some(ids) => {
+                let mut ids = ids.range(..=last).rev();
+                ids.try_for_each(|id| offer(snapshot, query, page, (BETWEEN, [id, id])))?;
+            }
+        }
+        below = first.into();
+    }
+    Ok(())
+}
+
+/// Offers the rows that a statement selects, until the page is full.
+fn offer(
+    snapshot: Snapshot<'_>,
+    query: &Query,
+    page: &mut Page<Arc<Record>>,
+    (sql, params): (&str, impl Params),
+) -> Result<(), Failure> {
+    let mut statement = snapshot.connection.prepare_cached(sql)?;
+    let mut rows = statement.query(params)?;
     while !page.more
         && let Some(row) = rows.next()?
     {
@@ -55,11 +95,11 @@ pub(crate) fn records(
             found => found,
         };
         match found {
-            Ok(record) => query.offer(&mut page, id.unsigned_abs(), Arc::new(record)),
+            Ok(record) => query.offer(page, id.unsigned_abs(), Arc::new(record)),
             Err(error) => page.pass_over(id.unsigned_abs(), record::damage(id, row, &error)),
         }
     }
-    Ok(page)
+    Ok(())
 }
 
 pub(crate) fn history(

@@ -6,16 +6,17 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use idem_core::store::{Place, StoreError, StoreErrorKind, Tag, View, Write};
+use idem_core::store::{Decision, Place, StoreError, StoreErrorKind, Tag, View, Write};
 use idem_core::{Damage, KeyId, Record, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use crate::failure::Failure;
 use crate::schema::Version;
+use crate::search::Backlog;
 use crate::stored::entry::{self, Filing};
 use crate::stored::payload;
 use crate::stored::record::{self, Located, select};
-use crate::{Database, Snapshot};
+use crate::{Database, Snapshot, counts};
 
 const BY_KEY: &str = select!("WHERE key = ?1");
 // The limit is applied by stopping: a bound LIMIT makes SQLite prepare the statement anew.
@@ -95,9 +96,10 @@ impl<'a> Rows<'a> {
                 && let Some(row) = rows.next()?
             {
                 match record::locate(row, self.snapshot.version) {
-                    Ok((record, located)) => {
+                    Ok((record, mut located)) => {
+                        let record = Arc::clone(located.record.insert(Arc::new(record)));
                         self.located.insert(record.key(), Some(located));
-                        records.push(Arc::new(record));
+                        records.push(record);
                     }
                     Err(error) if on_damage == OnDamage::Fail => return Err(error.into()),
                     Err(error) if self.passed_over.len() < MAX_NAMED => {
@@ -121,7 +123,14 @@ impl<'a> Rows<'a> {
         Ok(select.query_row([key.as_bytes()], |row| row.get(0)).optional()?.map(Located::unread))
     }
 
-    pub(crate) fn write(&mut self, write: &Write) -> Result<(), Failure> {
+    pub(crate) fn carry_out(&mut self, decision: &Decision) -> Result<(), Failure> {
+        let (connection, mut unindexed) = (self.snapshot.connection, Backlog::default());
+        decision.writes.iter().try_for_each(|write| self.write(write, &mut unindexed))?;
+        decision.counts.iter().try_for_each(|count| counts::add(connection, count))?;
+        unindexed.work_off(connection)
+    }
+
+    fn write(&mut self, write: &Write, unindexed: &mut Backlog) -> Result<(), Failure> {
         let Snapshot { connection, version } = self.snapshot;
         // Only a store that was opened for reading leaves a file at version 1.
         if version == Version::One {
@@ -129,7 +138,8 @@ impl<'a> Rows<'a> {
         }
         match write {
             Write::Put(record) => {
-                let located = record::put(connection, record, self.locate(record.key())?)?;
+                let located =
+                    record::put(connection, record, self.locate(record.key())?, unindexed)?;
                 self.located.insert(record.key(), Some(located));
                 Ok(())
             }
@@ -152,7 +162,9 @@ impl<'a> Rows<'a> {
             Write::Delete(key) => {
                 let located = self.locate(*key)?;
                 self.located.insert(*key, None);
-                located.map_or(Ok(()), |located| record::delete(connection, &located))
+                let Some(located) = located else { return Ok(()) };
+                unindexed.note_write(connection, located.id, || true)?;
+                record::delete(connection, &located)
             }
         }
     }

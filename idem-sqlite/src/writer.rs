@@ -196,10 +196,7 @@ fn commit(
         if let (Err(error), true) = (&decision, connection.is_autocommit()) {
             return Err(error.clone().into());
         }
-        decision
-            .iter()
-            .flat_map(|decision| &decision.writes)
-            .try_for_each(|write| rows.write(write))?;
+        decision.iter().try_for_each(|decision| rows.carry_out(decision))?;
         outcomes.push(decision.map(|decision| decision.reply));
     }
     // A commit counts only if it is where others will look. If it is not, it may still be read:

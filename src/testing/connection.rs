@@ -4,7 +4,9 @@ use std::future::ready;
 use std::sync::{Arc, Weak};
 
 use idem_core::blocking::block_on;
-use idem_core::store::{Command, Reply, Store, StoreError, StoreErrorKind, StoreFuture};
+use idem_core::store::{
+    Command, Count, CountQuery, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
+};
 use idem_core::{Damage, Entry, HistoryQuery, Page, Query, Record};
 
 use super::fault::Kind;
@@ -69,6 +71,10 @@ impl Store for Connection {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.send("history", |store| store.history(query))
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.send("counts", |store| store.counts(query))
     }
 
     fn default_namespace(&self) -> Option<&str> {

@@ -190,6 +190,7 @@ async fn a_regained_lease_names_its_owner(world: World) -> Result<()> {
     renewal.reached().await;
     world.clock.advance(HOUR);
     assert!(other.call(refund(&world.api, "O7", 400)).await.is_err());
+    other.worker.flush().await;
     renewal.open();
     other.worker.sees_renewal_of(key).await;
     bank.open();
@@ -198,6 +199,7 @@ async fn a_regained_lease_names_its_owner(world: World) -> Result<()> {
     let expected = [
         (Event::Claimed, &owner),
         (Event::LeaseLost, &other),
+        (Event::InDoubt, &other),
         (Event::LeaseRegained, &owner),
         (Event::Settled, &owner),
     ];

@@ -77,7 +77,9 @@ async fn trying_again_in_a_new_turn_stays_in_doubt_without_verify(world: World) 
         let error = refusal(pay_in(&world, turn, MEMO).await);
         assert_matches!(error, Error::Unknown(doubt) if doubt.record.key() == lost);
     }
-    assert_eq!(events(&worker, lost).await?[2..], [Event::Attached, Event::Attached]);
+    let mut changes = events(&worker, lost).await?;
+    changes.retain(|event| *event != Event::InDoubt);
+    assert_eq!(changes[2..], [Event::Attached, Event::Attached]);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }

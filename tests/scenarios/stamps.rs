@@ -18,6 +18,7 @@ on_every_store!(
     a_dropped_turns_call_that_still_runs_is_waited_for,
     identical_calls_of_one_step_each_run_once,
     a_result_that_is_left_out_of_its_step_is_not_seen,
+    a_discarded_result_is_not_in_its_stamp,
     a_doubt_is_not_sent_again_however_often_it_is_saved,
     a_model_decides_on_a_doubt_that_its_transcript_has,
     a_tool_that_is_never_held_still_tells_a_repeat_from_a_retry,
@@ -45,6 +46,16 @@ async fn a_second_charge_runs_when_another_process_resumes_the_turn(world: World
     for _delivery in 0..2 {
         assert_eq!(transcript.lose(&world.worker(), 1, charge(api, 40)).await?, 2);
     }
+    Ok(())
+}
+
+async fn a_discarded_result_is_not_in_its_stamp(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let step = worker.step_after("chat", "1", Vec::<Stamp>::new())?;
+    step.call("call_1", charge(api, 40)).await?;
+    step.discard("call_1");
+    let step = worker.step_after("chat", "1", step.stamp("call_1"))?;
+    assert_eq!((step.call("call_2", charge(api, 40)).await?, api.count()), (1, 1));
     Ok(())
 }
 

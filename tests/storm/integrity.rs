@@ -8,10 +8,10 @@ use idem::{Entry, HistoryQuery, Ledger, Page, Query, Record};
 
 use crate::aftermath::patiently;
 
-/// Returns a row for each fault in a table. A fault in an index is an error.
+/// Returns a row for each fault in a table. A fault in an index is an error. amcheck reads only B-trees.
 const AMCHECK: &str = "
     SELECT bt_index_parent_check(oid, heapallindexed => true)::text FROM pg_class
-        WHERE relnamespace = current_schema::regnamespace AND relkind = 'i'
+        WHERE relnamespace = current_schema::regnamespace AND relam = (SELECT oid FROM pg_am WHERE amname = 'btree')
     UNION ALL SELECT msg FROM pg_class, verify_heapam(oid, check_toast => true)
         WHERE relnamespace = current_schema::regnamespace AND relkind = 'r'";
 

@@ -6,6 +6,7 @@
 mod hosted;
 mod keys;
 mod measure;
+mod pages;
 mod postgres;
 mod proxy;
 mod scale;
@@ -17,8 +18,18 @@ mod work;
 
 use anyhow::{Result, bail};
 
-const SECTIONS: [&str; 8] =
-    ["sqlite", "postgres", "hosted", "tenants", "keys", "wake", "proxy", "scale"];
+const SECTIONS: [&str; 10] = [
+    "sqlite",
+    "postgres",
+    "hosted",
+    "tenants",
+    "keys",
+    "wake",
+    "proxy",
+    "scale",
+    "pages",
+    "pages-postgres",
+];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -44,6 +55,8 @@ async fn main() -> Result<()> {
             "wake" => wake::run().await?,
             "proxy" => proxy::run()?,
             "scale" => scale::run().await?,
+            "pages" => pages::on_sqlite().await?,
+            "pages-postgres" => pages::on_postgres().await?,
             other => bail!("there is no section `{other}`; name any of {SECTIONS:?}"),
         }
     }

@@ -25,7 +25,7 @@ pub struct List {
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,
 
-    /// Only records whose arguments or business key hold this text, in any case
+    /// Only records with this text in their key, arguments, result or error; exact matches come first
     #[arg(long)]
     text: Option<String>,
 
@@ -74,7 +74,10 @@ impl List {
         query.limit = Some(self.limit.into());
         query.cursor = self.cursor;
         query.outlines = !out.wants_json();
-        let page = ledger.records(query.clone()).await?;
+        let page = match query.text {
+            Some(_) => ledger.search(query.clone()).await?,
+            None => ledger.records(query.clone()).await?,
+        };
 
         if out.wants_json() {
             let records = json::Record::all(&page.items);

@@ -6,9 +6,11 @@ mod backup;
 mod check;
 mod completions;
 mod confirm;
+mod effects;
 mod erase;
 mod list;
 mod mcp;
+mod outage;
 mod purge;
 mod rekey;
 mod reopen;
@@ -19,6 +21,7 @@ mod show;
 mod stats;
 mod token;
 mod trace;
+mod ui;
 mod upstream;
 mod verify;
 
@@ -32,10 +35,15 @@ pub enum Command {
     List(list::List),
     /// Show one record and its history
     Show(show::Show),
+    /// Show what happened to a customer, an order or a conversation, and whether twice
+    Effects(effects::Effects),
     /// Show a conversation's turns, attempts and calls as a tree
     Trace(trace::Trace),
     /// Settle an unknown record as done, rejected, failed, not applied or partly done
     Resolve(resolve::Resolve),
+    /// Settle many unknown records, by a filter or from the provider's export
+    #[command(subcommand)]
+    Outage(outage::Outage),
     /// Settle a call on its provider's word, as a webhook would
     Confirm(confirm::Confirm),
     /// Let a call that awaits approval run, when it is next made
@@ -64,6 +72,8 @@ pub enum Command {
     Mcp(mcp::Mcp),
     /// Print how an MCP server's tools are guarded, and check idem.toml against them
     Check(check::Check),
+    /// Open the operator's page on this machine, for you alone
+    Ui(ui::Ui),
     /// Host the ledger over HTTP, with a page for operators
     Serve(serve::Serve),
     /// Create, list and revoke the tokens of a hosted ledger
@@ -80,6 +90,9 @@ impl Command {
         match self {
             Self::List(list) => survey(list.run(location, out).await),
             Self::Show(show) => show.run(location, out).await.or_else(|stop| survey(Err(stop))),
+            Self::Effects(effects) => survey(effects.run(location, out).await),
+            Self::Outage(outage) => survey(outage.run(location, out).await),
+            Self::Ui(ui) => ui.run(location, out).await,
             Self::Trace(trace) => survey(trace.run(location, out).await),
             Self::Resolve(resolve) => resolve.run(location, out).await,
             Self::Confirm(confirm) => confirm.run(location, out).await,

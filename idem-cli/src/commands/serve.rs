@@ -79,13 +79,7 @@ impl Serve {
             out.line(format!("Listening on {url}"))?;
         }
         out.flush()?;
-
-        // The other subcommands need one thread, and the server every core.
-        let failed = |error| Exit::Broken.because(format!("the server failed: {error}"));
-        let workers = tokio::runtime::Runtime::new().map_err(failed)?;
-        let served = workers.spawn(server.serve(listener, stop)).await;
-        workers.shutdown_background();
-        served.map_err(std::io::Error::from).flatten().map_err(failed)
+        serve_on_every_core(server, listener, stop).await
     }
 
     fn config(&self) -> Result<Config> {
@@ -101,4 +95,17 @@ impl Serve {
         config.tls = files.map(|(chain, key)| Tls::from_pem_files(chain, key)).transpose()?;
         Ok(config)
     }
+}
+
+/// The other subcommands need one thread.
+pub(super) async fn serve_on_every_core(
+    server: Server,
+    listener: TcpListener,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> Result {
+    let failed = |error| Exit::Broken.because(format!("the server failed: {error}"));
+    let workers = tokio::runtime::Runtime::new().map_err(failed)?;
+    let served = workers.spawn(server.serve(listener, stop)).await;
+    workers.shutdown_background();
+    served.map_err(std::io::Error::from).flatten().map_err(failed)
 }

@@ -118,13 +118,21 @@ impl Dossier {
         self.print_parts(out)?;
         if !self.history.is_empty() {
             out.section("History")?;
-            let rows = self.history.iter().map(|entry| {
-                vec![
-                    words::time(entry.at).into(),
-                    words::event(entry).into(),
-                    words::cause(entry, self.record.origin()).into(),
-                    entry.detail.as_deref().unwrap_or_default().into(),
-                ]
+            let rows = self.history.iter().flat_map(|entry| {
+                let (time, cause) =
+                    (words::time(entry.at), words::cause(entry, self.record.origin()));
+                let beside = words::refused(entry).map(|refused| {
+                    format!(
+                        "refused   {refused}\non record {}",
+                        words::compared_with(&self.record, entry)
+                    )
+                });
+                let detail = entry.detail.clone().filter(|_| entry.event != Event::Held);
+                let detail = Vec::from_iter(detail.into_iter().chain(beside)).join("\n");
+                words::with_lines(
+                    vec![time.into(), words::event(entry).into(), cause.into()],
+                    &detail,
+                )
             });
             out.table(&rows.collect::<Vec<_>>())?;
         }
@@ -142,9 +150,8 @@ impl Dossier {
         });
         out.table(&rows.collect::<Vec<_>>())?;
         if *missing > 0 {
-            let since = words::time(self.record.created_at());
             out.line(format!(
-                "and {missing} more, done: find them with `idem list --since '{since}'`"
+                "and {missing} more, done, which have been erased or cannot be read"
             ))?;
         }
         Ok(())
@@ -157,7 +164,7 @@ fn fields(record: &Record, later_round: Option<KeyId>, now: Timestamp) -> Vec<Ve
     let text = |text: &Option<String>| text.as_deref().map(Cell::from);
     let past = |at| Cell::from(format!("{} ({} ago)", words::time(at), words::age(at, now)));
     let key = |key| Cell::from(format!("{key:.12}"));
-    let fields = [
+    let call = [
         ("Tool", Some(record.tool().into())),
         ("State", Some(Cell::standing(record))),
         ("Meaning", Some(words::meaning(record).into())),
@@ -175,15 +182,20 @@ fn fields(record: &Record, later_round: Option<KeyId>, now: Timestamp) -> Vec<Ve
         ("Result", record.result().map(value)),
         ("Done so far", partial.as_ref().map(|partial| value(&partial.done))),
         ("Remainder", partial.as_ref().map(|partial| value(&partial.remainder))),
-        ("Error", record.failure().map(|failure| failure.message.as_str().into())),
+    ];
+    let other_results = record.other_results().iter().map(|it| ("Another result", Some(value(it))));
+    let error =
+        record.failure().map(|it| words::with_lines(vec![Cell::heading("Error")], &it.message));
+    let rest = [
         ("Error code", record.failure().and_then(|failure| text(&failure.code))),
-        ("Runs", Some(record.runs().to_string().into())),
-        ("Replays", Some(record.replays().to_string().into())),
+        ("Calls", Some(words::totals(record).into())),
         ("First called", Some(past(record.created_at()))),
         ("Unknown since", record.unknown_since().map(past)),
         ("Expires", record.expires_at().map(|at| words::time(at).into())),
     ];
-    fields.into_iter().filter_map(|(name, value)| Some(vec![Cell::heading(name), value?])).collect()
+    let row = |(name, value): (&str, Option<Cell>)| Some(vec![Cell::heading(name), value?]);
+    let call = call.into_iter().chain(other_results).filter_map(row);
+    call.chain(error.unwrap_or_default()).chain(rest.into_iter().filter_map(row)).collect()
 }
 
 /// The commands that would settle a record which waits for a person.

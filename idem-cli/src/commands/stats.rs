@@ -94,7 +94,15 @@ fn print(stats: &idem::Stats, namespace: Option<&str>, out: &mut Output) -> Resu
     let trend = format!("DUPLICATES PER {}", words::duration(stats.bucket));
     let mut headings =
         Cell::headings(&["NAMESPACE", "TOOL", "CALLS", "RAN", "RE-SENT", "REPLAYED"]);
-    headings.extend(Cell::headings(&["HELD", "CONFLICTS", "DUP RATE", &trend, "UNKNOWN NOW"]));
+    headings.extend(Cell::headings(&[
+        "HELD",
+        "CONFLICTS",
+        "IN DOUBT",
+        "OTHER",
+        "DUP RATE",
+        &trend,
+        "UNKNOWN NOW",
+    ]));
     let rows: Vec<_> = [headings].into_iter().chain(stats.tools.iter().map(row)).collect();
     out.table(&rows)?;
     for ToolStats { namespace, tool, total, .. } in &stats.tools {
@@ -118,6 +126,7 @@ fn row(tool: &ToolStats) -> Vec<Cell> {
     });
     let mut row = vec![tool.namespace.as_str().into(), tool.tool.as_str().into()];
     row.extend(counts.map(Cell::from));
+    row.extend([total.in_doubt, total.in_flight.saturating_add(total.barred)].map(Cell::from));
     row.push(Cell::from(percent(total.duplicate_rate())).right());
     row.extend([sparkline(&tool.buckets).into(), unknown]);
     row
@@ -163,6 +172,9 @@ struct CountsReport {
     replayed: u64,
     held: u64,
     conflicts: u64,
+    in_doubt: u64,
+    in_flight: u64,
+    barred: u64,
     succeeded_twice: u64,
     duplicate_rate: f64,
 }
@@ -191,7 +203,20 @@ impl<'a> Report<'a> {
 impl CountsReport {
     fn of(counts: &Counts) -> Self {
         let Counts { ran, resent, replayed, held, conflicts, succeeded_twice, .. } = *counts;
+        let Counts { in_doubt, in_flight, barred, .. } = *counts;
         let (calls, duplicate_rate) = (counts.calls(), counts.duplicate_rate());
-        Self { calls, ran, resent, replayed, held, conflicts, succeeded_twice, duplicate_rate }
+        Self {
+            calls,
+            ran,
+            resent,
+            replayed,
+            held,
+            conflicts,
+            in_doubt,
+            in_flight,
+            barred,
+            succeeded_twice,
+            duplicate_rate,
+        }
     }
 }

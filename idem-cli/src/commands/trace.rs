@@ -2,7 +2,7 @@
 
 use std::collections::hash_map;
 
-use idem::{Damage, Entry, Error, Event, HistoryQuery, Ledger, Origin, Record};
+use idem::{Damage, Entry, Error, HistoryQuery, Ledger, Origin, Record};
 use idem_core::report::standing::marks;
 use idem_core::report::trace::{Attempt, Call, Records, Turn, story, tree};
 use serde::Serialize;
@@ -108,7 +108,7 @@ impl Trace {
         rows
     }
 
-    fn call_row(&self, branch: &str, Call { record, entries }: &Call<'_>) -> Vec<Cell> {
+    fn call_row(&self, branch: &str, call @ Call { record, entries }: &Call<'_>) -> Vec<Cell> {
         let mut story = story(record, entries) + &sequel(record);
         if !self.is_of(record.origin()) {
             let home = record.origin().conversation.as_deref();
@@ -116,14 +116,12 @@ impl Trace {
                 format!(" (first run in {home})")
             });
         }
-        // A hold is noted on the record that caused it, with the arguments of the call that it held.
-        let held = entries.iter().find(|entry| entry.event == Event::Held);
-        let arguments = held.and_then(|held| held.detail.as_deref()).map(Cell::from);
+        let arguments = call.refused().map(Cell::from);
         let indent = if record.parent().is_some() { "  " } else { "" };
         vec![
             format!("{branch}{indent}{}", record.tool()).into(),
             words::short_key(record).into(),
-            story.into(),
+            Vec::from_iter(story.lines()).join(" ").into(),
             arguments.unwrap_or_else(|| words::arguments(record)),
         ]
     }
@@ -135,7 +133,8 @@ fn sequel(record: &Record) -> String {
     let remainder = record.partial().map(|partial| {
         format!("remainder {}", escape_json(&partial.remainder.excerpt(REMAINDER_BYTES)))
     });
-    let notes: Vec<_> = [marks(record), undoes, remainder].into_iter().flatten().collect();
+    let notes: Vec<_> =
+        [marks(record), undoes, remainder, words::unlisted(record)].into_iter().flatten().collect();
     if notes.is_empty() { String::new() } else { format!(" [{}]", notes.join(", ")) }
 }
 

@@ -3,9 +3,9 @@
 use std::time::SystemTime;
 
 use idem::{Record, Timestamp};
-use idem_core::report::words::call;
 pub use idem_core::report::words::{
-    age, cause, count, duration, event, labelled, meaning, short_key,
+    age, call, cause, compared_with, count, duration, event, labelled, meaning, refused, relation,
+    result, short_key, totals, unlisted,
 };
 use jiff::ZonedDateTime;
 
@@ -25,6 +25,15 @@ pub fn time(at: impl Into<Timestamp>) -> String {
 pub fn arguments(record: &Record) -> Cell {
     // A column holds a few bytes at most.
     Cell::from(call(record, ARGUMENTS_WIDTH * 8)).clipped(ARGUMENTS_WIDTH)
+}
+
+/// `row` with a last cell that keeps its line breaks. Each further line is indented beneath the first, so
+/// stored text cannot pass for a row of its own.
+pub fn with_lines(mut row: Vec<Cell>, text: &str) -> Vec<Vec<Cell>> {
+    let blanks = vec![Cell::default(); row.len()];
+    let mut lines = idem_core::text::escape_lines(text).into_iter().map(Cell::from);
+    row.extend(lines.next());
+    [row].into_iter().chain(lines.map(|line| [&blanks[..], &[line]].concat())).collect()
 }
 
 /// Stored text as one word of a command that the operator may paste into a shell.

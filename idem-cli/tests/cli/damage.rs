@@ -50,7 +50,7 @@ fn an_export_goes_past_a_damaged_entry_and_does_not_pass_for_whole() {
     edit(&desk, "UPDATE history SET body = replace(body, 'refund', 'refind') WHERE id = 2");
     let exported = desk.idem(&["audit"]).exits(6).remarks("row 2 of history");
     assert_eq!(exported.out.lines().count(), 3);
-    desk.idem(&["stats"]).exits(6).prints("refund").remarks("row 2 of history");
+    assert_eq!(desk.json(&["stats"])["tools"][0]["total"]["ran"], 2);
     desk.idem(&["verify"]).exits(6).prints("row 2 of history");
 }
 

@@ -97,7 +97,7 @@ fn show_lists_parts_inside_a_conversation_and_outside_one() {
 }
 
 #[test]
-fn show_counts_the_parts_that_no_index_leads_to() {
+fn show_finds_parts_however_long_after_their_parent_they_ran() {
     let desk = Desk::new();
     let body = || {
         // On another thread, so that these calls are not nested in this one.
@@ -107,8 +107,8 @@ fn show_counts_the_parts_that_no_index_leads_to() {
     };
     desk.ledger.call(refund_key("slow")).run_blocking(body).unwrap_err();
     let shown = desk.json(&["show", &desk.ledger.key_id(&refund_key("slow")).unwrap().to_string()]);
-    assert_eq!(column(&shown["parts"], "tool"), ["refund/pay"]);
-    assert_eq!(shown["missing_parts"], 1);
+    assert_eq!(column(&shown["parts"], "tool"), ["refund/reserve", "refund/pay"]);
+    assert_eq!(shown["missing_parts"], 0);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 mod audit;
 mod damage;
+mod effects;
 mod looking;
+mod outage;
 mod outcomes;
 mod output;
 #[cfg(unix)]
@@ -18,5 +20,7 @@ mod serve;
 mod served;
 mod stats;
 mod support;
+#[cfg(unix)]
+mod ui;
 mod upgrade;
 mod usage;

@@ -39,7 +39,7 @@ fn steady(output: &str) -> String {
         (r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d[+-]\d\d:\d\d", "TIME"),
         (r"attempt \w{12}, worker [\w-]+", "ATTEMPT"),
         (r"\b(\d+m )?\d+s\b|\b\d+m\b", "AGE"),
-        (r"\w{12}( +done +charge_card)|(charge_card) +\w{12}", "$1$2"),
+        (r"(charge_card( +done +TIME)?) +\w{12}", "$1"),
         (r"(?s)(Tool +charge_card.*Key +)\w+(\nProvider key +)[\w-]+", "$1$2"),
         (" +", " "),
     ];

@@ -19,11 +19,34 @@ fn duplicates_fall_into_the_bucket_of_their_time() {
 }
 
 #[test]
-fn a_storm_counts_by_its_calls_and_not_by_its_entries() {
+fn every_call_counts_once_in_a_storm_and_after_its_record_is_erased() {
     let desk = Desk::new();
-    (0..=2000).for_each(|_| drop(refund(&desk.ledger, "a")));
-    let replayed = desk.json(&["stats"])["tools"][0]["total"]["replayed"].as_u64().unwrap();
-    assert!((1600..=2000).contains(&replayed), "{replayed}");
+    (0..=1000).for_each(|_| drop(refund(&desk.ledger, "a")));
+    let step = desk.step("c1", "t1");
+    (0..5).for_each(|cents| drop(charge(&step, cents, succeed)));
+    charge(&desk.step("c1", "t1"), 99, || panic!("it is held"));
+    (0..=300).for_each(|_| drop(desk.ledger.call(refund_key("b")).run_blocking(time_out)));
+    desk.idem(&["erase", "c1"]).exits(0);
+
+    let stats = desk.json(&["stats"]);
+    let [charges, refunds] = [0, 1].map(|tool| &stats["tools"][tool]["total"]);
+    assert_eq!([&refunds["replayed"], &charges["held"], &refunds["in_doubt"]], [1000, 1, 300]);
+    assert_eq!([&refunds["calls"], &charges["calls"]], [1302, 6]);
+}
+
+#[test]
+fn a_period_longer_than_the_minutes_are_kept_is_counted_by_the_hour_or_the_day() {
+    let desk = Desk::new();
+    for days in [500, 100, 1, 0] {
+        desk.ago(days * DAY, || refund(&desk.ledger, &days.to_string()));
+    }
+    for (since, ran) in [("600 days", 4), ("200 days", 3), ("2 days", 2), ("90m", 1)] {
+        assert_eq!(
+            desk.json(&["stats", "--since", since])["tools"][0]["total"]["ran"],
+            ran,
+            "{since}"
+        );
+    }
 }
 
 #[test]

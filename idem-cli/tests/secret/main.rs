@@ -222,6 +222,9 @@ fn search_the_server(path: &Path, records: &[Arc<Record>], places: &mut Places) 
         let pages = [
             "/".to_owned(),
             "/ui/search".to_owned(),
+            "/ui/outage".to_owned(),
+            "/ui/approvals".to_owned(),
+            format!("/ui/effects?of={CONVERSATION}"),
             format!("/ui/conversation?id={CONVERSATION}"),
         ];
         let of_records = records.iter().map(|record| format!("/ui/records/{}", record.key()));
@@ -243,6 +246,27 @@ fn search_the_server(path: &Path, records: &[Arc<Record>], places: &mut Places) 
     server.kill()?;
     asked?;
     places.add("idem serve", server.wait_with_output()?.stderr);
+    Ok(())
+}
+
+fn search_the_local_page(path: &Path, places: &mut Places) -> Result<()> {
+    let (mut ui, mut url, mut page) = (start(path, &["ui"])?, String::new(), String::new());
+    let mut ask = || {
+        BufReader::new(ui.stdout.as_mut().unwrap()).read_line(&mut url)?;
+        let (address, root) =
+            url.trim().trim_start_matches("http://").split_once('/').unwrap_or_default();
+        let mut socket = TcpStream::connect(address)?;
+        write!(
+            socket,
+            "GET /{root}ui/search HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n"
+        )?;
+        socket.read_to_string(&mut page)
+    };
+    let asked = ask();
+    ui.kill()?;
+    asked?;
+    assert!(page.contains("redeem"), "{page}");
+    places.add("idem ui", [page.into_bytes(), ui.wait_with_output()?.stderr].concat());
     Ok(())
 }
 
@@ -294,6 +318,9 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
             idem(&["show", &record.key().to_string()])?;
         }
         idem(&["trace", CONVERSATION])?;
+        idem(&["effects", CONVERSATION])?;
+        let plan = path.with_file_name(format!("plan-{round}"));
+        idem(&["outage", "plan", plan.to_str().unwrap(), "--as", "failed"])?;
         idem(&["stats"])?;
         idem(&["verify"])?;
         let audit = idem(&["audit"])?;
@@ -309,6 +336,7 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         idem(&["purge"])?;
         idem(&["backup", copy.to_str().unwrap()])?;
         places.add("a backup", fs::read(copy)?);
+        places.add("a plan", fs::read(plan)?);
     }
     let key = redeemed.key().to_string();
     places
@@ -319,6 +347,7 @@ fn run_every_subcommand(path: &Path, places: &mut Places) -> Result<()> {
         places.add_output(path, &["resolve", &key, "--done", "--reason", "asked the bank"])?;
     }
     search_the_server(path, &records, places)?;
+    search_the_local_page(path, places)?;
     search_the_proxy(path, places)?;
     places.add_files(path)?;
     places.add_output(path, &["erase", CONVERSATION])?;

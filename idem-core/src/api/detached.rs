@@ -157,6 +157,7 @@ pub async fn begin(
         Stop::Over(Conclusion::Spent) => Answer::Spent,
         Stop::Over(conclusion) => {
             let concluded = caller.read::<Json>(conclusion, None);
+            caller.note_answer(&concluded, false);
             let shown = caller.driver.call.shown(&concluded.0);
             let seen = Recalled::of(&shown, stamp(&shown));
             return match caller.conclude(concluded).await {

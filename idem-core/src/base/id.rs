@@ -113,9 +113,14 @@ impl Token {
         Self(uuid::Uuid::new_v4())
     }
 
+    /// The same for every copy of one request.
+    pub(crate) fn of(kind: &str, fields: &[&[u8]]) -> Self {
+        Self(uuid::Uuid::from_bytes(Digest::of_fields(kind, fields).prefix()))
+    }
+
     /// The name of the same call's next claim.
     pub(crate) fn next(self) -> Self {
-        Self(uuid::Uuid::from_bytes(Digest::of_fields("claim", &[self.0.as_bytes()]).prefix()))
+        Self::of("claim", &[self.0.as_bytes()])
     }
 
     /// Twelve hex digits: enough to tell workers and attempts apart in a history.

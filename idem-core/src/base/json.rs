@@ -1,5 +1,6 @@
 //! JSON text that is stored and handed back byte for byte.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use super::scalars::scalars;
 use super::{Invalid, MAX_JSON_BYTES, Sealed, canonical, clip, excerpt};
 
 /// Stored JSON: a call's arguments or its result. It stays text, so that no number is rounded.
@@ -55,6 +57,17 @@ impl Json {
     /// The JSON text.
     pub fn as_str(&self) -> &str {
         self.0.get()
+    }
+
+    /// Its strings, unescaped, and its numbers, as they are written. Members' names are not among them.
+    pub(crate) fn values(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let json = self.as_str();
+        scalars(json).filter(|it| it.names_at_depth.is_none()).map(|it| {
+            let (text, quoted) =
+                (&json[it.range.clone()], || &json[it.range.start - 1..=it.range.end]);
+            let unescaped = text.contains('\\').then(|| serde_json::from_str(quoted()).ok());
+            unescaped.flatten().map_or(Cow::Borrowed(text), Cow::Owned)
+        })
     }
 
     /// Decodes the text as a `T`.

@@ -10,6 +10,7 @@ pub mod limits;
 mod numbers;
 mod recipe;
 mod roles;
+mod scalars;
 mod sealed;
 mod secrets;
 pub mod text;

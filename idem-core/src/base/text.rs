@@ -43,6 +43,11 @@ pub fn escape(text: &str) -> String {
     escape_where(text, is_unsafe)
 }
 
+/// As [`escape`], for text that has room for its lines and tabs.
+pub fn escape_lines(text: &str) -> Vec<String> {
+    text.lines().map(|line| escape(&line.replace('\t', "    "))).collect()
+}
+
 /// The same JSON value, on one line. In JSON a raw line break or tab can only be layout, and any
 /// other unsafe character can only be inside a string.
 pub fn escape_json(json: &str) -> String {

@@ -23,6 +23,13 @@ impl Timestamp {
         Self::from(self.0.saturating_add(millis(span)))
     }
 
+    /// The start of the span of this `length` that it is in, counting from the epoch.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn rounded_down(self, length: Duration) -> Self {
+        Self(self.0 - self.0 % millis(length).max(1))
+    }
+
     /// The time from `earlier` to this moment, or `None` if the clock has gone backwards.
     pub fn since(self, earlier: Self) -> Option<Duration> {
         u64::try_from(self.0 - earlier.0).ok().map(Duration::from_millis)

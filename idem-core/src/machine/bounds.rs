@@ -47,6 +47,8 @@ impl Command {
             Op::Note { notes, .. } => {
                 notes.iter().flat_map(|(_, notes)| notes).try_for_each(|note| {
                     origin(&note.origin)?;
+                    let arguments = note.arguments.as_ref().map_or("", Json::as_str);
+                    fits("note's arguments", arguments, MAX_MESSAGE_BYTES)?;
                     note.detail.as_deref().map_or(Ok(()), message)
                 })
             }

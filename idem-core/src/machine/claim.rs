@@ -220,7 +220,7 @@ impl Call<'_> {
         let is_first_run = record.runs.count == 1;
         if is_first_run {
             let detail = format!("{label} (repeats {key:.12})");
-            txn.log(&record, (Event::RunAgain, Some(detail)), txn.origin, 1);
+            txn.log(&record, (Event::RunAgain, Some(detail)));
         }
         if let Some(first) = txn.get(key)? {
             let mut first = Arc::unwrap_or_clone(first);

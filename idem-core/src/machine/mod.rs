@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{KeyId, Numbers, Timestamp, Token, is_default};
 use crate::model::{
-    Damage, Obstacle, Origin, Record, Settings, State, StoreError, Trail, Unwinding, Vault,
+    Count, Damage, Obstacle, Origin, Record, Settings, State, StoreError, Trail, Unwinding, Vault,
 };
 pub(crate) use begin::{Begin, Begun, Heard, Parent, Placed};
 pub(crate) use bounds::MAX_STEP_CALLS;
@@ -186,6 +186,8 @@ pub enum Authority {
 pub struct Decision {
     /// To be committed together. With none, the store need not write or sync.
     pub writes: Vec<Write>,
+    /// To be added to the sums in that commit, by a store that has [`counts`](crate::store::Store::counts).
+    pub counts: Vec<Count>,
     /// To be returned once they are.
     pub reply: Reply,
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::transition::Change;
 use super::txn::{Found, Txn, tally};
-use crate::base::{KeyId, Token};
-use crate::model::{Event, Origin, State, StoreError};
+use crate::base::{Json, KeyId, Token, is_default};
+use crate::model::{Entry, Event, Origin, State, StoreError};
 
 /// Other workers' batches can land between one and its re-delivery.
 const BATCHES_REMEMBERED: usize = 64;
@@ -18,6 +18,9 @@ pub(crate) enum Noted {
     Replayed,
     Held,
     Conflict,
+    InDoubt,
+    InFlight,
+    Barred,
     TaskStarted,
 }
 
@@ -26,7 +29,19 @@ pub(crate) struct Note {
     pub(crate) what: Noted,
     pub(crate) origin: Arc<Origin>,
     pub(crate) detail: Option<String>,
+    /// See [`Entry::arguments`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) arguments: Option<Json>,
+    /// Its call is counted with another record, as when several hold one call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_counted_elsewhere: bool,
     pub(crate) count: u64,
+}
+
+impl Note {
+    pub(crate) fn new(what: Noted, origin: Arc<Origin>, detail: Option<String>) -> Self {
+        Self { what, origin, detail, arguments: None, is_counted_elsewhere: false, count: 1 }
+    }
 }
 
 pub(super) fn record(
@@ -52,10 +67,18 @@ pub(super) fn record(
                 Noted::Replayed => Event::Replayed,
                 Noted::Held => Event::Held,
                 Noted::Conflict => Event::Conflict,
+                Noted::InDoubt => Event::InDoubt,
+                Noted::InFlight => Event::InFlight,
+                Noted::Barred => Event::Barred,
                 Noted::TaskStarted => Event::TaskStarted,
             };
+            if !note.is_counted_elsewhere {
+                txn.count(&record, event, note.count);
+            }
             if let Some(count) = tally(&mut record, event, note.count) {
-                txn.log(&record, (event, note.detail.clone()), &note.origin, count);
+                let (origin, arguments) = (Origin::clone(&note.origin), note.arguments.clone());
+                let entry = txn.entry(&record, (event, note.detail.clone()));
+                txn.append(&record, Entry { origin, arguments, count, ..entry });
             }
         }
         txn.put(record)?;

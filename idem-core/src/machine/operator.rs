@@ -106,11 +106,13 @@ pub(super) fn confirm(
     };
     if is_second {
         let detail = Some("the provider confirms another run than the recorded one".to_owned());
-        txn.log(&record, (Event::Duplicate, detail), txn.origin, 1);
+        txn.log(&record, (Event::Duplicate, detail));
     }
     if is_second || txn.has_found_duplicate {
-        if let Life::Done { duplicated_by, .. } = &mut Arc::make_mut(&mut record).life {
+        let duplicated = Arc::make_mut(&mut record);
+        if let Life::Done { duplicated_by, .. } = &mut duplicated.life {
             *duplicated_by = Some(token);
+            duplicated.keep_other_result(ending);
         }
         record = txn.put(Arc::unwrap_or_clone(record))?;
     }

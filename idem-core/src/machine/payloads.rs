@@ -14,7 +14,10 @@ impl Payloads for Op {
             Self::Answer { finding, .. } => finding.visit(visit),
             Self::Unwind { unwinding, .. } => unwinding.failure.visit(visit),
             Self::Note { notes, .. } => {
-                notes.iter_mut().flat_map(|(_, notes)| notes).for_each(|it| it.detail.visit(visit));
+                for note in notes.iter_mut().flat_map(|(_, notes)| notes) {
+                    note.detail.visit(visit);
+                    note.arguments.iter_mut().for_each(|it| visit(Slot::Value(it)));
+                }
             }
             Self::Rule { ruling, reason, .. } => {
                 if let Ruling::Resolve { ending, .. } = ruling {

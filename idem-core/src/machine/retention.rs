@@ -198,7 +198,7 @@ fn remove(
     record.arguments = Stored::plain(Json::null(), record.arguments.fingerprint);
     record.runs =
         Runs { latest: None, earlier: Vec::new(), given_up: None, foretold: None, ..record.runs };
-    (record.shape, record.unwinding) = (None, None);
+    (record.shape, record.unwinding, record.other_results) = (None, None, Vec::new());
     (record.tombstone, record.origin, record.answered_turns) =
         (true, Origin::default(), Vec::new());
     (record.expires_at, record.position, record.parent) = (None, None, None);

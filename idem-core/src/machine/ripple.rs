@@ -62,7 +62,7 @@ fn take_stand(txn: &mut Txn<'_>, record: &Record) -> Result<(), StoreError> {
     let later = txn.get(id.numbered(first.round.standing).key())?;
     if id.number < first.round.standing && later.is_some_and(|it| it.may_have_effect()) {
         let detail = Some(format!("round {} ran as well", first.round.standing));
-        txn.log(record, (Event::Duplicate, detail), txn.origin, 1);
+        txn.log(record, (Event::Duplicate, detail));
         txn.has_found_duplicate = true;
         return Ok(());
     }
@@ -83,12 +83,7 @@ fn undo(txn: &mut Txn<'_>, target: KeyId, by: &Record) -> Result<(), StoreError>
             inner.extend(target.round.inner.take_if(|_| by.is_compensation()).unwrap_or_default());
             // A tombstone has no history, and nothing would sweep a new one.
             if !target.tombstone {
-                txn.log(
-                    &target,
-                    (Event::Undone, Some(format!("by {}", by.label()))),
-                    txn.origin,
-                    1,
-                );
+                txn.log(&target, (Event::Undone, Some(format!("by {}", by.label()))));
             }
         }
         state if state.is_unresolved() && target.round.undoing != Some(by.key) => {

@@ -334,6 +334,9 @@ fn succeed(
             // The webhook only overtook the reply.
             *was = Delivery::Awaited;
         }
+        if event == Event::Duplicate || next.has_succeeded_twice() {
+            next.keep_other_result(&ending);
+        }
         match (&mut next.life, ending) {
             (Life::Done { by: Some(_), duplicated_by, .. }, _) => *duplicated_by = Some(token),
             (Life::Done { by, result: result @ None, .. }, Ending::Done(late)) => {
@@ -401,6 +404,15 @@ impl Record {
     fn enter(&mut self, life: Life, now: Timestamp) {
         self.expires_at = (!life.state().is_unresolved()).then(|| now.plus(self.retention()));
         (self.life, self.changed_at) = (life, now);
+    }
+
+    /// The first result stays the one that is replayed, and an operator needs both.
+    pub(super) fn keep_other_result(&mut self, ending: &Ending) {
+        let Ending::Done(result) = ending else { return };
+        let is_known = self.result().into_iter().chain(&self.other_results).any(|it| it == result);
+        if !is_known && self.other_results.len() < EARLIER_RUNS {
+            self.other_results.push(result.clone().inline());
+        }
     }
 
     fn set_lease(&mut self, new: Option<Lease>) {

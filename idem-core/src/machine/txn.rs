@@ -8,7 +8,7 @@ use super::transition::{Change, Logged, Transition, transition};
 use super::{Decision, MAX_LINKS, Reply, View, Write};
 use crate::base::{KeyId, Kind, Timestamp};
 use crate::model::{
-    Entry, Event, Origin, Place, Record, Settings, State, StoreError, StoreErrorKind, Tag,
+    Count, Entry, Event, Origin, Place, Record, Settings, State, StoreError, StoreErrorKind, Tag,
     conversation_tag, place_after,
 };
 
@@ -34,6 +34,7 @@ pub(super) struct Txn<'a> {
     changed: Vec<KeyId>,
     /// The writes that follow the puts.
     later: Vec<Write>,
+    counts: Vec<Count>,
 }
 
 /// A walk through stored records in the order of their places. It reads a page at a time, and does
@@ -88,7 +89,7 @@ impl Scan {
 
 impl<'a> Txn<'a> {
     pub(super) fn new(view: &'a mut dyn View, namespace: &'a str, origin: &'a Origin) -> Self {
-        let (known, changed, later) = Default::default();
+        let (known, changed, later, counts) = Default::default();
         Self {
             now: view.now(),
             view,
@@ -99,12 +100,14 @@ impl<'a> Txn<'a> {
             known,
             changed,
             later,
+            counts,
         }
     }
 
     pub(super) fn decision(mut self, reply: Reply) -> Decision {
         let puts = self.changed.iter().filter_map(|key| self.known.remove(key).flatten());
-        Decision { writes: puts.map(Write::Put).chain(self.later).collect(), reply }
+        let writes = puts.map(Write::Put).chain(self.later).collect();
+        Decision { writes, counts: self.counts, reply }
     }
 
     /// The record with this key, in any namespace.
@@ -238,7 +241,10 @@ impl<'a> Txn<'a> {
         };
         let count = if can_recur { tally(&mut record, logged.0, 1) } else { Some(1) };
         let record = self.put(record)?;
-        count.into_iter().for_each(|count| self.log(&record, logged.clone(), self.origin, count));
+        self.count(&record, logged.0, 1);
+        if let Some(count) = count {
+            self.append(&record, Entry { count, ..self.entry(&record, logged) });
+        }
         Ok(record)
     }
 
@@ -281,14 +287,19 @@ impl<'a> Txn<'a> {
         self.put(Record { settings: Some(Box::new(settings)), ..record }).map(drop)
     }
 
-    pub(super) fn log(
-        &mut self,
-        record: &Record,
-        (event, detail): Logged,
-        origin: &Origin,
-        count: u64,
-    ) {
-        let entry = Entry {
+    /// Counts an event that cannot recur, and adds it to the history.
+    pub(super) fn log(&mut self, record: &Record, logged: Logged) {
+        self.count(record, logged.0, 1);
+        self.append(record, self.entry(record, logged));
+    }
+
+    pub(super) fn count(&mut self, record: &Record, event: Event, count: u64) {
+        let (namespace, tool) = (record.namespace.clone(), record.counted_as());
+        self.counts.push(Count::new(self.now, namespace, tool, event, count));
+    }
+
+    pub(super) fn entry(&self, record: &Record, (event, detail): Logged) -> Entry {
+        Entry {
             at: self.now,
             event,
             key: record.key,
@@ -296,12 +307,12 @@ impl<'a> Txn<'a> {
             tool: record.tool.clone(),
             state: record.state(),
             runs: record.runs.count,
-            origin: origin.clone(),
+            origin: self.origin.clone(),
             by: self.operator.map(str::to_owned),
             detail,
-            count,
-        };
-        self.append(record, entry);
+            arguments: None,
+            count: 1,
+        }
     }
 
     pub(super) fn append(&mut self, record: &Record, entry: Entry) {

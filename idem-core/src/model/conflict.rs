@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use super::{Record, Stored};
+use super::{INLINE_BYTES, Record, Stored};
 use crate::base::{Json, excerpt};
 
 /// The detail of [`Error::Conflict`](crate::Error::Conflict).
@@ -28,6 +28,18 @@ impl Conflict {
             retry.bound().differing_from(&record.arguments.bound())
         };
         Self { record, fields }
+    }
+
+    /// The `retry`'s arguments, for the history: all of them if they are small, or else those that differ.
+    pub(crate) fn refused(&self, retry: &Stored) -> Json {
+        let is_large = retry.shown.as_str().len() > INLINE_BYTES;
+        let members =
+            is_large.then(|| retry.shown.decode::<BTreeMap<String, Json>>().ok()).flatten();
+        let differing = members.map(|mut members| {
+            members.retain(|name, _| self.fields.contains(name));
+            Json::of(&members)
+        });
+        differing.unwrap_or_else(|| retry.shown.clone()).inline()
     }
 
     /// The fields as a bounded phrase: `` `cents`, `currency` ``.

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{KeyId, Timestamp};
+use crate::base::{Json, KeyId, Timestamp};
 use crate::model::{Origin, State};
 
 /// What a history entry reports.
@@ -22,6 +23,12 @@ pub enum Event {
     Held,
     /// A call brought this key with other arguments, and did not run.
     Conflict,
+    /// A call was told that this record is in doubt, and did not run.
+    InDoubt,
+    /// A call gave up waiting for this record's run.
+    InFlight,
+    /// A call was told that this record has been undone, or is being compensated, and did not run.
+    Barred,
     /// The owner stopped renewing its lease.
     LeaseLost,
     /// An owner that was given up on renewed its lease before anyone took over.
@@ -62,6 +69,12 @@ pub enum Event {
 }
 
 impl Event {
+    /// For a store: the reverse of [`Event::as_str`].
+    pub fn named(name: &str) -> Self {
+        Self::deserialize(StrDeserializer::<serde::de::value::Error>::new(name))
+            .unwrap_or(Self::Other)
+    }
+
     /// The name in JSON and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -70,6 +83,9 @@ impl Event {
             Self::Replayed => "replayed",
             Self::Held => "held",
             Self::Conflict => "conflict",
+            Self::InDoubt => "in_doubt",
+            Self::InFlight => "in_flight",
+            Self::Barred => "barred",
             Self::LeaseLost => "lease_lost",
             Self::LeaseRegained => "lease_regained",
             Self::Verified => "verified",
@@ -124,6 +140,9 @@ pub struct Entry {
     /// The error, verdict, policy, label or reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// Those of the call that was refused, in a conflict. Of large ones, only those that differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Json>,
     /// How many calls it stands for: more than one in a storm of replays.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub count: u64,

@@ -106,6 +106,7 @@ impl Flat {
             tool: self.tool,
             origin: self.origin,
             arguments: self.arguments,
+            other_results: Vec::new(),
             runs: Runs {
                 count: self.runs,
                 generation: self.generation.unwrap_or_default(),

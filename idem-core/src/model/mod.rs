@@ -1,6 +1,7 @@
 //! What the ledger knows and says: keys, records, history, policies and errors.
 
 mod conflict;
+mod count;
 mod damage;
 mod entry;
 mod error;
@@ -18,11 +19,13 @@ mod policy;
 mod receipt;
 mod record;
 mod round;
+mod search;
 mod settings;
 mod store_error;
 mod trail;
 
 pub use conflict::{Bound, Conflict};
+pub use count::{Count, Grain};
 pub use damage::Damage;
 pub use entry::{Entry, Event};
 pub use error::{Doubt, Error, Obstacle, Unavailable, Unresolvable};
@@ -48,6 +51,8 @@ pub use record::{Failure, Origin, Record};
 pub(crate) use record::{Stored, Tally, Unwinding};
 pub use round::Progress;
 pub(crate) use round::{Round, RoundId, Undone};
+pub use search::{ANY_TERM, Fit, Term};
+pub(crate) use search::{Terms, folded};
 pub use settings::Restored;
 pub(crate) use settings::{Keyring, Settings, Vault, locked};
 pub use store_error::{Refusal, StoreError, StoreErrorKind};

@@ -33,8 +33,15 @@ pub enum Bulk {
     New(Json),
 }
 
-fn is_large(json: &Json, is_cut: bool) -> bool {
+pub(super) fn is_large(json: &Json, is_cut: bool) -> bool {
     !is_cut && json.as_str().len() > INLINE_BYTES
+}
+
+impl Json {
+    /// Itself, or its start if it is too large for an outline or an entry.
+    pub(crate) fn inline(self) -> Self {
+        if is_large(&self, false) { self.start(START_BYTES) } else { self }
+    }
 }
 
 impl Record {
@@ -104,7 +111,11 @@ impl Record {
     }
 
     pub(crate) fn result_excerpt(&self, max_bytes: usize) -> Option<String> {
-        self.payloads().nth(1).map(|(json, is_cut)| excerpt(&text(json, is_cut), max_bytes))
+        self.result_text().map(|text| excerpt(&text, max_bytes))
+    }
+
+    pub(crate) fn result_text(&self) -> Option<std::borrow::Cow<'_, str>> {
+        self.payloads().nth(1).map(|(json, is_cut)| text(json, is_cut))
     }
 
     fn cut(&self) -> Option<Self> {
@@ -120,7 +131,7 @@ impl Record {
     }
 
     /// The arguments and then any result, each with whether it is cut.
-    fn payloads(&self) -> impl Iterator<Item = (&Json, bool)> {
+    pub(super) fn payloads(&self) -> impl Iterator<Item = (&Json, bool)> {
         let result = match &self.life {
             Life::Done { result: Some(result), is_cut, .. }
             | Life::Partly { report: result, is_cut } => Some((result, *is_cut)),

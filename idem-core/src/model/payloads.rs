@@ -29,6 +29,7 @@ impl Payloads for Record {
         self.life.visit(visit);
         self.runs.given_up.iter_mut().for_each(|run| run.1.visit(visit));
         self.runs.foretold.iter_mut().for_each(|life| life.visit(visit));
+        self.other_results.iter_mut().for_each(|it| visit(Slot::Value(it)));
         self.unwinding.iter_mut().for_each(|unwinding| unwinding.failure.visit(visit));
     }
 }
@@ -64,6 +65,7 @@ impl Payloads for Failure {
 impl Payloads for Entry {
     fn visit(&mut self, visit: &mut Visit<'_>) {
         self.detail.visit(visit);
+        self.arguments.iter_mut().for_each(|it| visit(Slot::Value(it)));
     }
 }
 

@@ -135,6 +135,9 @@ pub struct Record {
     /// Those of the first run under the current provider key.
     pub(crate) arguments: Stored,
     pub(crate) runs: Runs,
+    /// Those of the runs that succeeded besides the one whose result is replayed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) other_results: Vec<Json>,
     pub(crate) created_at: Timestamp,
     pub(crate) changed_at: Timestamp,
     pub(crate) retention_secs: u64,
@@ -209,6 +212,7 @@ impl Record {
             origin: Origin::default(),
             arguments,
             runs: Runs::none(now),
+            other_results: Vec::new(),
             created_at: now,
             changed_at: now,
             retention_secs: 0,
@@ -291,6 +295,17 @@ impl Record {
         }
     }
 
+    /// Whether two of its runs are known to have taken effect.
+    pub fn has_succeeded_twice(&self) -> bool {
+        matches!(self.life, Life::Done { duplicated_by: Some(_), .. })
+    }
+
+    /// What its further successes returned, if it [succeeded twice](Record::has_succeeded_twice). A
+    /// result of over 2 KiB is given as a string that holds its start.
+    pub fn other_results(&self) -> &[Json] {
+        &self.other_results
+    }
+
     /// The error that ended the latest run.
     pub fn failure(&self) -> Option<&Failure> {
         match &self.life {
@@ -320,7 +335,12 @@ impl Record {
 
     /// How many calls got its outcome without running.
     pub fn replays(&self) -> u64 {
-        self.tallies.get(&Event::Replayed).map_or(0, |tally| tally.total)
+        self.times(Event::Replayed)
+    }
+
+    /// How often an event that can recur has happened to it. Its history may list fewer.
+    pub(crate) fn times(&self, event: Event) -> u64 {
+        self.tallies.get(&event).map_or(0, |tally| tally.total)
     }
 
     /// When it was first claimed.

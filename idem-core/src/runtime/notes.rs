@@ -20,6 +20,8 @@ const MAX_WAITING_RECORDS: usize = 100_000;
 #[derive(Default)]
 pub(super) struct Notes {
     waiting: BTreeMap<(Arc<str>, KeyId), Vec<Note>>,
+    /// A batch that may or may not have landed. Sent again as it was, it counts nothing twice.
+    unconfirmed: Option<Command>,
     /// Each stays until it is written, since this process's calls count it meanwhile.
     receipts: BTreeMap<(Group, KeyId), Receipt>,
     has_writer: bool,
@@ -55,7 +57,8 @@ impl Notes {
         }
         let notes = self.waiting.entry(record).or_default();
         let is_full = notes.len() >= NOTES_PER_RECORD;
-        match notes.iter_mut().rfind(|alike| is_full && alike.what == note.what) {
+        let kind = |note: &Note| (note.what, note.is_counted_elsewhere);
+        match notes.iter_mut().rfind(|alike| is_full && kind(alike) == kind(&note)) {
             Some(alike) => alike.count += note.count,
             None => notes.push(note),
         }
@@ -129,7 +132,9 @@ impl Engine {
             let Some(open) = weak.upgrade() else { return };
             engine = open;
             let mut notes = engine.notes.lock();
-            notes.has_writer = !notes.waiting.is_empty() || !notes.receipts.is_empty();
+            notes.has_writer = !notes.waiting.is_empty()
+                || !notes.receipts.is_empty()
+                || notes.unconfirmed.is_some();
             if !notes.has_writer {
                 return;
             }
@@ -181,44 +186,49 @@ impl Engine {
     }
 
     async fn write_history(&self) {
+        let unconfirmed = self.notes.lock().unconfirmed.take();
+        if let Some(batch) = unconfirmed
+            && !self.write_batch(batch).await
+        {
+            return;
+        }
         let (waiting, overflowed) = {
             let mut notes = self.notes.lock();
             (std::mem::take(&mut notes.waiting), std::mem::take(&mut notes.overflowed))
         };
-        let warn = |error| {
-            self.warn(&Warning::Background { task: "writing the history of replays", error })
-        };
         if overflowed {
-            warn(StoreError::new(
-                StoreErrorKind::Unavailable,
-                "the store fell behind, and some entries were dropped",
-            ));
+            let message = "the store fell behind, and some entries were dropped";
+            self.warn_of_history(StoreError::new(StoreErrorKind::Unavailable, message));
         }
         let mut waiting = waiting.into_iter().peekable();
         while let Some(((namespace, _), _)) = waiting.peek() {
             let namespace = Arc::clone(namespace);
             let same =
                 std::iter::from_fn(|| waiting.next_if(|((other, _), _)| *other == namespace));
-            let batch: Vec<_> = same.take(RECORDS_PER_WRITE).collect();
-            let notes = batch.iter().map(|((_, key), notes)| (*key, notes.clone())).collect();
+            let notes =
+                same.take(RECORDS_PER_WRITE).map(|((_, key), notes)| (key, notes)).collect();
             let op = Op::Note { token: Token::random(), notes, receipts: Vec::new() };
-            let Err(error) =
-                self.change(Command::new(namespace, Arc::clone(&self.origin), op)).await
-            else {
-                continue;
-            };
-            let (retry, may_have_committed) = (error.is_retryable(), error.may_have_committed());
-            warn(error);
-            if retry {
+            if !self.write_batch(Command::new(namespace, Arc::clone(&self.origin), op)).await {
                 let mut notes = self.notes.lock();
-                for (record, unwritten) in
-                    batch.into_iter().filter(|_| !may_have_committed).chain(waiting)
-                {
+                for (record, unwritten) in waiting {
                     unwritten.into_iter().for_each(|note| notes.add(record.clone(), note));
                 }
                 return;
             }
         }
+    }
+
+    /// Returns `false` if the batch is kept for another try.
+    async fn write_batch(&self, batch: Command) -> bool {
+        let Err(error) = self.change(batch.clone()).await else { return true };
+        let is_kept = error.is_retryable();
+        self.notes.lock().unconfirmed = is_kept.then_some(batch);
+        self.warn_of_history(error);
+        !is_kept
+    }
+
+    fn warn_of_history(&self, error: StoreError) {
+        self.warn(&Warning::Background { task: "writing the history of replays", error });
     }
 }
 

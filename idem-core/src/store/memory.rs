@@ -9,11 +9,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{
-    Clock, Command, EntryScan, HistoryQuery, Page, Place, Query, RecordScan, Reply, Store,
-    StoreError, StoreFuture, SystemClock, Tag, View, Write,
+    Clock, Command, Count, CountQuery, EntryScan, Grain, HistoryQuery, Page, Place, Query,
+    RecordScan, Reply, Store, StoreError, StoreFuture, SystemClock, Tag, View, Write,
 };
 use crate::base::{KeyId, Timestamp};
-use crate::model::{Entry, Record};
+use crate::model::{Entry, Event, Record};
 
 /// A store in memory, for tests. It does not survive a crash, so it protects no retry after one.
 pub struct MemoryStore {
@@ -33,6 +33,8 @@ struct Tables {
     expiries: BTreeSet<(Timestamp, Row)>,
     entries: BTreeMap<Row, (Entry, Option<Tag>)>,
     histories: HashMap<KeyId, Vec<Row>>,
+    /// By minute, namespace, tool and event.
+    counts: BTreeMap<(Timestamp, String, String, Event), u64>,
 }
 
 impl MemoryStore {
@@ -65,6 +67,7 @@ impl Store for MemoryStore {
         let decision = command.decide(&mut Reading { tables: &tables, now: self.clock.now() });
         Box::pin(ready(decision.map(|decision| {
             decision.writes.into_iter().for_each(|write| tables.write(write));
+            decision.counts.into_iter().for_each(|count| tables.count(count));
             decision.reply
         })))
     }
@@ -106,9 +109,23 @@ impl Store for MemoryStore {
         }
         Box::pin(ready(Ok(page)))
     }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        let tables = self.tables.lock();
+        let all = tables.counts.iter().map(|((at, namespace, tool, event), count)| {
+            Count::new(*at, namespace.clone(), tool.clone(), *event, *count)
+        });
+        Box::pin(ready(Ok(Some(all.filter(|count| query.selects(count)).collect()))))
+    }
 }
 
 impl Tables {
+    fn count(&mut self, Count { at, namespace, tool, event, count }: Count) {
+        let minute = at.rounded_down(Grain::Minute.length());
+        let sum = self.counts.entry((minute, namespace, tool, event)).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
     fn get(&self, key: KeyId) -> Option<&Arc<Record>> {
         self.records.get(self.keys.get(&key)?)
     }

@@ -9,6 +9,7 @@
 
 #[cfg(feature = "testing")]
 mod conformance;
+mod counts;
 mod memory;
 mod query;
 mod sealing;
@@ -23,8 +24,12 @@ use std::sync::Arc;
 
 pub use crate::base::{Clock, SystemClock};
 pub use crate::machine::{Authority, Command, Decision, Reply, View, Write};
-pub use crate::model::{Bulk, Index, Place, Refusal, Split, StoreError, StoreErrorKind, Tag};
+pub use crate::model::{
+    ANY_TERM, Bulk, Count, Grain, Index, Place, Refusal, Split, StoreError, StoreErrorKind, Tag,
+    Term,
+};
 use crate::model::{Damage, Entry, Record};
+pub use counts::CountQuery;
 pub use memory::MemoryStore;
 pub use query::{EntryScan, HistoryQuery, Page, Query, RecordScan, TOKENS_NAMESPACE};
 
@@ -41,7 +46,7 @@ pub type StoreFuture<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + S
 /// ```
 /// use std::sync::Arc;
 ///
-/// use idem_core::store::{Command, MemoryStore, Reply, Store, StoreFuture};
+/// use idem_core::store::{Command, Count, CountQuery, MemoryStore, Reply, Store, StoreFuture};
 /// use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
 ///
 /// /// Prints the namespace of each command.
@@ -59,6 +64,10 @@ pub type StoreFuture<T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + S
 ///
 ///     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
 ///         self.0.history(query)
+///     }
+///
+///     fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+///         self.0.counts(query)
 ///     }
 ///
 ///     fn default_namespace(&self) -> Option<&str> {
@@ -80,6 +89,14 @@ pub trait Store: Send + Sync + 'static {
     /// A page of the entries that `query` selects, oldest first. Fill it with
     /// [`HistoryQuery::offer`].
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>>;
+
+    /// The sums of every committed [`Decision::counts`] that `query` selects, each with a time in its
+    /// bucket. A store that keeps none says `None`. Its history is then summed, which is slow, and lags
+    /// in a storm of replays.
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        let _ = query;
+        Box::pin(std::future::ready(Ok(None)))
+    }
 
     /// The namespace in which a ledger on this store starts, if that is not `default`.
     fn default_namespace(&self) -> Option<&str> {
@@ -105,6 +122,10 @@ macro_rules! store_behind {
 
             fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
                 S::history(self, query)
+            }
+
+            fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+                S::counts(self, query)
             }
 
             fn default_namespace(&self) -> Option<&str> {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::{KeyId, Timestamp, is_default};
 use crate::machine::{Authority, as_of};
 use crate::model::{
-    Damage, Entry, Place, Record, State, Tag, conversation_places, conversation_tag, starting_with,
-    turn_places,
+    ANY_TERM, Damage, Entry, Fit, INLINE_BYTES, Place, Record, State, Tag, Term, Terms,
+    conversation_places, conversation_tag, folded, starting_with, turn_places,
 };
 
 /// Where a hosted ledger keeps its tokens. A query of all namespaces leaves it out.
@@ -21,6 +21,9 @@ const MAX_PAGE: usize = 1000;
 
 /// A page ends early once it holds this much, so that large records keep memory bounded.
 const PAGE_BYTES: usize = 16 << 20;
+
+/// More words of a search would cost its index more than they narrow it.
+const MOST_WORDS: usize = 8;
 
 /// Which records to list. Each field that is set narrows the list.
 ///
@@ -43,7 +46,7 @@ pub struct Query {
     pub turn: Option<String>,
     /// The start of a key in hex, or a provider key that the record has or had.
     pub key: Option<String>,
-    /// Text in the stored arguments or the business key, in any case.
+    /// Text in the business key, the arguments, a result or the error, in any case.
     pub text: Option<String>,
     /// Records created at or after this time.
     pub since: Option<Timestamp>,
@@ -63,6 +66,19 @@ pub struct Query {
     #[doc(hidden)]
     #[serde(skip_serializing_if = "is_default")]
     pub pins: bool,
+    /// A page ends, even an empty one, after looking at about this many small records.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub effort: Option<usize>,
+    /// Records that match `text` just so closely.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) fit: Option<Fit>,
+    /// The calls that were made in the body of this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) parent: Option<KeyId>,
+    /// Not the records that only lead to another.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) without_links: bool,
     /// Unresolved records, and outcomes that are known to have missed their callers.
     pub(crate) only_open: bool,
     pub(crate) namespace: String,
@@ -79,6 +95,9 @@ pub enum RecordScan {
     Watched,
     /// Those whose [`place`](super::Index::place) is in this range.
     Places(RangeInclusive<Place>),
+    /// Those that have every term of at least one of these groups: all among [`Record::terms`], or all
+    /// among [those of one payload](Record::terms_of).
+    Terms(Vec<Vec<Term>>),
     /// All of them.
     All,
 }
@@ -124,7 +143,27 @@ impl Query {
             (Some(conversation), None) => {
                 RecordScan::Places(conversation_places(&self.namespace, conversation))
             }
+            (None, None) if !self.all_namespaces && !self.pins => {
+                RecordScan::Terms([self.terms(), vec![vec![ANY_TERM]]].concat())
+            }
             (None, _) => RecordScan::All,
+        }
+    }
+
+    fn terms(&self) -> Vec<Vec<Term>> {
+        let (make, text) =
+            (Terms::of(&self.namespace), folded(self.text.as_deref().unwrap_or_default()));
+        let words = Vec::from_iter(make.words(&text).take(MOST_WORDS));
+        match (self.fit, self.parent) {
+            (Some(Fit::Whole), _) => vec![vec![make.whole(&text)]],
+            (Some(Fit::Words), _) => Vec::from_iter((!words.is_empty()).then_some(words)),
+            (_, Some(parent)) => vec![vec![make.parent(parent)]],
+            _ => {
+                let among = self.tool.as_ref().map_or(make.call(), |tool| make.tool(tool));
+                let states = self.states.iter().map(|it| Some(vec![among, make.state(*it)?]));
+                let groups = states.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
+                groups.unwrap_or_else(|| vec![vec![among]])
+            }
         }
     }
 
@@ -143,6 +182,8 @@ impl Query {
         let record = as_of(record, page.now);
         let bytes = payload_bytes(&record);
         let selected = self.selects(&record).then_some(record);
+        page.more |= page.effort > 0 && self.is_spent(page.effort);
+        page.effort += 1 + bytes / INLINE_BYTES;
         page.take(row, selected, bytes, self.limit);
     }
 
@@ -154,10 +195,15 @@ impl Query {
     }
 
     pub(super) fn finds_text_in(&self, record: &Record) -> bool {
-        self.text.as_ref().is_none_or(|text| has_text(record, &text.to_lowercase()))
+        let is_wanted = |found| self.fit.is_none_or(|wanted| wanted == found);
+        self.text.as_ref().is_none_or(|text| record.fit(text).is_some_and(is_wanted))
     }
 
-    pub(super) fn page_size(&self) -> usize {
+    pub(super) fn is_spent(&self, effort: usize) -> bool {
+        self.effort.is_some_and(|most| effort >= most)
+    }
+
+    pub(crate) fn page_size(&self) -> usize {
         page_size(self.limit)
     }
 
@@ -175,6 +221,8 @@ impl Query {
         covers(&self.namespace, self.all_namespaces, &record.namespace)
             && !record.is_settings()
             && (self.pins || record.is_call() || (self.turn.is_some() && record.is_pin()))
+            && !(self.without_links && record.attached_to().is_some())
+            && self.parent.is_none_or(|parent| record.parent == Some(parent))
             && self.tool.as_ref().is_none_or(|tool| *tool == record.tool)
             && same(&self.conversation, &record.origin.conversation)
             && same(&self.turn, &record.origin.turn)
@@ -192,7 +240,7 @@ fn page_size(limit: Option<usize>) -> usize {
     limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
 }
 
-fn covers(asking: &str, all_namespaces: bool, found: &str) -> bool {
+pub(super) fn covers(asking: &str, all_namespaces: bool, found: &str) -> bool {
     found == asking || (all_namespaces && found != TOKENS_NAMESPACE)
 }
 
@@ -205,17 +253,6 @@ fn has_key(record: &Record, key: &str) -> bool {
         return record.generation_of(key).is_some();
     }
     record.key.to_string().starts_with(key)
-}
-
-fn has_text(record: &Record, text: &str) -> bool {
-    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut stored = record.business_key().into_iter().chain([record.arguments()]);
-    stored.any(|json| {
-        !json.is_sealed() && {
-            let json = json.as_str().to_lowercase();
-            json.contains(text) || json.contains(&escaped)
-        }
-    })
 }
 
 /// Which history entries to list. Each field that is set narrows the list.
@@ -306,12 +343,23 @@ pub struct Page<T> {
     pub damaged: Vec<Damage>,
     #[serde(skip)]
     bytes: usize,
+    /// See [`Query::effort`].
+    #[serde(skip)]
+    effort: usize,
 }
 
 impl<T> Page<T> {
     /// For a store: an empty page that continues from the query's `cursor`.
     pub fn new(cursor: Option<u64>, now: Timestamp) -> Self {
-        Self { items: Vec::new(), more: false, cursor, now, damaged: Vec::new(), bytes: 0 }
+        Self {
+            items: Vec::new(),
+            more: false,
+            cursor,
+            now,
+            damaged: Vec::new(),
+            bytes: 0,
+            effort: 0,
+        }
     }
 
     /// For a store: in place of offering the next `row`, says that it cannot be read.

@@ -18,5 +18,6 @@ mod postgres {
     mod payloads;
     mod pgbouncer;
     mod schemas;
+    mod search;
     mod tls;
 }

@@ -118,9 +118,9 @@ fn the_grants_in_the_manual_are_enough_to_read_and_to_write() {
     assert!(idem::blocking::block_on(reader.record(id)).unwrap().is_some());
     assert!(!idem::blocking::block_on(reader.history(id)).unwrap().is_empty());
 
-    admin.run(&format!(
-        "GRANT INSERT, UPDATE, DELETE ON {schema}.records, {schema}.payloads, {schema}.history TO {role}"
-    ));
+    let mut manual = include_str!("../../../docs/postgres.md").lines();
+    let grant = manual.find(|line| line.starts_with("GRANT INSERT")).unwrap();
+    admin.run(&grant.replace("idem.", &format!("{schema}.")).replace("support", &role));
     assert!(matches!(bank.pay(&reader, "O2"), Err(Error::Store(_))));
     bank.pay(&worker(&url), "O2").unwrap();
     assert_eq!(states(&reader), [State::Done; 2]);

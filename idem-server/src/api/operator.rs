@@ -39,7 +39,7 @@ struct WhichRecords {
     turn: Option<String>,
     /// The start of a key, or a provider key.
     key: Option<String>,
-    /// Text in the arguments or the business key, in any case.
+    /// Text in the business key, the arguments, a result or the error, in any case.
     text: Option<String>,
     /// Created at or after this RFC 3339 time in UTC.
     since: Option<String>,

@@ -8,7 +8,8 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use idem_core::store::wire::{Answers, Batch, Envelope, FORMAT, MAX_COMMANDS, Outcome, Question};
 use idem_core::store::{
-    Authority, Clock, Command, Store, StoreError, StoreErrorKind, StoreFuture, SystemClock,
+    Authority, Clock, Command, Count, CountQuery, Store, StoreError, StoreErrorKind, StoreFuture,
+    SystemClock,
 };
 use idem_core::{Damage, Entry, HistoryQuery, Page, Query, Record};
 use utoipa_axum::router::OpenApiRouter;
@@ -24,6 +25,7 @@ pub(crate) fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(store_commands))
         .routes(routes!(store_records))
         .routes(routes!(store_history))
+        .routes(routes!(store_counts))
 }
 
 /// Apply a batch of idem-remote's commands
@@ -88,6 +90,22 @@ async fn store_history(
     query.all_namespaces &= !rights.is_confined;
     let allowed = rights.allow(Authority::Operator, query.namespace());
     Ok(Json(outcome(allowed.map(|()| without_others_damage(rights.store.history(query)))).await))
+}
+
+/// Answer idem-remote's query of counts
+#[utoipa::path(post, path = "/v1/store/counts", tag = "store", request_body = Object,
+    responses((status = 200, description = "The sums of events, or a refusal", body = Object)))]
+async fn store_counts(
+    rights: Rights,
+    body: Unparsed,
+) -> Result<Json<Outcome<Option<Vec<Count>>>>, Problem> {
+    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
+        return Ok(Json(Err(refusal).into()));
+    }
+    let mut query = body.parse::<Question<CountQuery>>()?.query;
+    query.all_namespaces &= !rights.is_confined;
+    let allowed = rights.allow(Authority::Operator, &query.namespace);
+    Ok(Json(outcome(allowed.map(|()| rights.store.counts(query))).await))
 }
 
 /// A client shows its user the message of an outcome, and never the body of a 400. So one that is

@@ -6,10 +6,11 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use idem_core::report::words;
-use idem_core::{Counts, Stats, ToolStats};
+use idem_core::{Counts, Error, Ledger, Timestamp, ToolStats};
 
+use super::address::link;
 use super::refusal::Refusal;
-use super::text::{link, show, time};
+use super::text::{show, time};
 
 const HEIGHT: f64 = 160.0;
 const GRID_LINES: u64 = 4;
@@ -21,31 +22,36 @@ const LISTED_TOOLS: usize = 50;
 pub(super) struct Period {
     pub name: &'static str,
     pub label: &'static str,
-    pub span: Duration,
-    pub buckets: usize,
-    ticks: u32,
+    bucket: Duration,
+    buckets: usize,
+    /// How many buckets lie between two marks on the axis.
+    ticks_every: usize,
 }
 
 pub(super) static PERIODS: [Period; 4] = [
-    Period { name: "1h", label: "hour", span: Duration::from_hours(1), buckets: 30, ticks: 4 },
-    Period {
-        name: "24h",
-        label: "24 hours",
-        span: Duration::from_hours(24),
-        buckets: 24,
-        ticks: 4,
-    },
-    Period { name: "7d", label: "7 days", span: Duration::from_hours(168), buckets: 28, ticks: 7 },
-    Period {
-        name: "30d",
-        label: "30 days",
-        span: Duration::from_hours(720),
-        buckets: 30,
-        ticks: 5,
-    },
+    Period::new(["1h", "hour"], Duration::from_mins(2), 30, 10),
+    Period::new(["24h", "24 hours"], Duration::from_hours(1), 24, 6),
+    Period::new(["7d", "7 days"], Duration::from_hours(6), 28, 7),
+    Period::new(["30d", "30 days"], Duration::from_hours(24), 30, 6),
 ];
 
 impl Period {
+    const fn new(
+        [name, label]: [&'static str; 2],
+        bucket: Duration,
+        buckets: usize,
+        ticks_every: usize,
+    ) -> Self {
+        Self { name, label, bucket, buckets, ticks_every }
+    }
+
+    /// When the bucket numbered `at` starts. They start at round times, and the last has `now` in it.
+    fn start(&self, at: usize, now: Timestamp) -> Timestamp {
+        let before_last = self.buckets as i64 - 1 - at as i64;
+        (now.rounded_down(self.bucket).millis() - before_last * self.bucket.as_millis() as i64)
+            .into()
+    }
+
     pub fn named(name: &str) -> Result<&'static Self, Refusal> {
         let found = PERIODS.iter().find(|period| period.name == name);
         found.ok_or_else(|| Refusal::invalid("The period is one of 1h, 24h, 7d and 30d."))
@@ -58,7 +64,9 @@ pub(super) struct Chart {
     pub bar_width: f64,
     pub bars: Vec<Bar>,
     pub counts: Vec<Tick>,
-    pub times: Vec<Tick>,
+    pub times: Vec<Moment>,
+    /// When the tallest bar is, in words.
+    pub peak: String,
     /// The names of the colours, in order.
     pub legend: Vec<String>,
     pub tools: Vec<Tool>,
@@ -78,6 +86,12 @@ pub(super) struct Tick {
     pub label: String,
 }
 
+pub(super) struct Moment {
+    pub at: f64,
+    pub day: String,
+    pub time: String,
+}
+
 pub(super) struct Tool {
     pub name: String,
     pub href: String,
@@ -89,17 +103,23 @@ pub(super) struct Tool {
 type Series = (String, Vec<u64>);
 
 impl Chart {
-    pub fn of(mut stats: Stats, period: &Period) -> Self {
-        stats.tools.sort_by_key(|tool| Reverse(tool.total.duplicates()));
-        let series = series(&stats.tools, period.buckets);
-        let peaks = (0..period.buckets).map(|at| sum(series.iter().map(|(_, counts)| counts[at])));
-        let step = round_step(peaks.max().unwrap_or_default());
+    pub async fn read(ledger: &Ledger, period: &Period, now: Timestamp) -> Result<Self, Error> {
+        let tools = ledger.stats_in(period.start(0, now), period.bucket, period.buckets).await?;
+        Ok(Self::of(tools, period, now))
+    }
+
+    fn of(mut tools: Vec<ToolStats>, period: &Period, now: Timestamp) -> Self {
+        tools.sort_by_key(|tool| Reverse(tool.total.duplicates()));
+        let series = series(&tools, period.buckets);
+        let heights = (0..period.buckets).map(|at| (sum(series.iter().map(|(_, it)| it[at])), at));
+        let (peak, peak_at) = heights.max().unwrap_or_default();
+        let step = round_step(peak);
         let scale = HEIGHT / (step as f64 * GRID_LINES as f64);
         let slot = 100.0 / period.buckets as f64;
 
         let mut bars = Vec::new();
         for at in 0..period.buckets {
-            let start = time(stats.since.millis() + (stats.bucket * at as u32).as_millis() as i64);
+            let start = time(period.start(at, now));
             let mut y = HEIGHT;
             for (colour, (name, counts)) in series.iter().enumerate() {
                 if counts[at] > 0 {
@@ -115,18 +135,31 @@ impl Chart {
             let count = step.saturating_mul(line);
             Tick { at: HEIGHT - count as f64 * scale, label: count.to_string() }
         };
+        let moment = |at| {
+            let text = time(period.start(at, now));
+            Moment {
+                at: slot * at as f64,
+                day: text[5..10].to_owned(),
+                time: text[11..16].to_owned(),
+            }
+        };
         // A tool that succeeded twice is listed however quiet it is.
-        stats.tools.sort_by_key(|tool| tool.total.succeeded_twice == 0);
+        tools.sort_by_key(|tool| tool.total.succeeded_twice == 0);
         Self {
             height: HEIGHT,
-            bucket: words::duration(period.span / period.buckets as u32),
+            bucket: words::duration(period.bucket),
             bar_width: slot * 0.8,
             bars,
             counts: (0..=GRID_LINES).map(count).collect(),
-            times: (0..=period.ticks).map(|tick| time_tick(period, tick)).collect(),
+            times: (0..=period.buckets).step_by(period.ticks_every).map(moment).collect(),
+            peak: format!(
+                "{peak}, in the {} from {}",
+                words::duration(period.bucket),
+                time(period.start(peak_at, now))
+            ),
             legend: series.into_iter().map(|(name, _)| name).collect(),
-            tools: stats.tools.iter().take(LISTED_TOOLS).map(Tool::of).collect(),
-            unlisted_tools: stats.tools.len().saturating_sub(LISTED_TOOLS),
+            tools: tools.iter().take(LISTED_TOOLS).map(Tool::of).collect(),
+            unlisted_tools: tools.len().saturating_sub(LISTED_TOOLS),
         }
     }
 }
@@ -135,7 +168,7 @@ impl Tool {
     fn of(stats: &ToolStats) -> Self {
         Self {
             name: show(&stats.tool),
-            href: link("/ui/search", &[("tool", &stats.tool)]),
+            href: link("ui/search", &[("tool", stats.tool.trim_end_matches("/*"))]),
             total: stats.total,
             rate: format!("{:.1}%", stats.total.duplicate_rate() * 100.0),
         }
@@ -163,11 +196,4 @@ fn round_step(peak: u64) -> u64 {
     let least = peak.div_ceil(GRID_LINES).max(1);
     let power = 10_u64.pow(least.ilog10());
     [1, 2, 5].map(|n| n * power).into_iter().find(|step| *step >= least).unwrap_or(10 * power)
-}
-
-fn time_tick(period: &Period, tick: u32) -> Tick {
-    let ago = period.span / period.ticks * (period.ticks - tick);
-    let label =
-        if ago.is_zero() { "now".to_owned() } else { format!("−{}", words::duration(ago)) };
-    Tick { at: 100.0 * f64::from(tick) / f64::from(period.ticks), label }
 }

@@ -9,13 +9,14 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use idem_core::report::trace::{self, Records};
 use idem_core::report::words;
-use idem_core::{Entry, Error, Event, HistoryQuery, Origin, State};
+use idem_core::{Entry, Error, HistoryQuery, Origin, State};
 use serde::Deserialize;
 
+use super::address::{effects_path, link};
 use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
-use super::text::{self, Moment, Row, link};
+use super::text::{self, Moment, Row};
 
 const PAGE: usize = 300;
 
@@ -30,6 +31,7 @@ pub(super) struct Wanted {
 struct Conversation {
     session: Session,
     id: String,
+    effects: String,
     turns: Vec<Turn>,
     damaged: usize,
     /// What operators and other conversations did to its records.
@@ -52,6 +54,9 @@ struct Attempt {
 struct Call {
     row: Row,
     story: String,
+    /// Its own arguments, if the record turned it away for them.
+    refused: Option<String>,
+    unlisted: Option<String>,
     /// Its record waits for an outcome, an approval or a remainder.
     waits: bool,
     is_part: bool,
@@ -84,12 +89,14 @@ pub(super) async fn show(
     let (own, outside): (Vec<_>, Vec<_>) =
         page.items.iter().partition(|entry| entry.origin.conversation.as_ref() == Some(&id));
     let visit = |entry: &Entry| {
-        Some((Row::of(records.get(&entry.key)?), Moment::of(entry, &Origin::default())))
+        let record = records.get(&entry.key)?;
+        Some((Row::of(record), Moment::of(entry, record, &Origin::default())))
     };
-    let from = |cursor: &str| link("/ui/conversation", &[("id", &id), ("cursor", cursor)]);
+    let from = |cursor: &str| link("ui/conversation", &[("id", &id), ("cursor", cursor)]);
     let conversation = Conversation {
         session,
         id: text::show(&id),
+        effects: effects_path(&id),
         turns: trace::tree(own, &records).iter().map(Turn::of).collect(),
         outside: outside.into_iter().filter_map(visit).collect(),
         damaged,
@@ -114,16 +121,12 @@ impl Turn {
 }
 
 impl Call {
-    fn of(trace::Call { record, entries }: &trace::Call<'_>, here: &Origin) -> Self {
-        let mut row = Row::of(record);
-        // A hold is noted on the record that caused it, with the arguments of the call that it held.
-        let held = entries.iter().find(|entry| entry.event == Event::Held);
-        if let Some(arguments) = held.and_then(|held| held.detail.as_deref()) {
-            row.arguments = text::show(arguments);
-        }
+    fn of(call @ trace::Call { record, entries }: &trace::Call<'_>, here: &Origin) -> Self {
         Self {
-            row,
-            story: text::show(&trace::story(record, entries)),
+            row: Row::of(record),
+            refused: call.refused().as_deref().map(text::show),
+            unlisted: words::unlisted(record),
+            story: text::lines(&trace::story(record, entries)),
             waits: record.state().is_unresolved()
                 || matches!(record.state(), State::AwaitingApproval | State::Partly),
             is_part: record.parent().is_some(),

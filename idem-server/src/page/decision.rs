@@ -4,15 +4,16 @@ use axum::Form;
 use axum::extract::Path;
 use axum::extract::rejection::{FormRejection, PathRejection};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
-use idem_core::{KeyId, Record, Resolution, State};
+use axum::response::Response;
+use idem_core::report::decision::{Choice, Seen, Signature};
+use idem_core::{Error, KeyId, Record, State};
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
+use super::address::{record_path, redirect};
 use super::record;
 use super::refusal::Refusal;
-use super::session::{SESSION, Session};
-use super::text::record_path;
+use super::session::Session;
+use crate::outage;
 
 /// The form, as it was filled in.
 #[derive(Default, Deserialize)]
@@ -49,24 +50,15 @@ impl Question {
     }
 }
 
-/// Differs once the record has settled, run again, asked for approval of other arguments, or been
-/// erased and made anew.
-pub(super) fn fingerprint(record: &Record) -> String {
-    let created = record.created_at().millis();
-    let request = record.approval_request().unwrap_or_default();
-    format!("{}-{}-{request}-{created}", record.state(), record.runs())
-}
-
 pub(super) async fn submit(
     session: Session,
     key: Result<Path<KeyId>, PathRejection>,
     form: Result<Form<Decision>, FormRejection>,
 ) -> Result<Response, Refusal> {
     let (Path(key), Form(mut decision)) = (key?, form?);
-    session.browser.check_form(SESSION, &decision.proof)?;
-    let (record, _) = record::find(&session, key).await?;
-    let Err(refusal) = decision.apply(&session, &record).await else {
-        return Ok(Redirect::to(&record_path(key)).into_response());
+    session.check_form(&decision.proof)?;
+    let Err(refusal) = decision.apply(&session, key).await else {
+        return Ok(redirect(&record_path(key)));
     };
     if refusal.status.is_server_error() {
         return Err(refusal);
@@ -75,50 +67,33 @@ pub(super) async fn submit(
         // What was found out may no longer hold, so the choice has to be made again.
         decision.state.clear();
     }
-    record::page(session, key, decision, Some(refusal)).await
+    record::page(session, (key, false), decision, Some(refusal)).await
 }
 
 impl Decision {
-    async fn apply(&self, session: &Session, record: &Record) -> Result<(), Refusal> {
-        if self.seen != fingerprint(record) {
-            return Err(Refusal::conflict(
-                "The record changed after the form was shown. Read it as it stands now, and \
-                 decide again: it may have run again, or ask for approval of other arguments.",
-            ));
-        }
-        let (ledger, by) = (&session.caller.ledger, session.caller.signed(&self.name));
-        // The ledger itself refuses any change from here on.
-        match self.state.as_str() {
-            "approve" => ledger.approve(record, by, &self.reason).await,
-            "deny" => ledger.deny(record, by, &self.reason).await,
-            "reopen" => ledger.reopen(record, by, &self.reason).await,
-            _ if record.approval_request().is_some() => {
-                return Err(Refusal::invalid("Choose approve or deny."));
+    /// A second copy of the form, as from a double click, succeeds and changes nothing.
+    async fn apply(&self, session: &Session, key: KeyId) -> Result<(), Refusal> {
+        let seen = self.seen.parse::<Seen>().ok().filter(|seen| seen.key == key);
+        let seen =
+            seen.ok_or_else(|| Refusal::invalid("The form is another record's. Decide again."))?;
+        let choice = match self.state.as_str() {
+            "approve" => Ok(Choice::Approve),
+            "deny" => Ok(Choice::Deny),
+            "reopen" => Ok(Choice::Reopen),
+            state => outage::ending(state)
+                .and_then(|it| outage::resolution(it, &self.result))
+                .map(Choice::Resolve),
+        };
+        let choice = choice.map_err(|advice| Refusal::invalid(&advice))?;
+        let by = session.caller.signed(&self.name);
+        let signature = Signature { by: &by, reason: &self.reason, request: &session.proof };
+        match seen.decide(&session.caller.ledger, choice, signature).await {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => Err(record::not_found()),
+            Err(Error::Unresolvable(it)) => {
+                Err(Refusal::conflict(&format!("{}. Read the record as it stands now.", it.reason)))
             }
-            _ => ledger.resolve(record, self.resolution()?, by, &self.reason).await,
-        }?;
-        Ok(())
-    }
-
-    fn resolution(&self) -> Result<Resolution, Refusal> {
-        match (self.state.as_str(), self.result.trim()) {
-            ("done", "") => Ok(Resolution::Done(None)),
-            ("failed", "") => Ok(Resolution::Failed),
-            ("rejected", "") => Ok(Resolution::Rejected),
-            ("not_applied", "") => Ok(Resolution::NotApplied),
-            ("done", result) => {
-                // The JSON stays text, so that no number is rounded.
-                let result: &RawValue = serde_json::from_str(result).map_err(|error| {
-                    Refusal::invalid(&format!(
-                        "The result is not JSON ({error}). A string needs its quotes, as in \"sent\"."
-                    ))
-                })?;
-                Ok(Resolution::done(result)?)
-            }
-            ("failed" | "rejected" | "not_applied", _) => Err(Refusal::invalid(
-                "Only a record that is done has a result. Clear the result, or choose done.",
-            )),
-            _ => Err(Refusal::invalid("Choose done, rejected, failed or not applied.")),
+            Err(error) => Err(error.into()),
         }
     }
 }

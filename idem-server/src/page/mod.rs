@@ -1,9 +1,13 @@
 //! The operator's page: HTML made on the server, with no script and no outside assets.
 
+mod address;
+mod approvals;
 mod chart;
 mod conversation;
 mod decision;
+mod effects;
 mod home;
+mod outage;
 mod record;
 mod refusal;
 mod search;
@@ -15,24 +19,32 @@ use askama::Template;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn, map_response};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{any, get, post};
 
+use crate::outage::MAX_EXPORT_BYTES;
 use crate::state::AppState;
 use refusal::Refusal;
 
 const MAX_FORM_BYTES: usize = 256 << 10;
 
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; img-src 'self'; \
-                              form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+                              form-action 'self'; base-uri 'self'; frame-ancestors 'none'";
 
 /// `/` and everything under `/ui`.
 pub(crate) fn routes() -> Router<AppState> {
     let asset = |kind, body: &'static str| get(([(header::CONTENT_TYPE, kind)], body));
+    let large = || DefaultBodyLimit::max(MAX_EXPORT_BYTES + MAX_FORM_BYTES);
     Router::new()
         .route("/", get(home::show))
+        .route("/ui/effects", get(effects::show))
         .route("/ui/search", get(search::show))
+        .route("/ui/approvals", get(approvals::show))
+        .route("/ui/outage", get(outage::show))
+        .route("/ui/outage/selection", post(outage::preview_selection).layer(large()))
+        .route("/ui/outage/export", post(outage::preview_export).layer(large()))
+        .route("/ui/outage/resolution", post(outage::resolve).layer(large()))
         .route("/ui/records/{key}", get(record::show).post(decision::submit))
         .route("/ui/conversation", get(conversation::show))
         .route("/ui/sign-in", get(sign_in::show).post(sign_in::submit))
@@ -42,6 +54,7 @@ pub(crate) fn routes() -> Router<AppState> {
         .route("/ui/{*rest}", any(async || Refusal::not_found("There is no page at this address.")))
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .layer(map_response(protect))
+        .layer(from_fn(address::note_depth))
 }
 
 async fn protect(mut response: Response) -> Response {

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::extract::Path;
-use axum::extract::rejection::PathRejection;
+use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::Response;
+use idem_core::limits::MAX_NAME_BYTES;
+use idem_core::report::decision::Seen;
+use idem_core::report::standing::later_round;
 use idem_core::report::words;
 use idem_core::{Event, KeyId, Query, Record, Timestamp};
+use serde::Deserialize;
 
-use super::decision::{Decision, Question, fingerprint};
+use super::address::effects_path;
+use super::decision::{Decision, Question};
 use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
-use super::text::{self, Linked, Moment, Row};
-use idem_core::report::standing::later_round;
+use super::text::{self, Linked, Moment, Row, VALUE_BYTES};
 
 const MOST_MOMENTS: usize = 200;
 const MOST_PARTS: usize = 100;
@@ -27,6 +31,7 @@ struct Dossier {
     record: Row,
     meaning: &'static str,
     fields: Vec<(&'static str, Linked)>,
+    has_cut_values: bool,
     succeeded_twice: bool,
     history: Vec<Moment>,
     earlier_moments: usize,
@@ -34,35 +39,43 @@ struct Dossier {
     rows: Vec<Row>,
     more_parts: usize,
     question: Option<Question>,
-    /// The record's fingerprint, for the form.
-    seen: String,
+    seen: Seen,
     decision: Decision,
     refusal: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Detail {
+    whole: bool,
 }
 
 pub(super) async fn show(
     session: Session,
     key: Result<Path<KeyId>, PathRejection>,
+    detail: Result<axum::extract::Query<Detail>, QueryRejection>,
 ) -> Result<Response, Refusal> {
-    page(session, key?.0, Decision::default(), None).await
+    page(session, (key?.0, detail?.whole), Decision::default(), None).await
+}
+
+pub(super) fn not_found() -> Refusal {
+    Refusal::not_found(
+        "No record in this namespace has that key. It may have expired or been erased.",
+    )
 }
 
 /// A record of the operator's own namespace, and the store's clock.
-pub(super) async fn find(
-    session: &Session,
-    key: KeyId,
-) -> Result<(Arc<Record>, Timestamp), Refusal> {
+async fn find(session: &Session, key: KeyId) -> Result<(Arc<Record>, Timestamp), Refusal> {
     let mut query = Query::default();
     query.key = Some(key.to_string());
     let mut page = session.caller.ledger.records(query).await?;
-    let advice = "No record in this namespace has that key. It may have expired or been erased.";
-    Ok((page.items.pop().ok_or_else(|| Refusal::not_found(advice))?, page.now))
+    Ok((page.items.pop().ok_or_else(not_found)?, page.now))
 }
 
 /// The record as it stands, with a decision that was refused and why, if there was one.
 pub(super) async fn page(
     session: Session,
-    key: KeyId,
+    (key, is_whole): (KeyId, bool),
     decision: Decision,
     refusal: Option<Refusal>,
 ) -> Result<Response, Refusal> {
@@ -72,18 +85,21 @@ pub(super) async fn page(
     let later_round = later_round(&session.caller.ledger, &record).await?;
     let (earlier, latest) = history.split_at(history.len().saturating_sub(MOST_MOMENTS));
     let status = refusal.as_ref().map_or(StatusCode::OK, |refusal| refusal.status);
+    let max_bytes = if is_whole { usize::MAX } else { VALUE_BYTES };
+    let mut values = record.result().into_iter().chain([record.arguments()]);
     let dossier = Dossier {
         session,
         record: Row::of(&record),
         meaning: words::meaning(&record),
-        fields: fields(&record, later_round, now),
+        fields: fields(&record, later_round, now, max_bytes),
+        has_cut_values: values.any(|json| json.as_str().len() > max_bytes),
         succeeded_twice: history.iter().any(|entry| entry.event == Event::Duplicate),
-        history: latest.iter().map(|entry| Moment::of(entry, record.origin())).collect(),
+        history: latest.iter().map(|entry| Moment::of(entry, &record, record.origin())).collect(),
         earlier_moments: earlier.len(),
         rows: parts.records.iter().take(MOST_PARTS).map(|part| Row::of(part)).collect(),
         more_parts: parts.missing + parts.records.len().saturating_sub(MOST_PARTS),
         question: Question::about(&record, later_round.is_some()),
-        seen: fingerprint(&record),
+        seen: Seen::of(&record),
         decision,
         refusal: refusal.map(|refusal| refusal.advice),
     };
@@ -94,18 +110,31 @@ fn fields(
     record: &Record,
     later_round: Option<KeyId>,
     now: Timestamp,
+    max_bytes: usize,
 ) -> Vec<(&'static str, Linked)> {
     let (origin, failure, partial) = (record.origin(), record.failure(), record.partial());
     let plain = |text: &str| Linked::plain(text::show(text));
-    let value = |json| Linked::plain(text::value(json));
+    let value = |json| Linked::plain(text::value(json, max_bytes));
     let past = |at| Linked::plain(text::past(at, now));
-    let fields = [
-        ("Business key", record.business_key().map(value)),
+    let business_key = record.business_key().map(|json| {
+        let href = json
+            .decode::<String>()
+            .ok()
+            .filter(|it| it.len() <= MAX_NAME_BYTES)
+            .map(|it| effects_path(&it));
+        Linked { href, ..value(json) }
+    });
+    let call = [
+        ("Business key", business_key),
         ("Arguments", (!record.is_tombstone()).then(|| value(record.arguments()))),
         ("Result", record.result().map(value)),
+    ];
+    let other_results =
+        record.other_results().iter().map(|it| ("Result of another run", Some(value(it))));
+    let rest = [
         ("Done so far", partial.as_ref().map(|partial| value(&partial.done))),
         ("Remainder", partial.as_ref().map(|partial| value(&partial.remainder))),
-        ("Error", failure.map(|failure| plain(&failure.message))),
+        ("Error", failure.map(|failure| Linked::plain(text::lines(&failure.message)))),
         ("Error code", failure.and_then(|failure| failure.code.as_deref()).map(plain)),
         ("Provider key", Some(plain(&record.provider_key()))),
         ("Conversation", origin.conversation.as_deref().map(Linked::conversation)),
@@ -114,12 +143,12 @@ fn fields(
         ("Attached to", record.attached_to().map(Linked::record)),
         ("Undoes", record.undoes().map(Linked::record)),
         ("Latest round", later_round.map(Linked::record)),
-        ("Runs", Some(plain(&record.runs().to_string()))),
-        ("Replays", Some(plain(&record.replays().to_string()))),
+        ("Calls", Some(plain(&words::totals(record)))),
         ("First called", Some(past(record.created_at()))),
         ("Unknown since", record.unknown_since().map(past)),
         ("Expires", record.expires_at().map(|at| Linked::plain(text::time(at)))),
         ("Key", Some(plain(&record.key().to_string()))),
     ];
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    let fields = call.into_iter().chain(other_results).chain(rest);
+    fields.filter_map(|(name, value)| Some((name, value?))).collect()
 }

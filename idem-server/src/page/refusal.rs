@@ -1,13 +1,16 @@
 //! The page for a request that cannot be answered.
 
 use askama::Template;
+use axum::extract::multipart::MultipartError;
 use axum::extract::rejection::{FormRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use idem_core::Error;
+use idem_core::store::Refusal as Why;
 
 use super::text::show;
 use super::{MAX_FORM_BYTES, render};
+use crate::outage::MAX_EXPORT_BYTES;
 
 #[derive(Template)]
 #[template(path = "refusal.html")]
@@ -47,7 +50,7 @@ impl Refusal {
 
     pub fn unavailable() -> Self {
         let advice = "Reload in a moment; the server's log has the cause. If you were deciding on \
-                      a record, its page will say whether that was recorded.";
+                      records, it is safe to send the form again.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "The ledger is not answering", advice)
     }
 }
@@ -60,7 +63,12 @@ impl IntoResponse for Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        match error {
+        match &error {
+            Error::Store(cause) if cause.refusal() == Some(Why::EncryptionKey) => Self::new(
+                StatusCode::FORBIDDEN,
+                "This needs the encryption key",
+                &error.to_string(),
+            ),
             Error::Invalid(_) => Self::invalid(&error.to_string()),
             Error::Unresolvable(_) => Self::conflict(&error.to_string()),
             // A store's message can name its host or file, which is not a tenant's business.
@@ -82,6 +90,17 @@ impl From<FormRejection> for Refusal {
             MAX_FORM_BYTES >> 10
         );
         Self::new(rejection.status(), "That form is too large", &advice)
+    }
+}
+
+impl From<MultipartError> for Refusal {
+    fn from(error: MultipartError) -> Self {
+        if error.status() != StatusCode::PAYLOAD_TOO_LARGE {
+            return Self::invalid(&error.body_text());
+        }
+        let advice =
+            format!("The limit is {} MiB. Export a shorter period.", MAX_EXPORT_BYTES >> 20);
+        Self::new(error.status(), "That file is too large", &advice)
     }
 }
 

@@ -5,16 +5,21 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::response::Response;
 use idem_core::limits::MAX_NAME_BYTES;
+use idem_core::report::Fit;
+use idem_core::report::standing::STATES;
 use idem_core::{Query, State};
 use serde::Deserialize;
 
+use super::address::{effects_path, link};
 use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
-use super::text::{self, Row, link};
-use idem_core::report::standing::STATES;
+use super::text::{self, Row};
 
 const PAGE: usize = 50;
+
+/// How many records a page looks at where no index helps, so that it is quick on any ledger.
+pub(super) const EFFORT: usize = 2000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -47,19 +52,19 @@ impl Filter {
             let advice = format!("Search for at most {MAX_NAME_BYTES} bytes in each field.");
             return Err(Refusal::invalid(&advice));
         }
-        let set = |value: &str| (!value.is_empty()).then(|| value.to_owned());
+        let set = |value: &str| Some(value.trim().to_owned()).filter(|value| !value.is_empty());
         let mut query = Query::default();
         query.outlines = true;
         query.states.extend(STATES.into_iter().find(|state| state.as_str() == self.state));
         if query.states.is_empty() && !self.state.is_empty() {
             return Err(Refusal::invalid("There is no such state. Choose one from the list."));
         }
-        query.text = set(self.text.trim());
-        query.key = set(self.key.trim());
+        query.text = set(&self.text);
+        query.key = set(&self.key);
         query.conversation = set(&self.conversation);
         query.tool = set(&self.tool);
         query.cursor = self.cursor;
-        query.limit = Some(PAGE);
+        (query.limit, query.effort) = (Some(PAGE), Some(EFFORT));
         Ok(query)
     }
 }
@@ -70,7 +75,11 @@ struct Search {
     session: Session,
     filter: Filter,
     states: [&'static str; STATES.len()],
-    rows: Vec<Row>,
+    /// Each under a heading that says how closely it matches, if text was asked for.
+    runs: Vec<(Option<&'static str>, Vec<Row>)>,
+    effects: Option<String>,
+    /// The page ended for its effort, and not for want of room.
+    is_unfinished: bool,
     damaged: usize,
     newest: Option<String>,
     older: Option<String>,
@@ -81,12 +90,21 @@ pub(super) async fn show(
     filter: Result<axum::extract::Query<Filter>, QueryRejection>,
 ) -> Result<Response, Refusal> {
     let filter = filter?.0;
-    let page = session.caller.ledger.records(filter.query()?).await?;
+    let query = filter.query()?;
+    let page = session.caller.ledger.search(query.clone()).await?;
+    let fitted = Vec::from_iter(
+        page.items.iter().map(|it| (query.text.as_ref().and_then(|text| it.fit(text)), it)),
+    );
+    let runs = fitted.chunk_by(|(a, _), (b, _)| a == b);
     let from =
-        |cursor: &str| link("/ui/search", &[&filter.fields()[..], &[("cursor", cursor)]].concat());
+        |cursor: &str| link("ui/search", &[&filter.fields()[..], &[("cursor", cursor)]].concat());
     let search = Search {
         states: STATES.map(State::as_str),
-        rows: page.items.iter().map(|record| Row::of(record)).collect(),
+        runs: runs
+            .map(|run| (run[0].0.map(heading), run.iter().map(|(_, it)| Row::of(it)).collect()))
+            .collect(),
+        effects: query.text.as_deref().map(effects_path),
+        is_unfinished: page.more && page.items.len() < PAGE,
         damaged: page.damaged.len(),
         newest: filter.cursor.map(|_| from("")),
         older: page.cursor.filter(|_| page.more).map(|cursor| from(&cursor.to_string())),
@@ -94,4 +112,12 @@ pub(super) async fn show(
         filter,
     };
     Ok(render(StatusCode::OK, &search))
+}
+
+fn heading(fit: Fit) -> &'static str {
+    match fit {
+        Fit::Whole => "Exact matches",
+        Fit::Words => "In a longer value",
+        Fit::Part => "Part of a word",
+    }
 }

@@ -7,12 +7,12 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
+use super::address::{link, redirect};
 use super::refusal::Refusal;
-use super::text::link;
 use crate::auth::{Caller, Role};
 use crate::state::AppState;
 
@@ -26,6 +26,8 @@ pub(super) struct Browser {
     headers: HeaderMap,
     host: Option<Authority>,
     is_secure: bool,
+    /// The path beneath which a proxy says that it serves the page.
+    prefix: Option<String>,
 }
 
 impl FromRequestParts<AppState> for Browser {
@@ -41,14 +43,23 @@ impl FromRequestParts<AppState> for Browser {
         let is_secure = state.serves_tls
             || !is_local
             || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme != "http");
-        Ok(Self { headers, host, is_secure })
+        let prefix = headers.get("x-forwarded-prefix").and_then(|it| it.to_str().ok());
+        let is_path = |it: &&str| {
+            it.starts_with('/') && it.bytes().all(|it| it.is_ascii_graphic() && it != b';')
+        };
+        let prefix = prefix.map(|it| it.trim_end_matches('/')).filter(is_path).map(str::to_owned);
+        Ok(Self { headers, host, is_secure, prefix })
     }
 }
 
 impl Browser {
-    /// The prefix stops a sibling domain from planting the cookie.
+    /// `__Host-` stops a sibling domain from planting the cookie, and is only for the root of a host.
     fn full_name(&self, name: &str) -> String {
-        format!("{}{name}", if self.is_secure { "__Host-" } else { "" })
+        match (self.is_secure, &self.prefix) {
+            (true, None) => format!("__Host-{name}"),
+            (true, Some(_)) => format!("__Secure-{name}"),
+            (false, _) => name.to_owned(),
+        }
     }
 
     pub fn cookie(&self, name: &str) -> Option<&str> {
@@ -66,13 +77,19 @@ impl Browser {
         let name = self.full_name(name);
         let secure = if self.is_secure { "; Secure" } else { "" };
         let expiry = if value.is_empty() { "; Max-Age=0" } else { "" };
-        let cookie = format!("{name}={value}; Path=/; HttpOnly; SameSite=Strict{secure}{expiry}");
+        let path = self.prefix.as_deref().unwrap_or_default();
+        let cookie =
+            format!("{name}={value}; Path={path}/; HttpOnly; SameSite=Strict{secure}{expiry}");
         [(header::SET_COOKIE, cookie)]
     }
 
     /// Refuses a form unless it was posted from this origin, with the [`proof`] of this cookie.
     pub fn check_form(&self, cookie: &str, proof: &str) -> Result<(), Refusal> {
-        let proven = self.cookie(cookie).zip(hex::decode(proof).ok());
+        self.check_proof(self.cookie(cookie), proof)
+    }
+
+    fn check_proof(&self, secret: Option<&str>, proof: &str) -> Result<(), Refusal> {
+        let proven = secret.zip(hex::decode(proof).ok());
         let is_proven =
             proven.is_some_and(|(value, proof)| mac(value).verify_slice(&proof).is_ok());
         if is_proven && !self.is_cross_site() { Ok(()) } else { Err(Refusal::forged()) }
@@ -117,8 +134,22 @@ pub(super) async fn operator(state: &AppState, token: &str) -> Result<Option<Cal
 /// A signed-in operator. Anyone else is sent to sign in, and then back.
 pub(super) struct Session {
     pub caller: Caller,
-    pub browser: Browser,
     pub proof: String,
+    /// The page is its owner's alone, so there is no signing in or out.
+    pub is_owner: bool,
+    browser: Browser,
+    /// What `proof` is made from.
+    secret: String,
+}
+
+impl Session {
+    fn new(caller: Caller, secret: &str, is_owner: bool, browser: Browser) -> Self {
+        Self { caller, proof: proof(secret), is_owner, browser, secret: secret.to_owned() }
+    }
+
+    pub fn check_form(&self, proof: &str) -> Result<(), Refusal> {
+        self.browser.check_proof(Some(&self.secret), proof)
+    }
 }
 
 impl FromRequestParts<AppState> for Session {
@@ -126,13 +157,16 @@ impl FromRequestParts<AppState> for Session {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Response> {
         let browser = Browser::from_request_parts(parts, state).await?;
-        let cookie = browser.cookie(SESSION).unwrap_or_default();
+        if let Some((owner, secret)) = &state.owner {
+            return Ok(Self::new(owner.clone(), secret, true, browser));
+        }
+        let cookie = browser.cookie(SESSION).unwrap_or_default().to_owned();
         if let Some((_, token)) = cookie.split_once('.')
             && let Some(caller) = operator(state, token).await.map_err(Refusal::into_response)?
         {
-            return Ok(Self { caller, proof: proof(cookie), browser });
+            return Ok(Self::new(caller, &cookie, false, browser));
         }
-        let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
-        Err(Redirect::to(&link("/ui/sign-in", &[("next", here)])).into_response())
+        let here = parts.uri.path_and_query().and_then(|here| here.as_str().strip_prefix('/'));
+        Err(redirect(&link("ui/sign-in", &[("next", here.unwrap_or_default())])))
     }
 }

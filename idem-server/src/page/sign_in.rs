@@ -5,10 +5,11 @@ use axum::Form;
 use axum::extract::rejection::{FormRejection, QueryRejection};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use uuid::Uuid;
 
+use super::address::redirect;
 use super::refusal::Refusal;
 use super::render;
 use super::session::{Browser, SESSION, SIGN_IN, operator, proof};
@@ -25,11 +26,11 @@ pub(super) struct Fields {
 impl Fields {
     /// Where to go once signed in, which is never another site.
     fn next(&self) -> &str {
-        let is_ours = self.next.starts_with("/ui/") || self.next.starts_with("/?");
+        let is_ours = self.next.starts_with("ui/") || self.next.starts_with('?');
         if is_ours && self.next.bytes().all(|byte| byte.is_ascii_graphic()) {
             &self.next
         } else {
-            "/"
+            ""
         }
     }
 }
@@ -67,7 +68,7 @@ pub(super) async fn submit(
         return Ok(render(StatusCode::FORBIDDEN, &page));
     }
     let cookie = browser.set_cookie(SESSION, &format!("{}.{token}", Uuid::new_v4()));
-    Ok((cookie, Redirect::to(fields.next())).into_response())
+    Ok((cookie, redirect(fields.next())).into_response())
 }
 
 /// Needs no valid token, so that it works after a revocation and while the ledger is down.
@@ -76,5 +77,5 @@ pub(super) async fn sign_out(
     form: Result<Form<Fields>, FormRejection>,
 ) -> Result<Response, Refusal> {
     browser.check_form(SESSION, &form?.proof)?;
-    Ok((browser.set_cookie(SESSION, ""), Redirect::to("/ui/sign-in")).into_response())
+    Ok((browser.set_cookie(SESSION, ""), redirect("ui/sign-in")).into_response())
 }

@@ -4,14 +4,15 @@
 //! and long values are cut.
 
 use idem_core::limits::MAX_NAME_BYTES;
+use idem_core::report::standing::marks;
 use idem_core::report::words;
-use idem_core::text::{escape, escape_json};
+use idem_core::text::{escape, escape_json, escape_lines};
 use idem_core::{Entry, Event, Json, KeyId, Origin, Record, State, Timestamp};
 
-use idem_core::report::standing::marks;
+use super::address::{effects_path, record_path};
 
 const ROW_BYTES: usize = 240;
-const VALUE_BYTES: usize = 8 << 10;
+pub(super) const VALUE_BYTES: usize = 8 << 10;
 
 /// A name, a message or a reason.
 pub(super) fn show(text: &str) -> String {
@@ -19,8 +20,13 @@ pub(super) fn show(text: &str) -> String {
 }
 
 /// Arguments or a result.
-pub(super) fn value(json: &Json) -> String {
-    cut(json.as_str(), VALUE_BYTES, escape_json)
+pub(super) fn value(json: &Json, max_bytes: usize) -> String {
+    cut(json.as_str(), max_bytes, escape_json)
+}
+
+/// An error, a reason or a story that has those in it, with its line breaks.
+pub(super) fn lines(text: &str) -> String {
+    cut(text, VALUE_BYTES, |text| escape_lines(text).join("\n"))
 }
 
 fn cut(text: &str, max_bytes: usize, escape: fn(&str) -> String) -> String {
@@ -35,17 +41,6 @@ fn cut(text: &str, max_bytes: usize, escape: fn(&str) -> String) -> String {
 pub(super) fn time(at: impl Into<Timestamp>) -> String {
     let exact = at.into().to_string().replace('T', " ");
     format!("{} UTC", exact.split('.').next().unwrap_or_default())
-}
-
-/// A path with those of the parameters that are not empty.
-pub(super) fn link(path: &str, parameters: &[(&str, &str)]) -> String {
-    let set = parameters.iter().filter(|(_, value)| !value.is_empty());
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(set).finish();
-    format!("{path}?{query}")
-}
-
-pub(super) fn record_path(key: KeyId) -> String {
-    format!("/ui/records/{key}")
 }
 
 /// Stored text that may lead to another page.
@@ -64,7 +59,7 @@ impl Linked {
     }
 
     pub fn conversation(id: &str) -> Self {
-        Self { text: show(id), href: Some(link("/ui/conversation", &[("id", id)])) }
+        Self { text: show(id), href: Some(effects_path(id)) }
     }
 }
 
@@ -76,7 +71,8 @@ pub(super) struct Row {
     pub state: State,
     pub marks: Option<String>,
     pub arguments: String,
-    pub provider_key: String,
+    /// The start of its result.
+    pub result: Option<String>,
     pub conversation: Option<Linked>,
     pub runs: u32,
     pub replays: u64,
@@ -92,7 +88,7 @@ impl Row {
             state: record.state(),
             marks: marks(record),
             arguments: words::call(record, ROW_BYTES),
-            provider_key: record.provider_key(),
+            result: words::result(record, ROW_BYTES),
             conversation: record.origin().conversation.as_deref().map(Linked::conversation),
             runs: record.runs(),
             replays: record.replays(),
@@ -108,17 +104,49 @@ pub(super) struct Moment {
     pub cause: String,
     pub detail: Option<String>,
     pub is_alarming: bool,
+    /// The arguments of a call that was turned away, and the record's own.
+    pub beside: Option<[String; 2]>,
 }
 
 impl Moment {
     /// Leaves out the conversation and turn if they are those of `known`.
-    pub fn of(entry: &Entry, known: &Origin) -> Self {
+    pub fn of(entry: &Entry, record: &Record, known: &Origin) -> Self {
         Self {
             time: time(entry.at),
             event: words::event(entry),
             cause: show(&words::cause(entry, known)),
-            detail: entry.detail.as_deref().map(|detail| cut(detail, VALUE_BYTES, escape)),
+            detail: entry.detail.as_deref().filter(|_| entry.event != Event::Held).map(lines),
+            beside: words::refused(entry)
+                .map(|it| [lines(&it), words::compared_with(record, entry)]),
             is_alarming: entry.event == Event::Duplicate,
+        }
+    }
+}
+
+/// A line of a list of records in doubt.
+pub(super) struct Doubt {
+    pub href: String,
+    pub seen: String,
+    pub key: String,
+    pub tool: String,
+    pub arguments: String,
+    pub provider_key: String,
+    pub age: String,
+    /// What an export says of it.
+    pub remark: Option<String>,
+}
+
+impl Doubt {
+    pub fn of(doubt: &crate::outage::Doubt, now: Timestamp) -> Self {
+        Self {
+            href: record_path(doubt.seen.key),
+            seen: doubt.seen.to_string(),
+            key: format!("{:.12}", doubt.seen.key),
+            tool: show(&doubt.tool),
+            arguments: doubt.call.clone(),
+            provider_key: doubt.provider_key.clone(),
+            age: words::age(doubt.since, now),
+            remark: None,
         }
     }
 }

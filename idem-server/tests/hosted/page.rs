@@ -1,12 +1,14 @@
 //! The operator's page, as a browser would ask for it.
 
 mod decisions;
+mod effects;
+mod outage;
 
 use std::time::Duration;
 
-use idem_core::store::MemoryStore;
+use idem_core::store::{Clock, MemoryStore};
 use idem_core::testing::TestClock;
-use idem_core::{Error, Key, KeyId, Ledger, State};
+use idem_core::{Error, Key, KeyId, Ledger, State, Timestamp};
 use idem_server::{Config, Role};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::json;
@@ -74,13 +76,14 @@ impl Visitor {
     }
 
     async fn get(&self, path: &str) -> Seen {
-        Seen::of(self.client.get(format!("{}{path}", self.url)).header("cookie", &self.cookie))
-            .await
+        let request = self.client.get(format!("{}/{}", self.url, path.trim_start_matches('/')));
+        Seen::of(request.header("cookie", &self.cookie)).await
     }
 
     fn post(&self, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        let request = self.client.post(format!("{}{path}", self.url)).body(body);
+        let request =
+            self.client.post(format!("{}/{}", self.url, path.trim_start_matches('/'))).body(body);
         request
             .header("cookie", &self.cookie)
             .header("content-type", "application/x-www-form-urlencoded")
@@ -102,7 +105,7 @@ async fn lose_reply(ledger: &Ledger, order: &str) -> (KeyId, String) {
     let id = ledger.key_id(&key).unwrap();
     let call = ledger.call(key).safe_to_repeat();
     call.run(async || Err::<(), _>("timed out".to_owned())).await.unwrap_err();
-    (id, format!("/ui/records/{id}"))
+    (id, format!("ui/records/{id}"))
 }
 
 async fn state(ledger: &Ledger, key: KeyId) -> State {
@@ -125,8 +128,9 @@ async fn stored_text_stays_text_on_every_page() {
     }
     ledger.flush().await;
 
-    let id = visitor.get(&record).await.after("/ui/conversation?id=").to_owned();
-    let paths = [format!("/ui/conversation?id={id}"), format!("/ui/search?tool={id}"), record];
+    let id = visitor.get(&record).await.after("ui/effects?of=").to_owned();
+    let paths = ["conversation?id", "effects?of", "search?tool", "search?text", "outage?tool"];
+    let paths = [&paths.map(|path| format!("/ui/{path}={id}"))[..], &[record]].concat();
     assert!(visitor.get("/").await.html.contains("<rect"));
     for path in paths.iter().map(String::as_str).chain(["/"]) {
         let page = visitor.get(path).await;
@@ -188,7 +192,7 @@ async fn an_agents_token_opens_nothing() {
     assert!(answer.html.contains("token was refused") && !answer.html.contains(&token));
 
     visitor.cookie = format!("idem_session=0.{token}");
-    assert_eq!(visitor.get("/").await.header("location"), "/ui/sign-in?next=%2F");
+    assert_eq!(visitor.get("/").await.header("location"), "./ui/sign-in?");
 }
 
 #[tokio::test]
@@ -202,11 +206,19 @@ async fn revoking_a_token_ends_its_session() {
     // A server trusts a token for a second after it has checked it.
     tokio::time::sleep(Duration::from_secs(1)).await;
 
-    for path in ["/", "/ui/search", "/ui/conversation?id=c", &path] {
-        assert!(visitor.get(path).await.header("location").starts_with("/ui/sign-in"), "{path}");
+    for path in [
+        "/",
+        "/ui/search",
+        "/ui/conversation?id=c",
+        "/ui/effects?of=c",
+        "/ui/outage",
+        "/ui/approvals",
+        &path,
+    ] {
+        assert!(visitor.get(path).await.header("location").contains("/ui/sign-in?"), "{path}");
     }
     let answer = Seen::of(visitor.post(&path, &page.decision("done"))).await;
-    assert!(answer.header("location").starts_with("/ui/sign-in"));
+    assert!(answer.header("location").starts_with("./../../ui/sign-in"));
     assert_eq!(state(&ledger, key).await, State::Unknown);
 }
 
@@ -218,7 +230,9 @@ async fn the_cookie_is_guarded_and_the_api_ignores_it() {
     let token = hosted.token("acme", Role::Operator).await;
     let (mut visitor, form) = Visitor::arriving(&hosted.url).await;
     visitor.cookie.insert_str(0, "__Host-");
-    for (next, sent_to) in [("/ui/search?tool=a", "/ui/search?tool=a"), ("//other.example", "/")] {
+    for (next, sent_to) in
+        [("ui/search?tool=a", "./../ui/search?tool=a"), ("//other.example", "./../")]
+    {
         for https in [("x-forwarded-proto", "https"), ("host", "ledger.example")] {
             let fields = [("proof", form.field("proof")), ("token", &token), ("next", next)];
             let post = visitor.post("/ui/sign-in", &fields).header(https.0, https.1);
@@ -230,6 +244,34 @@ async fn the_cookie_is_guarded_and_the_api_ignores_it() {
 }
 
 #[tokio::test]
+async fn beneath_a_proxys_prefix_the_cookie_goes_to_no_other_path() {
+    let hosted = Hosted::start().await;
+    for (prefix, expected) in
+        [("/tools/idem/", "; Path=/tools/idem/;"), ("/a; Domain=example", "; Path=/;")]
+    {
+        let form =
+            client().get(format!("{}/ui/sign-in", hosted.url)).header("x-forwarded-prefix", prefix);
+        let form = Seen::of(form.header("x-forwarded-proto", "https")).await;
+        assert!(form.header("set-cookie").contains(expected), "{}", form.header("set-cookie"));
+    }
+}
+
+#[tokio::test]
+async fn a_double_click_resolves_once_and_succeeds_twice() {
+    let (_hosted, ledger, visitor) = on_call().await;
+    let (key, path) = lose_reply(&ledger, "order-1").await;
+    let page = visitor.get(&path).await;
+    let click = async || Seen::of(visitor.post(&path, &page.decision("not_applied"))).await.status;
+    assert_eq!(tokio::join!(click(), click()), (StatusCode::SEE_OTHER, StatusCode::SEE_OTHER));
+
+    // Even if a retry has fallen into doubt between the two.
+    lose_reply(&ledger, "order-1").await;
+    assert_eq!(click().await, StatusCode::SEE_OTHER);
+    assert_eq!(state(&ledger, key).await, State::Unknown);
+    assert_eq!(visitor.get(&path).await.html.matches("resolved as not applied").count(), 1);
+}
+
+#[tokio::test]
 async fn another_tenants_call_cannot_be_found_or_resolved() {
     let (hosted, ledger, visitor) = on_call().await;
     let step = ledger.turn("chat", "message").unwrap().step();
@@ -237,7 +279,15 @@ async fn another_tenants_call_cannot_be_found_or_resolved() {
     let stranger =
         Visitor::signed_in(&hosted.url, &hosted.token("globex", Role::Operator).await).await;
 
-    for path in ["/", "/ui/search", &format!("/ui/search?key={key}"), "/ui/conversation?id=chat"] {
+    let by_key = format!("/ui/search?key={key}");
+    for path in [
+        "/",
+        "/ui/search",
+        &by_key,
+        "/ui/conversation?id=chat",
+        "/ui/effects?of=chat",
+        "/ui/outage",
+    ] {
         assert!(visitor.get(path).await.html.contains("order-1"), "{path}");
         assert!(!stranger.get(path).await.html.contains("order-1"), "{path}");
     }
@@ -296,9 +346,9 @@ async fn search_pages_through_every_match() {
         lose_reply(&ledger, &format!("order-{number}")).await;
     }
     let first = visitor.get("/ui/search?text=ORDER&state=unknown").await;
-    let older = first.after("/ui/search?").replace("&#38;", "&");
+    let older = first.after("ui/search?").replace("&#38;", "&");
     let second = visitor.get(&format!("/ui/search?{older}")).await;
-    assert_eq!([first, second].map(|page| page.html.matches("/ui/records/").count()), [50, 10]);
+    assert_eq!([first, second].map(|page| page.html.matches("ui/records/").count()), [50, 10]);
     assert!(visitor.get("/").await.html.contains("List all 61"));
 }
 
@@ -323,8 +373,18 @@ async fn the_overview_puts_the_oldest_doubt_first_and_charts_the_chosen_period()
     assert!(places.is_sorted());
     assert_eq!(day.matches("<rect").count(), 6);
     assert!(day.contains("a: 5 duplicates") && day.contains("2 other tools: 2 duplicates"));
+    let surge = Timestamp::from(clock.now().millis() - 150 * 60_000).to_string();
+    assert!(
+        day.contains(&format!(
+            "The most: 11, in the 1h from {} {}:00:00 UTC",
+            &surge[..10],
+            &surge[11..13]
+        )),
+        "{day}"
+    );
+    assert_eq!(day.matches(":00</text>").count(), 5);
     let hour = visitor.get("/?period=1h").await.html;
-    assert!(hour.contains("order-old") && hour.contains("No call was replayed"));
+    assert!(hour.contains("order-old") && hour.contains("No call was stopped"));
 }
 
 #[tokio::test]
@@ -345,7 +405,7 @@ async fn a_page_that_passes_over_a_damaged_record_says_so_and_shows_the_rest() {
         if is_damaged {
             rusqlite::Connection::open(&path).unwrap().execute_batch(&edit).unwrap();
         }
-        for page in ["/", "/ui/search", "/ui/conversation?id=c1"] {
+        for page in ["/", "/ui/search", "/ui/conversation?id=c1", "/ui/effects?of=c1"] {
             let html = visitor.get(page).await.html;
             assert!(html.contains("order-2"), "{html}");
             assert_eq!(html.contains("idem verify"), is_damaged, "{html}");

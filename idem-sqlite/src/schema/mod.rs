@@ -58,7 +58,7 @@ pub(crate) fn check_tables(connection: &Connection) -> Result<(), Failure> {
     connection.prepare("SELECT body FROM records WHERE key = ?1")?.exists([[0_u8; 32]])?;
     connection.prepare("SELECT body FROM history")?;
     if current(connection)? == Version::Two {
-        connection.prepare("SELECT body FROM payloads")?;
+        connection.prepare("SELECT body FROM payloads, terms, fresh_counts, counts")?;
     }
     Ok(())
 }

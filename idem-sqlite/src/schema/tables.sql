@@ -18,6 +18,8 @@ CREATE TABLE payloads (
     id       INTEGER PRIMARY KEY,
     -- Of the record's key, the id and the body.
     checksum INTEGER NOT NULL,
+    -- What it adds to the search index, which can then be built without reading it.
+    terms    BLOB NOT NULL,
     body     TEXT NOT NULL
 ) STRICT;
 
@@ -31,3 +33,31 @@ CREATE TABLE history (
     -- NULL in the one row, of record 0, that keeps deleted ids from being used again.
     body     TEXT
 ) STRICT;
+
+-- The search index. `search.rs` describes it.
+CREATE TABLE terms (
+    id       INTEGER PRIMARY KEY,
+    postings BLOB NOT NULL
+) STRICT;
+
+-- The counts of the latest minute. They fit in one page, which is all that a commit adds for them.
+CREATE TABLE fresh_counts (
+    at        INTEGER NOT NULL,
+    namespace TEXT NOT NULL,
+    tool      TEXT NOT NULL,
+    event     TEXT NOT NULL,
+    count     INTEGER NOT NULL,
+    PRIMARY KEY (at, namespace, tool, event)
+) STRICT, WITHOUT ROWID;
+
+-- The earlier ones, summed by the minute, the hour and the day.
+CREATE TABLE counts (
+    -- In milliseconds.
+    grain     INTEGER NOT NULL,
+    namespace TEXT NOT NULL,
+    at        INTEGER NOT NULL,
+    tool      TEXT NOT NULL,
+    event     TEXT NOT NULL,
+    count     INTEGER NOT NULL,
+    PRIMARY KEY (grain, namespace, at, tool, event)
+) STRICT, WITHOUT ROWID;

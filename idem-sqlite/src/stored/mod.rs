@@ -4,6 +4,7 @@
 //! file or the connection.
 
 pub(crate) mod entry;
+pub(crate) mod numbers;
 pub(crate) mod payload;
 pub(crate) mod record;
 

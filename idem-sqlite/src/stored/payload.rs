@@ -1,10 +1,10 @@
 //! A row of `payloads`: a record's arguments or its result, when they are large.
 
-use idem_core::store::{Bulk, Split, StoreError};
+use idem_core::store::{ANY_TERM, Bulk, Split, StoreError, Term};
 use idem_core::{KeyId, Record};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{checked, checksum, column};
+use super::{checked, checksum, column, numbers};
 use crate::failure::Failure;
 use crate::rows::execute;
 
@@ -21,19 +21,19 @@ fn label(key: KeyId, id: i64) -> Vec<u8> {
 /// Returns whether the record has any payload afterwards.
 pub(super) fn put(
     connection: &Connection,
-    record: i64,
-    key: KeyId,
+    (row, record): (i64, &Record),
     split: &Split,
     had_any: bool,
 ) -> Result<bool, Failure> {
     let bulks = [&split.arguments, &split.result];
-    for (id, bulk) in ids(record).into_iter().zip(bulks) {
+    for (id, bulk) in ids(row).into_iter().zip(bulks) {
         match bulk {
             Bulk::New(json) => {
-                let sum = checksum(&[&label(key, id), json.as_str().as_bytes()]);
+                let sum = checksum(&[&label(record.key(), id), json.as_str().as_bytes()]);
+                let terms = numbers::pack(&record.terms_of(json));
                 let put =
-                    "INSERT OR REPLACE INTO payloads (id, checksum, body) VALUES (?1, ?2, ?3)";
-                execute(connection, put, params![id, sum, json.as_str()])?;
+                    "REPLACE INTO payloads (id, checksum, terms, body) VALUES (?1, ?2, ?3, ?4)";
+                execute(connection, put, params![id, sum, terms, json.as_str()])?;
             }
             Bulk::None if had_any => {
                 execute(connection, "DELETE FROM payloads WHERE id = ?1", [id])?;
@@ -46,6 +46,18 @@ pub(super) fn put(
 
 pub(super) fn delete(connection: &Connection, record: i64) -> Result<(), Failure> {
     execute(connection, "DELETE FROM payloads WHERE id IN (?1, ?2)", ids(record))
+}
+
+/// What a record's payloads add to its terms.
+pub(crate) fn terms(connection: &Connection, record: i64) -> Result<Vec<Term>, Failure> {
+    let read = || {
+        let mut select =
+            connection.prepare_cached("SELECT terms FROM payloads WHERE id IN (?1, ?2)")?;
+        let lists = select.query_map(ids(record), |row| Ok(numbers::unpack(column(row, 0))))?;
+        Ok(lists.collect::<Result<Option<Vec<_>>, _>>()?.filter(|lists| !lists.is_empty()))
+    };
+    let lists = read().or_else(|it: Failure| if it.is_bad_page() { Ok(None) } else { Err(it) })?;
+    Ok(lists.map_or(vec![ANY_TERM], |lists| lists.concat()))
 }
 
 /// The whole of `outline`, which is in row `record`, or else what is wrong with its payloads.

@@ -1,6 +1,8 @@
 //! A row of `records`.
 
-use idem_core::store::{Index, StoreError};
+use std::sync::Arc;
+
+use idem_core::store::{Bulk, Index, StoreError};
 use idem_core::{Damage, Record, Timestamp};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, params};
@@ -9,6 +11,7 @@ use super::{checked, checksum, column, payload};
 use crate::failure::Failure;
 use crate::rows::execute;
 use crate::schema::Version;
+use crate::search::Backlog;
 
 /// A statement whose rows [`read`] takes.
 macro_rules! select {
@@ -34,12 +37,13 @@ const SET_ALL: &str =
 pub(crate) struct Located {
     pub(crate) id: i64,
     index: Option<Index>,
+    pub(crate) record: Option<Arc<Record>>,
     may_have_payloads: bool,
 }
 
 impl Located {
     pub(crate) fn unread(id: i64) -> Self {
-        Self { id, index: None, may_have_payloads: true }
+        Self { id, index: None, record: None, may_have_payloads: true }
     }
 
     pub(crate) fn without_payloads(id: i64) -> Self {
@@ -62,7 +66,7 @@ pub(crate) fn locate(row: &Row<'_>, version: Version) -> Result<(Record, Located
     if let Some(name) = index.as_ref().and_then(|index| misfiled(row, index)) {
         return Err(damaged(&format!("has a `{name}` that does not match its record")));
     }
-    let located = Located { id, index, may_have_payloads: record.is_abridged() };
+    let located = Located { id, index, record: None, may_have_payloads: record.is_abridged() };
     Ok((record, located))
 }
 
@@ -91,8 +95,9 @@ pub(crate) fn damage(id: i64, row: &Row<'_>, error: &StoreError) -> Damage {
 /// Writes `record` over the row `old`, or in a new one.
 pub(crate) fn put(
     connection: &Connection,
-    record: &Record,
+    record: &Arc<Record>,
     old: Option<Located>,
+    unindexed: &mut Backlog,
 ) -> Result<Located, Failure> {
     let (key, index, split) = (record.key(), record.index(), record.split()?);
     let (body, Index { place, watch, .. }) = (&split.outline, &index);
@@ -111,11 +116,18 @@ pub(crate) fn put(
         old.id
     } else {
         execute(connection, INSERT, params![key.as_bytes(), sum, body, watch, expires_at, place])?;
+        unindexed.note_insert(connection.last_insert_rowid());
         connection.last_insert_rowid()
     };
+    unindexed.note_write(connection, id, || {
+        let has_new_payload =
+            [&split.arguments, &split.result].iter().any(|it| matches!(it, Bulk::New(_)));
+        let was = old.as_ref().and_then(|old| old.record.as_ref());
+        has_new_payload || was.is_none_or(|was| was.terms() != record.terms() || was.is_abridged())
+    })?;
     let had_payloads = old.is_some_and(|old| old.may_have_payloads);
-    let may_have_payloads = payload::put(connection, id, key, &split, had_payloads)?;
-    Ok(Located { id, index: Some(index), may_have_payloads })
+    let may_have_payloads = payload::put(connection, (id, record), &split, had_payloads)?;
+    Ok(Located { id, index: Some(index), record: Some(Arc::clone(record)), may_have_payloads })
 }
 
 pub(crate) fn delete(connection: &Connection, row: &Located) -> Result<(), Failure> {

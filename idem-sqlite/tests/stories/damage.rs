@@ -63,8 +63,8 @@ fn damage_to_any_column_or_payload_fails_one_call_and_can_be_erased() {
         "UPDATE records SET body = CAST(x'ff' AS TEXT) WHERE id = 2",
         "UPDATE payloads SET body = replace(body, 'receipt-2', 'receipt-9') WHERE id = 5",
         "DELETE FROM payloads WHERE id = 5",
-        "REPLACE INTO payloads SELECT 5, checksum, body FROM payloads WHERE id = 3",
-        "REPLACE INTO payloads SELECT 5, checksum, body FROM payloads WHERE id = 4",
+        "REPLACE INTO payloads SELECT 5, checksum, terms, body FROM payloads WHERE id = 3",
+        "REPLACE INTO payloads SELECT 5, checksum, terms, body FROM payloads WHERE id = 4",
     ] {
         let (site, ledger) = with_orders(3, 5000);
         site.edit(edit);

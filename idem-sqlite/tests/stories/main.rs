@@ -4,5 +4,6 @@ mod damage;
 mod layout;
 mod migration;
 mod restore;
+mod search;
 mod support;
 mod version_1;

@@ -10,7 +10,7 @@ use crate::api::{Collector, Ledger, Scope, Step};
 use crate::base::{
     Invalid, Json, MAX_NAME_BYTES, Recipe, Secrets, Token, check_name, clip, excerpt,
 };
-use crate::machine::{Begin, Note, Noted};
+use crate::machine::Begin;
 use crate::model::{Error, Form, Key, Origin, Outcome, Policy, Receipt, Record, Stored};
 use crate::protocol;
 use crate::runtime::{Driver, Engine, ToolLabel};
@@ -176,11 +176,6 @@ impl Caller {
 
     pub(super) fn engine(&self) -> &Arc<Engine> {
         self.ledger.engine()
-    }
-
-    pub(super) fn note(&self, record: &Record, what: Noted, detail: Option<String>) {
-        let note = Note { what, origin: Arc::clone(&self.driver.origin), detail, count: 1 };
-        self.engine().note(&self.ledger.namespace, record.key, note);
     }
 
     /// Marks a part as having succeeded in this run of its parent, and fails if it already had.

@@ -184,11 +184,8 @@ impl Claim {
 
     /// Writes into the history that the run goes on as the task `id`, so that another process can settle it.
     pub async fn note_task(&mut self, id: &str) {
-        self.caller.note(
-            &self.current.0.record,
-            Noted::TaskStarted,
-            Some(clip(id, MAX_MESSAGE_BYTES)),
-        );
+        let detail = Some(clip(id, MAX_MESSAGE_BYTES));
+        self.caller.note(&self.current.0.record, Noted::TaskStarted, |it| it.detail = detail);
         self.caller.engine().write_notes().await;
     }
 

@@ -9,6 +9,7 @@ mod hiding;
 mod inquiry;
 mod names;
 mod next;
+mod notes;
 mod provisional;
 mod sole;
 

@@ -9,7 +9,6 @@ use super::caller::{Caller, Details, left_behind};
 use super::claim::Claim;
 use super::inquiry::Inquiry;
 use crate::base::{KeyId, Kind};
-use crate::machine::Noted;
 use crate::model::{
     Conflict, Doubt, Error, Hold, Outcome, Receipt, Record, Replan, State, StoreError,
     StoreErrorKind, Unavailable, Warning,
@@ -42,7 +41,10 @@ impl Caller {
             Stop::Verify(record) => Next::Verify(Inquiry::new(self, record)),
             Stop::Compensate => Next::Refuse(unexpected_reply().into(), None),
             Stop::Over(conclusion) => {
+                let verified = found.as_ref().map(|(key, _)| *key);
                 let concluded = self.read(conclusion, found);
+                let replayed = concluded.0.outcome().map(|(record, _)| record.key);
+                self.note_answer(&concluded, verified.is_some() && verified == replayed);
                 match self.conclude(concluded).await {
                     (Ok(value), receipt) => Next::Replay(value, receipt),
                     (Err(error), receipt) => Next::Refuse(error, Some(receipt)),
@@ -51,7 +53,7 @@ impl Caller {
         }
     }
 
-    /// What a call that did not run comes to. It is noted in the history, and not yet returned.
+    /// What a call that did not run comes to. It is not yet returned.
     pub(in crate::api) fn read<T: DeserializeOwned>(
         &mut self,
         mut conclusion: Conclusion,
@@ -82,15 +84,11 @@ impl Caller {
                 self.doubt(&placed.record, *ask_again_in)
             }
             Conclusion::Conflict(record) => {
-                let conflict = Conflict::between(Arc::clone(record), &self.begin.arguments);
-                self.note(record, Noted::Conflict, Some(conflict.field_list()));
-                Error::Conflict(conflict)
+                Error::Conflict(Conflict::between(Arc::clone(record), &self.begin.arguments))
             }
             Conclusion::Held { rivals, has_more, at } => {
                 let records: Vec<_> =
                     rivals.iter().map(|it| Arc::clone(&it.placed.record)).collect();
-                let asked_for = self.begin.arguments.shown.excerpt(1024);
-                records.iter().for_each(|it| self.note(it, Noted::Held, Some(asked_for.clone())));
                 let blocked = self.begin.policy.replan == Replan::Block || self.parent.is_some();
                 let mut hold =
                     Hold::new(records, *has_more, blocked, *at, self.driver.origin.turn.as_deref());
@@ -168,7 +166,6 @@ impl Caller {
         found: Option<(KeyId, T)>,
     ) -> Result<T, Error> {
         let found = found.filter(|(key, _)| *key == record.key).map(|(_, value)| value);
-        self.note(record, Noted::Replayed, found.is_some().then(|| "found by verify".to_owned()));
         if let Some(error) = Error::of_outcome(record) {
             return Err(error);
         }

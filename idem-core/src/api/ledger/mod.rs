@@ -236,4 +236,5 @@ mod recap;
 mod reconcile;
 mod rekey;
 mod restored;
+mod search;
 mod stats;

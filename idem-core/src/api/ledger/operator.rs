@@ -34,7 +34,7 @@ impl Resolution {
         Ok(Self::Done(Some(Json::encode(&result)?)))
     }
 
-    pub(super) fn ending(self, whole: &Record, reason: &str) -> Result<Ending, Invalid> {
+    pub(in crate::api) fn ending(self, whole: &Record, reason: &str) -> Result<Ending, Invalid> {
         let failure = Failure::new(reason);
         Ok(match self {
             Self::Done(Some(result)) => Ending::Done(result),
@@ -171,7 +171,7 @@ impl Ledger {
     ) -> Result<Arc<Record>, Error> {
         let needs_payloads = record.is_abridged() && matches!(resolution, Resolution::Partly(_));
         let whole = if needs_payloads { self.record(record.key).await? } else { None };
-        self.rule(record, by.as_ref(), reason.as_ref(), |reason| {
+        self.rule((record.key, Token::random()), by.as_ref(), reason.as_ref(), |reason| {
             let ending = resolution.ending(whole.as_deref().unwrap_or(record), reason)?;
             Ok(Ruling::Resolve { ending, runs: record.runs() })
         })
@@ -190,7 +190,10 @@ impl Ledger {
         reason: impl AsRef<str>,
     ) -> Result<Arc<Record>, Error> {
         let request = record.approval.requests;
-        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Approve { request })).await
+        self.rule((record.key, Token::random()), by.as_ref(), reason.as_ref(), |_| {
+            Ok(Ruling::Approve { request })
+        })
+        .await
     }
 
     /// Rejects a call that awaits approval, with the code `denied`. It fails as [`Ledger::approve`] does.
@@ -201,7 +204,10 @@ impl Ledger {
         reason: impl AsRef<str>,
     ) -> Result<Arc<Record>, Error> {
         let request = record.approval.requests;
-        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Deny { request })).await
+        self.rule((record.key, Token::random()), by.as_ref(), reason.as_ref(), |_| {
+            Ok(Ruling::Deny { request })
+        })
+        .await
     }
 
     /// Lets a business key that is done, partly done or failed run again: its next call opens a new
@@ -212,12 +218,16 @@ impl Ledger {
         by: impl AsRef<str>,
         reason: impl AsRef<str>,
     ) -> Result<Arc<Record>, Error> {
-        self.rule(record, by.as_ref(), reason.as_ref(), |_| Ok(Ruling::Reopen)).await
+        self.rule((record.key, Token::random()), by.as_ref(), reason.as_ref(), |_| {
+            Ok(Ruling::Reopen)
+        })
+        .await
     }
 
-    async fn rule(
+    /// A ruling that has landed under `token` succeeds again, and changes nothing.
+    pub(in crate::api) async fn rule(
         &self,
-        record: &Record,
+        (key, token): (KeyId, Token),
         by: &str,
         reason: &str,
         ruling: impl FnOnce(&str) -> Result<Ruling, Invalid>,
@@ -227,7 +237,7 @@ impl Ledger {
         if reason.is_empty() {
             return Err(Invalid::new("the reason is blank; say what you checked").into());
         }
-        let (key, token, ruling) = (record.key, Token::random(), ruling(&reason)?);
+        let ruling = ruling(&reason)?;
         self.flush().await;
         match self.operate(Op::Rule { key, token, ruling, by, reason }).await? {
             Answer::Record(Some(record)) => Ok(record),

@@ -34,16 +34,18 @@ pub struct Turn<'a> {
 /// The records that entries are about.
 pub type Records = HashMap<KeyId, Arc<Record>>;
 
-/// Arranges entries, and leaves out those whose record is gone.
+/// Arranges entries. It leaves out those whose record is gone, or only leads to another that is shown.
 pub fn tree<'a>(entries: Vec<&'a Entry>, records: &'a Records) -> Vec<Turn<'a>> {
-    let call =
-        |entries: Vec<&'a Entry>| Some(Call { record: records.get(&entries[0].key)?, entries });
+    let is_link = |it: &&Arc<Record>| {
+        it.runs() == 0 && it.attached_to().is_some_and(|to| records.contains_key(&to))
+    };
+    let call = |entries: Vec<&'a Entry>| {
+        Some(Call { record: records.get(&entries[0].key).filter(|it| !is_link(it))?, entries })
+    };
     let attempt = |entries: Vec<&'a Entry>| {
         let first = entries[0];
-        let calls = group(entries, |entry| {
-            let held = entry.detail.as_ref().filter(|_| entry.event == Event::Held);
-            (entry.key, &entry.origin.call_id, held)
-        });
+        let calls =
+            group(entries, |entry| (entry.key, &entry.origin.call_id, words::refused(entry)));
         Attempt { first, calls: calls.into_iter().filter_map(call).collect() }
     };
     let turn = |entries: Vec<&'a Entry>| Turn {
@@ -67,8 +69,15 @@ fn group<'a, K: Eq + std::hash::Hash>(
     groups
 }
 
-/// What became of one call: `started → done → replayed ×2`.
-pub fn story(record: &Record, entries: &[&Entry]) -> String {
+impl Call<'_> {
+    /// Its own arguments, if the record turned it away for having others.
+    pub fn refused(&self) -> Option<String> {
+        self.entries.iter().copied().find_map(words::refused)
+    }
+}
+
+/// What some entries report, with repeats summed up.
+pub(super) fn steps(entries: &[&Entry]) -> Vec<String> {
     let is_repeat =
         |a: &&Entry, b: &&Entry| (a.event, a.state, &a.detail) == (b.event, b.state, &b.detail);
     let mut steps = Vec::new();
@@ -81,11 +90,21 @@ pub fn story(record: &Record, entries: &[&Entry]) -> String {
             words::event(&entry) + &detail.map_or(String::new(), |detail| format!(" ({detail})")),
         );
     }
+    steps
+}
+
+/// What became of one call: `started → done → replayed ×2`.
+pub fn story(record: &Record, entries: &[&Entry]) -> String {
+    let mut steps = steps(entries);
     let unfinished =
         entries.last().filter(|last| matches!(last.event, Event::Claimed | Event::Resent));
     if let Some(last) = unfinished {
         let is_running = record.state() == State::Pending && record.runs() == last.runs;
-        steps.push(if is_running { "still running" } else { "never reported" }.to_owned());
+        steps.push(match record.state() {
+            _ if is_running => "still running".to_owned(),
+            State::Unknown | State::Pending => "never reported".to_owned(),
+            state => format!("fell silent, and is now {}", state.as_str().replace('_', " ")),
+        });
     }
     steps.join(" → ")
 }

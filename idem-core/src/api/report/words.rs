@@ -1,9 +1,11 @@
 //! Times, calls and events in words, which the command and the operator's page share.
 
+use std::collections::BTreeMap;
+
 pub use crate::base::text::duration;
 use crate::base::text::escape_json;
-use crate::base::{Timestamp, clip};
-use crate::model::{Entry, Event, Origin, Record, State};
+use crate::base::{Json, Timestamp, clip};
+use crate::model::{Entry, Event, INLINE_BYTES, Origin, Record, State};
 
 /// How long before `now` something happened.
 pub fn age(at: Timestamp, now: Timestamp) -> String {
@@ -32,6 +34,12 @@ pub fn call(record: &Record, max_bytes: usize) -> String {
         None => arguments.into_owned(),
     };
     escape_json(&clip(&text, max_bytes))
+}
+
+/// The start of a record's result.
+pub fn result(record: &Record, max_bytes: usize) -> Option<String> {
+    let result = record.result_text().filter(|it| record.state() == State::Done && it != "null");
+    result.map(|text| escape_json(&clip(&text, max_bytes)))
 }
 
 /// `turn message-1, attempt 49716fc87627`, from those fields that are set.
@@ -66,10 +74,57 @@ pub fn event(entry: &Entry) -> String {
         (Event::Settled, state) => state.as_str().replace('_', " "),
         (Event::Resolved, state) => format!("resolved as {}", state.as_str().replace('_', " ")),
         (Event::Resent, _) => "re-sent".to_owned(),
+        (Event::InDoubt, _) => "told that it is in doubt".to_owned(),
+        (Event::InFlight, _) => "told that it is running".to_owned(),
+        (Event::Barred, _) => "told that it is undone".to_owned(),
         (Event::Duplicate, _) => "SUCCEEDED TWICE".to_owned(),
         (event, _) => event.as_str().replace('_', " "),
     };
     if entry.count == 1 { words } else { format!("{words} ×{}", entry.count) }
+}
+
+/// The arguments of the call that an entry's record turned away for having others.
+pub fn refused(entry: &Entry) -> Option<String> {
+    let held = entry.detail.clone().filter(|_| entry.event == Event::Held);
+    held.or_else(|| entry.arguments.as_ref().map(|it| escape_json(it.as_str())))
+}
+
+/// The record's own arguments, to set beside those. Of large ones, only those that the entry has too.
+pub fn compared_with(record: &Record, entry: &Entry) -> String {
+    let members = |json: &Json| json.decode::<BTreeMap<String, Json>>().ok();
+    let own = record.arguments_text();
+    let theirs = entry.arguments.as_ref().filter(|_| own.len() > INLINE_BYTES).and_then(members);
+    let fewer = theirs.zip(members(record.arguments())).map(|(theirs, mut own)| {
+        own.retain(|name, _| theirs.contains_key(name));
+        Json::of(&own)
+    });
+    escape_json(&clip(fewer.as_ref().map_or(&own, |it| it.as_str()), INLINE_BYTES))
+}
+
+/// What a call is to the one that it is listed beneath.
+pub fn relation(record: &Record) -> &'static str {
+    if record.undoes().is_some() { "undoing" } else { "part" }
+}
+
+/// Every call that a record has met: `1 run, 1000 replays`. In a storm its history lists fewer.
+pub fn totals(record: &Record) -> String {
+    let kinds = [
+        (Event::Replayed, "replay", ""),
+        (Event::Held, "call", " held"),
+        (Event::Conflict, "conflict", ""),
+        (Event::InDoubt, "call", " while in doubt"),
+        (Event::InFlight, "call", " while it ran"),
+        (Event::Barred, "call", " after it was undone"),
+    ];
+    let met = kinds.into_iter().filter(|(event, ..)| record.times(*event) > 0);
+    let met = met.map(|(event, noun, rest)| count(record.times(event), noun) + rest);
+    Vec::from_iter([count(record.runs().into(), "run")].into_iter().chain(met)).join(", ")
+}
+
+/// The record's totals, if its history does not yet list them all.
+pub fn unlisted(record: &Record) -> Option<String> {
+    let lags = record.tallies.values().any(|tally| tally.total > tally.listed);
+    lags.then(|| format!("in all {}", totals(record)))
 }
 
 /// What a record's state means, and what a retry of its call gets.

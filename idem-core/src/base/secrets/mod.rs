@@ -2,7 +2,6 @@
 
 mod layers;
 mod placeholder;
-mod scalars;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -15,9 +14,9 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::de::DeserializeOwned;
 
 use super::limits::MAX_SECRET_VALUES;
+use super::scalars::{Scalar, scalars};
 use super::{Cipher, Invalid, Json, MAX_MESSAGE_BYTES, clip};
 pub use placeholder::has_placeholder;
-use scalars::{Scalar, scalars};
 use search::{TELLING_BYTES, Text, TooMuch, find};
 
 /// What stands in the ledger for a `secret` argument, and for a secret in a message.

@@ -140,7 +140,7 @@ impl Call {
 
     pub(super) fn note_replay(&self) -> Command {
         let origin = Arc::new(self.origin.clone());
-        let note = Note { what: Noted::Replayed, origin, detail: None, count: 1 };
+        let note = Note::new(Noted::Replayed, origin, None);
         let notes = vec![(self.key(), vec![note])];
         self.command(Op::Note { token: Token::random(), notes, receipts: Vec::new() })
     }

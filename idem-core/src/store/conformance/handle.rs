@@ -10,7 +10,7 @@ use crate::base::KeyId;
 use crate::machine::{Answer, Begun, Command, Ending, Op, Removed};
 use crate::model::{Entry, Event, Record, State, StoreError};
 use crate::store::testing::TestClock;
-use crate::store::{HistoryQuery, Page, Query, Store};
+use crate::store::{Count, CountQuery, HistoryQuery, Page, Query, Store};
 
 /// More than any check writes, so that one page holds a whole answer.
 const EVERYTHING: Option<usize> = Some(1000);
@@ -114,6 +114,11 @@ impl Handle {
         edit(&mut query);
         let page = pollster::block_on(self.0.history(through_json(&query)));
         through_json(&page.expect("a query for history failed"))
+    }
+
+    pub(super) fn counts(&self, query: &CountQuery) -> Option<Vec<Count>> {
+        let counts = pollster::block_on(self.0.counts(through_json(query)));
+        through_json(&counts.expect("a query for counts failed"))
     }
 
     pub(super) fn history(&self, call: &Call) -> Vec<Entry> {

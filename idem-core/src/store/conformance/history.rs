@@ -1,11 +1,11 @@
 //! Writing, listing and following history.
 
-use super::call::{Call, LEASE, TICK, done, erase, failure, keys};
+use super::call::{Call, HOME, LEASE, TICK, done, erase, failure, keys};
 use super::handle::{Subject, pages};
 use crate::base::Clock;
 use crate::machine::Ending;
 use crate::model::{Event, State};
-use crate::store::HistoryQuery;
+use crate::store::{CountQuery, Grain, HistoryQuery};
 
 pub(super) fn each_change_is_logged_in_order(subject: &mut Subject<'_>) {
     let (writer, reader, clock) = (subject.open(), subject.open(), &subject.clock);
@@ -86,6 +86,37 @@ pub(super) fn every_filter_narrows_the_entries(subject: &mut Subject<'_>) {
     expect("a conversation that was visited", &|q| q.conversation = text("shop"), &[1, 2]);
     expect("an unknown conversation", &|q| q.conversation = text("none"), &[]);
     expect("key and conversation", &|q| (q.key, q.conversation) = (key, text("chat")), &[2]);
+}
+
+pub(super) fn counts_are_exact_if_they_are_kept(subject: &mut Subject<'_>) {
+    let (writer, reader, clock) = (subject.open(), subject.open(), &subject.clock);
+    let (call, day) = (Call::step("chat", "1", 40), Grain::Day.length());
+    let since = clock.now().rounded_down(day);
+    writer.run(&call, done());
+    writer.claim(&call.retry().abroad());
+    for replays in [50, 3] {
+        for _ in 0..replays {
+            let note = call.note_replay();
+            writer.apply(note.clone());
+            writer.apply(note);
+        }
+        clock.advance(day);
+    }
+    writer.remove(erase("chat"));
+
+    for grain in Grain::ALL {
+        let (namespace, bucket) = (HOME.to_owned(), day);
+        let query = CountQuery { namespace, all_namespaces: false, grain, since, bucket };
+        let Some(counts) = reader.counts(&query) else { return };
+        let sum = |event, bucket: u32| -> u64 {
+            let start = since.plus(day * bucket);
+            let alike =
+                counts.iter().filter(|it| it.event == event && it.at.rounded_down(day) == start);
+            alike.map(|it| it.count).sum()
+        };
+        let sums = [sum(Event::Claimed, 0), sum(Event::Replayed, 0), sum(Event::Replayed, 1)];
+        assert_eq!(sums, [1, 50, 3], "by {grain:?}");
+    }
 }
 
 pub(super) fn a_cursor_outlives_the_entries_before_it(subject: &mut Subject<'_>) {

@@ -1,10 +1,10 @@
 //! Listing records.
 
-use super::call::{Call, LEASE, TICK, done, failure, json, keys};
+use super::call::{Call, LEASE, TICK, done, erase, failure, json, keys};
 use super::handle::{Subject, pages};
 use crate::base::Clock;
 use crate::machine::Ending;
-use crate::model::State;
+use crate::model::{Fit, State};
 use crate::store::Query;
 
 pub(super) fn records_are_paged_newest_first(subject: &mut Subject<'_>) {
@@ -81,6 +81,33 @@ pub(super) fn every_filter_narrows_the_records(subject: &mut Subject<'_>) {
     expect("since", &|q| q.since = Some(paid_at), &[&failed, &rerun, &paid]);
     expect("before", &|q| q.before = Some(paid_at), &[&lapsed]);
     expect("tool and time", &|q| (q.tool, q.since) = (text("refund"), Some(paid_at)), &[&failed]);
+}
+
+pub(super) fn text_is_found_by_its_fit_as_records_change(subject: &mut Subject<'_>) {
+    let store = subject.open();
+    let with = |order: &str, memo: String| {
+        let memo = json(&format!(r#"{{"memo":["{memo}","c1"]}}"#));
+        Call::business(order).with(|begin| begin.arguments.shown = memo)
+    };
+    let (large, huge) = (with("large", "x ".repeat(4000)), with("huge", "x".repeat(300_000)));
+    let (late, longer, mention) =
+        (Call::step("chat", "1", 40), Call::business("c10"), Call::business("for C1, today"));
+    for call in [&large, &huge, &late, &longer, &mention] {
+        store.claim(call);
+    }
+    let found = |text: &str, fit| {
+        store.keys(|query| (query.text, query.fit) = (Some(text.to_owned()), Some(fit)))
+    };
+    assert_eq!(found("C1 ", Fit::Whole), keys([&huge, &large]));
+    assert_eq!(found("c1", Fit::Words), keys([&mention]));
+    assert_eq!(found("c1", Fit::Part), keys([&longer]));
+
+    store.change(large.end(Ending::Done(json(r#"{"receipt":"re_7"}"#))));
+    store.change(late.end(Ending::Done(json(r#""re_7""#))));
+    assert_eq!(found("re_7", Fit::Whole), keys([&late, &large]), "a result is not found");
+    assert_eq!(found("c1", Fit::Whole), keys([&huge, &large]), "a result has hidden the arguments");
+    store.remove(erase("chat"));
+    assert_eq!(found("re_7", Fit::Whole), keys([&large]));
 }
 
 /// A store that filters for itself would miss what later releases add. This filter is private, so it

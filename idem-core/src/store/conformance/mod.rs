@@ -43,6 +43,8 @@ const CHECKS: &[Check] = checks![
     listing::records_are_paged_newest_first,
     listing::every_filter_narrows_the_records,
     listing::records_are_filtered_by_offer,
+    listing::text_is_found_by_its_fit_as_records_change,
+    history::counts_are_exact_if_they_are_kept,
     history::each_change_is_logged_in_order,
     history::entries_are_paged_oldest_first,
     history::every_filter_narrows_the_entries,

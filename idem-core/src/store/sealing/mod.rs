@@ -7,13 +7,14 @@ mod keys;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Command, HistoryQuery, Page, Query, Reply, Store, StoreFuture};
+use super::{Command, Count, CountQuery, HistoryQuery, Page, Query, Reply, Store, StoreFuture};
 use crate::machine::{Answer, Op};
 use crate::model::{Damage, Entry, Keyring, Payloads, Record, Refusal, Settings, StoreError};
 use keys::Change;
 pub(crate) use keys::Keys;
 
 const MOST_TRIES: u32 = 8;
+const SEARCHED_AT_ONCE: usize = 500;
 
 #[derive(Clone)]
 pub(crate) struct Sealing {
@@ -194,16 +195,23 @@ impl Sealing {
         if !is_encrypted {
             return self.page(query).await;
         }
-        let mut found = Page::new(query.cursor, 0.into());
+        let (mut found, mut effort) = (Page::new(query.cursor, 0.into()), 0);
         loop {
-            let (cursor, limit) = (found.cursor, Some(query.page_size() - found.items.len()));
-            let page = self
-                .page(Query { text: None, outlines: false, cursor, limit, ..query.clone() })
-                .await?;
+            let (cursor, limit) = (found.cursor, Some(SEARCHED_AT_ONCE));
+            let any =
+                Query { text: None, fit: None, outlines: false, cursor, limit, ..query.clone() };
+            let mut page = self.page(any.clone()).await?;
+            let mut matches =
+                page.items.iter().enumerate().filter(|(_, it)| query.finds_text_in(it));
+            if let Some((first_too_many, _)) = matches.nth(query.page_size() - found.items.len()) {
+                // Only the store knows the cursor that stops ahead of it.
+                page = self.page(Query { limit: Some(first_too_many), ..any }).await?;
+            }
+            effort += SEARCHED_AT_ONCE;
             found.items.extend(page.items.into_iter().filter(|record| query.finds_text_in(record)));
             found.damaged.extend(page.damaged);
             (found.more, found.cursor, found.now) = (page.more, page.cursor, page.now);
-            if !found.more || query.is_full(&found) {
+            if !found.more || query.is_full(&found) || query.is_spent(effort) {
                 return Ok(found);
             }
         }
@@ -241,6 +249,10 @@ impl Store for Sealing {
         let (this, all_namespaces, page) =
             (self.clone(), query.all_namespaces, self.store.history(query));
         Box::pin(async move { this.opened(page.await?, all_namespaces, |it| &it.namespace).await })
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.store.counts(query)
     }
 
     fn default_namespace(&self) -> Option<&str> {

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use super::gate::{Gate, Stop, gate};
 use crate::model::{Damage, Entry, Record};
 use crate::store::{
-    Command, HistoryQuery, Page, Query, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
+    Command, Count, CountQuery, HistoryQuery, Page, Query, Reply, Store, StoreError,
+    StoreErrorKind, StoreFuture,
 };
 
 /// A store that passes everything on to another, until it is told otherwise.
@@ -88,6 +89,10 @@ impl Store for Link {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.store.history(query)
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.store.counts(query)
     }
 
     fn default_namespace(&self) -> Option<&str> {

@@ -18,7 +18,7 @@ impl Provider {
     async fn refund(&self, ledger: &Ledger, amount: &str) -> Option<String> {
         let key = Key::business("refund", "O7").unwrap().with_args(json!({"amount": amount}));
         match ledger.call(key.unwrap()).approval(true).run(async || self.run(amount)).await {
-            Err(Error::AwaitingApproval(record)) => Some(format!("/ui/records/{}", record.key())),
+            Err(Error::AwaitingApproval(record)) => Some(format!("ui/records/{}", record.key())),
             other => other.map(|_| None).unwrap(),
         }
     }
@@ -28,7 +28,7 @@ impl Provider {
         let call = ledger.call(Key::business(tool, "4A").unwrap());
         let call = if tool == "cancel" { call.undoes("book") } else { call };
         let returned = call.run(async || self.run(tool)).await.unwrap();
-        format!("/ui/records/{}", returned.receipt.record.unwrap().key())
+        format!("ui/records/{}", returned.receipt.record.unwrap().key())
     }
 }
 
@@ -41,10 +41,10 @@ async fn submit(visitor: &Visitor, path: &str, page: &Seen, choice: &str) -> See
 #[tokio::test]
 async fn an_approval_counts_only_for_the_arguments_on_its_page() {
     let ((_hosted, ledger, visitor), bank) = (on_call().await, Provider::default());
-    let queue = "/ui/search?state=awaiting_approval";
-    assert!(!visitor.get("/").await.html.contains(queue));
+    let queue = "ui/approvals";
+    assert!(!visitor.get("/").await.html.contains("wait for a person"));
     let path = bank.refund(&ledger, "<b>four").await.unwrap();
-    assert!(visitor.get("/").await.html.contains(queue));
+    assert!(visitor.get("/").await.html.contains("wait for a person"));
     assert!(visitor.get(queue).await.html.contains(&path));
     let stale = visitor.get(&path).await;
     assert!(stale.html.contains("b&#62;four") && !stale.html.contains("<b>"));
@@ -87,7 +87,10 @@ async fn a_key_is_reopened_once_and_its_rounds_lead_to_each_other() {
     let page = visitor.get(&booked).await;
     assert_eq!(submit(&visitor, &booked, &page, "reopen").await.status, StatusCode::SEE_OTHER);
     let rebooked = airline.seat(&ledger, "book").await;
-    let refused = submit(&visitor, &booked, &page, "reopen").await;
+    assert_eq!(submit(&visitor, &booked, &page, "reopen").await.status, StatusCode::SEE_OTHER);
+    let history = visitor.get(&booked).await.html;
+    assert_eq!(history.matches("operator ada").count(), 1, "the same form reopened it again");
+    let refused = Seen::of(visitor.post(&booked, &page.decision("reopen"))).await;
     assert_eq!(refused.status, StatusCode::CONFLICT);
     assert!(refused.html.contains(&rebooked) && !refused.html.contains(r#"value="reopen""#));
     airline.seat(&ledger, "book").await;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use idem_core::store::{
-    Command, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
+    Command, Count, CountQuery, MemoryStore, Reply, Store, StoreError, StoreErrorKind, StoreFuture,
 };
 use idem_core::{Entry, HistoryQuery, Key, KeyId, Ledger, Page, Query, Record};
 use parking_lot::Mutex;
@@ -80,5 +80,9 @@ impl Store for Watched {
 
     fn history(&self, query: HistoryQuery) -> StoreFuture<Page<Entry>> {
         self.store.history(query)
+    }
+
+    fn counts(&self, query: CountQuery) -> StoreFuture<Option<Vec<Count>>> {
+        self.store.counts(query)
     }
 }

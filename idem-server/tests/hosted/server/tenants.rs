@@ -97,6 +97,13 @@ impl Walk {
                 Some(json!({ "format": FORMAT, "expires_at": i64::MAX, "commands": [read] }))
             }
             "/v1/store/records" | "/v1/store/history" => Some(query(self.key)),
+            "/v1/store/counts" => {
+                let query = json!({
+                    "namespace": namespace, "all_namespaces": true,
+                    "grain": "day", "since": 0, "bucket": { "secs": 86_400, "nanos": 0 },
+                });
+                Some(json!({ "format": FORMAT, "query": query }))
+            }
             _ => panic!("add a body for {route} here"),
         };
         let path = route.replace("/v1/recap", "/v1/recap?conversation=chat&turn=turn");
@@ -145,7 +152,7 @@ async fn an_agent_neither_searches_nor_resolves() {
         let request = walk.request(&method, &route, "acme").bearer_auth(&agent);
         if FOR_OPERATORS.contains(&route.as_str()) {
             assert_eq!(refused(request).await, "403 forbidden", "{route}");
-        } else if matches!(route.as_str(), "/v1/store/records" | "/v1/store/history") {
+        } else if route.starts_with("/v1/store/") && route != "/v1/store/commands" {
             assert!(accepted(request).await.to_string().contains("denied"), "{route}");
         }
     }

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-pub(super) struct Scalar {
+pub(crate) struct Scalar {
     /// Without a string's quotes.
-    pub(super) range: Range<usize>,
-    pub(super) is_string: bool,
+    pub(crate) range: Range<usize>,
+    pub(crate) is_string: bool,
     /// Present for a member's name: how deep its object is, from 1.
-    pub(super) names_at_depth: Option<usize>,
+    pub(crate) names_at_depth: Option<usize>,
 }
 
-pub(super) fn scalars(json: &str) -> impl Iterator<Item = Scalar> {
+pub(crate) fn scalars(json: &str) -> impl Iterator<Item = Scalar> {
     let (bytes, mut at, mut depth) = (json.as_bytes(), 0, 0_usize);
     std::iter::from_fn(move || {
         loop {

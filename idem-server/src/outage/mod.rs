@@ -1,0 +1,100 @@
+//! Clearing many records in doubt at once, for the page and the command alike.
+
+mod export;
+mod plan;
+
+use std::time::Duration;
+
+use idem_core::report::decision::Seen;
+use idem_core::report::words;
+use idem_core::{Error, Ledger, Query, Record, State, Timestamp};
+
+pub use export::{Columns, MAX_EXPORT_BYTES, Matched};
+pub use plan::{ENDINGS, Item, Report, apply, ending, resolution};
+
+const CALL_BYTES: usize = 240;
+
+/// As long as `settle` is by default: until then, a request may still be in a gateway's queue.
+const MAY_STILL_LAND: Duration = Duration::from_mins(5);
+
+/// Why an operator's input cannot be used, and what to do about it.
+pub type Advice = String;
+
+/// A record in doubt, with no more of it than a list shows.
+#[derive(Clone)]
+pub struct Doubt {
+    pub seen: Seen,
+    pub tool: String,
+    pub call: String,
+    pub provider_key: String,
+    pub since: Timestamp,
+    /// Its request was sent so recently that it could yet take effect.
+    pub may_still_land: bool,
+}
+
+/// The records in doubt that a query selects.
+pub struct Doubts {
+    /// The longest in doubt first.
+    pub all: Vec<Doubt>,
+    pub damaged: usize,
+    pub now: Timestamp,
+}
+
+/// Records that are to be resolved alike.
+pub struct Group {
+    /// What the provider's export says of them, if it has a column for that.
+    pub status: Option<String>,
+    /// Each with the JSON of its result, if there is one.
+    pub records: Vec<(Doubt, Option<String>)>,
+}
+
+impl Doubt {
+    fn of(record: &Record, now: Timestamp) -> Self {
+        Self {
+            seen: Seen::of(record),
+            tool: record.tool().to_owned(),
+            call: words::call(record, CALL_BYTES),
+            provider_key: record.provider_key(),
+            since: record.unknown_since().unwrap_or(record.changed_at()),
+            may_still_land: record.age(now) < MAY_STILL_LAND,
+        }
+    }
+}
+
+impl Doubts {
+    pub async fn read(ledger: &Ledger, mut query: Query) -> Result<Self, Error> {
+        (query.states, query.limit, query.outlines) =
+            (vec![State::Unknown], Some(usize::MAX), true);
+        let (mut all, mut damaged) = (Vec::new(), 0);
+        loop {
+            let page = ledger.records(query.clone()).await?;
+            all.extend(page.items.iter().map(|record| Doubt::of(record, page.now)));
+            damaged += page.damaged.len();
+            if !page.more {
+                all.reverse();
+                all.sort_by_key(|doubt| doubt.since);
+                return Ok(Self { all, damaged, now: page.now });
+            }
+            query.cursor = page.cursor;
+        }
+    }
+}
+
+impl Group {
+    /// Those that an operator has picked.
+    pub fn of(doubts: impl IntoIterator<Item = Doubt>) -> Self {
+        Self { status: None, records: doubts.into_iter().map(|doubt| (doubt, None)).collect() }
+    }
+
+    /// What to bear in mind before saying that nothing happened to them.
+    pub fn caution(&self) -> Option<String> {
+        let recent = self.records.iter().filter(|(doubt, _)| doubt.may_still_land).count();
+        (recent > 0).then(|| {
+            format!(
+                "{} sent in the last {}, and may still take effect: wait before resolving as not applied.",
+                if recent == 1 { "1 was".to_owned() } else { format!("{recent} were") },
+                words::duration(MAY_STILL_LAND)
+            )
+        })
+    }
+}
