@@ -43,6 +43,12 @@ impl Confirm {
                 let fix = format!("it has run again as {latest}; check the provider for that key");
                 Err(refusal(&record, &fix))
             }
+            _ if record.overtaken_run() == Some(State::NotApplied) => report(
+                &record,
+                "Noted on",
+                ", which only an earlier provider key has made done",
+                out,
+            ),
             State::Pending => {
                 let rest = ", where the provider's first word counts if the run ends in doubt";
                 report(&record, "Noted on", rest, out)

@@ -81,3 +81,74 @@ fn show_has_an_errors_lines_and_the_arguments_of_a_conflict() {
     );
     assert_eq!(desk.json(&["show", &key])["history"][2]["arguments"], json!({ "cents": 999 }));
 }
+
+/// Leaves a refund in doubt, resolves it as `ending`, and gives the provider key that it had.
+fn give_up(desk: &Desk, order: &str, ending: &str) -> String {
+    let key = lose_refund(&desk.ledger, order);
+    desk.idem(&["resolve", &key, ending, "--reason", "not there"]).exits(0);
+    provider_key(desk, &key)
+}
+
+fn provider_key(desk: &Desk, key: &str) -> String {
+    desk.json(&["show", key])["record"]["provider_key"].as_str().unwrap().to_owned()
+}
+
+#[track_caller]
+fn assert_verdict(desk: &Desk, value: &str, verdict: &str, summary: &str) {
+    let found = desk.json(&["effects", value]);
+    assert_eq!(found["verdict"], verdict, "{}", found["reasons"]);
+    assert!(found["reasons"].to_string().contains(summary), "{}", found["reasons"]);
+}
+
+#[test]
+fn each_provider_key_that_took_effect_counts_once() {
+    let desk = Desk::new();
+    let earlier = [(); 2].map(|()| give_up(&desk, "thrice", "--not-applied"));
+    refund(&desk.ledger, "thrice");
+    for (key, times) in earlier.iter().zip(["refund 2 times.", "refund 3 times."]) {
+        desk.idem(&["confirm", key, "--done"]).exits(0);
+        assert_verdict(&desk, "thrice", "duplicated", times);
+    }
+
+    let first_round = give_up(&desk, "rounds", "--rejected");
+    desk.step("c1", "t1").scope_blocking(|| refund(&desk.ledger, "rounds"));
+    desk.idem(&["confirm", &first_round, "--done"]).exits(0);
+    assert_verdict(&desk, "rounds", "duplicated", "refund 2 times.");
+}
+
+#[test]
+fn a_doubt_that_an_earlier_key_overtakes_stays_open_until_its_provider_speaks() {
+    let desk = Desk::new();
+    for (ending, verdict, times) in
+        [("--done", "duplicated", "refund 2 times."), ("--not-applied", "clear", "refund 1 time.")]
+    {
+        let earlier = give_up(&desk, verdict, "--not-applied");
+        let latest = provider_key(&desk, &lose_refund(&desk.ledger, verdict));
+        desk.idem(&["confirm", &earlier, "--done"]).exits(0);
+        assert_verdict(&desk, verdict, "open", "refund 1 time.");
+        desk.idem(&["confirm", &latest, ending]).exits(0);
+        assert_verdict(&desk, verdict, verdict, times);
+    }
+}
+
+#[test]
+fn a_rewording_that_ran_after_its_hold_is_a_possible_duplicate() {
+    let desk = Desk::new();
+    charge(&desk.step("c1", "t1"), 4000, succeed);
+    let retry = desk.ledger.turn("c1", "t1").unwrap();
+    let step = retry.step();
+    charge(&step, 4001, || panic!("it is held"));
+    step.acknowledge();
+    assert_verdict(&desk, "c1", "clear", "look up the customer");
+    charge(&retry.step(), 4001, succeed);
+    assert_verdict(&desk, "c1", "possible", "possible rewording");
+}
+
+#[test]
+fn a_number_and_its_text_are_one_order() {
+    let desk = Desk::new();
+    refund(&desk.ledger, "1002");
+    let as_number = idem::Key::business("refund", 1002).unwrap();
+    desk.ledger.call(as_number).run_blocking(succeed).unwrap();
+    assert_verdict(&desk, "1002", "possible", "refund 2 times.");
+}

@@ -118,3 +118,33 @@ fn an_export_that_could_mean_two_things_settles_nothing() {
         json!(format!("its row has {old}, which is not the key of its latest run"))
     );
 }
+
+#[test]
+fn a_row_that_a_stray_quote_or_separator_has_shifted_settles_nothing() {
+    let desk = Desk::new();
+    let [first, second] = &provider_keys(&desk, &["first", "second"])[..] else { unreachable!() };
+    for rows in [
+        format!("{first},\"big tv,paid\n{second},tv 32\",declined"),
+        format!("{first},tv,declined,paid"),
+    ] {
+        let export = format!("key,memo,status\n{rows}");
+        let planned: Value =
+            plan(&desk, export.as_bytes(), &["--as", "declined=rejected"]).exits(0).json();
+        assert_eq!(planned["records"], json!([]));
+        assert!(column(&planned["unclear"], "why")[0].contains("stray quote"));
+    }
+}
+
+#[test]
+fn a_plan_that_is_applied_again_does_not_pass_a_new_doubt_off_as_resolved() {
+    let desk = Desk::new();
+    let apply = ["outage", "apply", "plan", "--reason", "the gateway was down"];
+    lose_refund(&desk.ledger, "O7");
+    desk.idem(&["outage", "plan", "plan", "--as", "not-applied"]).exits(0);
+    desk.idem(&apply).exits(0);
+    lose_refund(&desk.ledger, "O7");
+    desk.idem(&apply).exits(4).prints("Resolved 0 records").remarks("into doubt again");
+    desk.idem(&["outage", "plan", "other", "--as", "rejected"])
+        .exits(0)
+        .prints("1 was sent more than once");
+}

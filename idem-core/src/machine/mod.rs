@@ -265,6 +265,9 @@ impl Command {
                     {
                         Answer::Record(Some(txn.whole(record)?))
                     }
+                    Answer::Record(Some(record)) if txn.has_found_duplicate => Answer::Record(
+                        Some(operator::mark_duplicate(&mut txn, record, token, &end.ending)?),
+                    ),
                     answer => answer,
                 }
             }

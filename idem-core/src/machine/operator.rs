@@ -109,12 +109,22 @@ pub(super) fn confirm(
         txn.log(&record, (Event::Duplicate, detail));
     }
     if is_second || txn.has_found_duplicate {
-        let duplicated = Arc::make_mut(&mut record);
-        if let Life::Done { duplicated_by, .. } = &mut duplicated.life {
-            *duplicated_by = Some(token);
-            duplicated.keep_other_result(ending);
-        }
-        record = txn.put(Arc::unwrap_or_clone(record))?;
+        record = mark_duplicate(txn, record, token, ending)?;
     }
     Ok(Answer::Record(Some(txn.whole(record)?)))
+}
+
+/// The command `token` has brought word of a success that is not the only one, so its caller warns.
+pub(super) fn mark_duplicate(
+    txn: &mut Txn<'_>,
+    record: Arc<Record>,
+    token: Token,
+    ending: &Ending,
+) -> Result<Arc<Record>, StoreError> {
+    let mut record = Arc::unwrap_or_clone(record);
+    if let Life::Done { duplicated_by, .. } = &mut record.life {
+        *duplicated_by = Some(token);
+        record.keep_other_result(ending);
+    }
+    txn.put(record)
 }

@@ -264,6 +264,9 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
         next.runs.ended_at = next.runs.ended_at.max(now);
         next.edit_doubt(|doubt| doubt.is_unkeyed |= may_land && is_unkeyed);
     };
+    if is_latest && !may_land && matches!(record.life, Life::Done { .. }) {
+        return fail_after_all(record, &ending);
+    }
     let Some(run) = record.open_run(token) else {
         // A fenced run can settle nothing, but its request may still be on its way.
         return (may_land && record.state().is_unresolved())
@@ -303,6 +306,25 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     }))
 }
 
+/// The latest run reports a failure, when something else has made the record done.
+fn fail_after_all(record: &Record, ending: &Ending) -> Option<Transition> {
+    record.runs.latest.filter(|run| !run.reported && !run.follows_doubt())?;
+    match record.overtaken_run() {
+        Some(State::Unknown) => {
+            Some(quietly(record, |next| next.runs.overtaken = Some(State::NotApplied)))
+        }
+        None if ending.denies_every_effect()
+            && !record.is_confirmed()
+            && !record.runs.is_disputed
+            && record.live_parts == 0 =>
+        {
+            let detail = ending.failure().map(|it| it.message.clone());
+            Some(logged(record, Event::Disputed, detail, |next| next.runs.is_disputed = true))
+        }
+        _ => None,
+    }
+}
+
 fn withdraw(record: &Record, token: Token, now: Timestamp) -> Option<Transition> {
     if record.state() == State::Unknown && record.is_leased_to(token) {
         return Some(quietly(record, |next| next.set_lease(None)));
@@ -327,6 +349,10 @@ fn succeed(
     Some(logged(record, event, detail.map(str::to_owned), |next| {
         next.runs.ended_at = next.runs.ended_at.max(now);
         let is_confirmed = next.is_confirmed();
+        // A run that needed no permit has a provider key of its own.
+        if next.runs.latest.is_some_and(|run| run.token != token && run.permit.is_none()) {
+            next.note_earlier_effect();
+        }
         if let Life::Done { by: None, delivery: was @ Delivery::Lost, .. } = &mut next.life
             && is_confirmed
             && delivery != Delivery::Lost
@@ -334,7 +360,7 @@ fn succeed(
             // The webhook only overtook the reply.
             *was = Delivery::Awaited;
         }
-        if event == Event::Duplicate || next.has_succeeded_twice() {
+        if event == Event::Duplicate || next.has_a_double() {
             next.keep_other_result(&ending);
         }
         match (&mut next.life, ending) {
@@ -413,6 +439,16 @@ impl Record {
         if !is_known && self.other_results.len() < EARLIER_RUNS {
             self.other_results.push(result.clone().inline());
         }
+    }
+
+    /// An earlier provider key proves to have taken effect, which is about to hide how the latest stands.
+    fn note_earlier_effect(&mut self) {
+        let latest = match self.state() {
+            State::Pending => State::Unknown,
+            State::Partly => State::Done,
+            state => state,
+        };
+        self.runs.overtaken.get_or_insert(latest);
     }
 
     fn set_lease(&mut self, new: Option<Lease>) {

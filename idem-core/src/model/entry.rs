@@ -6,6 +6,9 @@ use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Json, KeyId, Timestamp};
+
+/// The `detail` of a hold has so much of the held call's arguments.
+pub(crate) const HELD_ARGUMENTS_BYTES: usize = 1024;
 use crate::model::{Origin, State};
 
 /// What a history entry reports.
@@ -51,6 +54,8 @@ pub enum Event {
     Undone,
     /// An operator let its key run again.
     Reopened,
+    /// It was taken as done, and its run then reported that nothing happened.
+    Disputed,
     /// It failed for good, and its parts' compensations began.
     Compensating,
     /// A call asked for approval of its arguments.
@@ -97,6 +102,7 @@ impl Event {
             Self::Confirmed => "confirmed",
             Self::Undone => "undone",
             Self::Reopened => "reopened",
+            Self::Disputed => "disputed",
             Self::Compensating => "compensating",
             Self::ApprovalRequested => "approval_requested",
             Self::Approved => "approved",

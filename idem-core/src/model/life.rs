@@ -270,6 +270,12 @@ pub(crate) struct Runs {
     /// The generations whose effect a provider has confirmed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) confirmed: Vec<u32>,
+    /// How the latest provider key stood, once an earlier one had proved to have taken effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) overtaken: Option<State>,
+    /// It was taken as done, and its only run then reported that nothing happened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_disputed: bool,
     /// How a provider says that the run under way ends. It counts if the run itself cannot tell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) foretold: Option<Box<Life>>,
@@ -285,6 +291,8 @@ impl Runs {
         Self {
             count: 0,
             generation: 0,
+            overtaken: None,
+            is_disputed: false,
             first_at: now,
             ended_at: now,
             latest,

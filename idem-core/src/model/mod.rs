@@ -22,11 +22,13 @@ mod round;
 mod search;
 mod settings;
 mod store_error;
+mod successes;
 mod trail;
 
 pub use conflict::{Bound, Conflict};
 pub use count::{Count, Grain};
 pub use damage::Damage;
+pub(crate) use entry::HELD_ARGUMENTS_BYTES;
 pub use entry::{Entry, Event};
 pub use error::{Doubt, Error, Obstacle, Unavailable, Unresolvable};
 pub(crate) use format::noting_unknown;

@@ -295,11 +295,6 @@ impl Record {
         }
     }
 
-    /// Whether two of its runs are known to have taken effect.
-    pub fn has_succeeded_twice(&self) -> bool {
-        matches!(self.life, Life::Done { duplicated_by: Some(_), .. })
-    }
-
     /// What its further successes returned, if it [succeeded twice](Record::has_succeeded_twice). A
     /// result of over 2 KiB is given as a string that holds its start.
     pub fn other_results(&self) -> &[Json] {
@@ -483,6 +478,7 @@ impl Record {
     /// Whether a run succeeded besides the one of `token`.
     pub(crate) fn has_success_besides(&self, token: Token) -> bool {
         matches!(self.life, Life::Done { by: Some(first), .. } if first != token)
+            || self.is_duplicated_by(token)
     }
 
     /// Whether something may have happened, here or in a part.

@@ -37,6 +37,7 @@ pub struct Matched {
 }
 
 struct Table {
+    separator: char,
     headings: StringRecord,
     /// From the first that has a provider key.
     rows: Vec<StringRecord>,
@@ -128,8 +129,8 @@ impl Table {
         // Under a wrong separator, a key is a cell of its own only if it is alone on its line.
         let separator =
             SEPARATORS.into_iter().rev().max_by_key(|it| rows(*it).filter(has_key).count());
-        let mut above =
-            Vec::from_iter(rows(separator.unwrap_or(b',')).filter(|row| filled(row) > 0));
+        let separator = separator.unwrap_or(b',');
+        let mut above = Vec::from_iter(rows(separator).filter(|row| filled(row) > 0));
         let first = above.iter().position(has_key).ok_or(
             "No cell of this file is a provider key. Save the export as CSV, with a column for the \
              idempotency key that the provider was sent.",
@@ -137,7 +138,7 @@ impl Table {
         let rows = above.split_off(first);
         // Titles may stand above the headings, and rows without a key below them.
         let headings = above.into_iter().rev().max_by_key(filled).unwrap_or_default();
-        Ok(Self { headings, rows })
+        Ok(Self { separator: separator.into(), headings, rows })
     }
 
     fn name(&self, at: usize) -> String {
@@ -219,6 +220,17 @@ impl Table {
         };
         if key.to_string() != doubt.provider_key {
             return Err(format!("its row has {key}, which is not the key of its latest run"));
+        }
+        // A stray quote makes one cell of all up to the next, and a stray separator shifts the rest.
+        let width = self.headings.len().max(row.len());
+        let has_rows =
+            |cell: &str| cell.contains(['\r', '\n']) && cell.split(self.separator).count() >= width;
+        let overflows = !self.headings.is_empty()
+            && row.iter().skip(self.headings.len()).any(|it| !it.is_empty());
+        if overflows || row.iter().any(has_rows) {
+            return Err(
+                "its row does not fit the columns: look for a stray quote or separator".to_owned()
+            );
         }
         let cell =
             |at: usize| row.get(at).ok_or_else(|| format!("its row ends before {}", self.name(at)));

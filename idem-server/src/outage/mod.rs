@@ -30,6 +30,7 @@ pub struct Doubt {
     pub since: Timestamp,
     /// Its request was sent so recently that it could yet take effect.
     pub may_still_land: bool,
+    pub has_run_again: bool,
 }
 
 /// The records in doubt that a query selects.
@@ -57,6 +58,7 @@ impl Doubt {
             provider_key: record.provider_key(),
             since: record.unknown_since().unwrap_or(record.changed_at()),
             may_still_land: record.age(now) < MAY_STILL_LAND,
+            has_run_again: record.runs() > 1,
         }
     }
 }
@@ -88,13 +90,23 @@ impl Group {
 
     /// What to bear in mind before saying that nothing happened to them.
     pub fn caution(&self) -> Option<String> {
-        let recent = self.records.iter().filter(|(doubt, _)| doubt.may_still_land).count();
-        (recent > 0).then(|| {
-            format!(
-                "{} sent in the last {}, and may still take effect: wait before resolving as not applied.",
-                if recent == 1 { "1 was".to_owned() } else { format!("{recent} were") },
-                words::duration(MAY_STILL_LAND)
-            )
-        })
+        let among = |is_one: fn(&Doubt) -> bool, words: String| {
+            let count = self.records.iter().filter(|(doubt, _)| is_one(doubt)).count();
+            (count > 0)
+                .then(|| format!("{count} {} {words}.", if count == 1 { "was" } else { "were" }))
+        };
+        let recent = format!(
+            "sent in the last {}, and may still take effect",
+            words::duration(MAY_STILL_LAND)
+        );
+        let repeated =
+            "sent more than once, so what the provider said before the last time proves nothing";
+        let cautions = [
+            among(|it| it.may_still_land, recent),
+            among(|it| it.has_run_again, repeated.to_owned()),
+        ];
+        let cautions = Vec::from_iter(cautions.into_iter().flatten()).join(" ");
+        (!cautions.is_empty())
+            .then(|| format!("{cautions} After not applied or rejected, retries run."))
     }
 }

@@ -62,6 +62,10 @@ pub async fn apply(
     items.sort_by_key(|item| std::cmp::Reverse(item.seen.created_at));
     for Item { seen, resolution } in items {
         let why = match seen.decide(ledger, Choice::Resolve(resolution), signature).await {
+            Ok(Some(it)) if it.state() == State::Unknown => {
+                "it was resolved so before, and has since run and fallen into doubt again"
+                    .to_owned()
+            }
             Ok(Some(_)) => {
                 report.resolved += 1;
                 continue;

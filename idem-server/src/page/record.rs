@@ -11,7 +11,7 @@ use idem_core::limits::MAX_NAME_BYTES;
 use idem_core::report::decision::Seen;
 use idem_core::report::standing::later_round;
 use idem_core::report::words;
-use idem_core::{Event, KeyId, Query, Record, Timestamp};
+use idem_core::{KeyId, Query, Record, Timestamp};
 use serde::Deserialize;
 
 use super::address::effects_path;
@@ -93,7 +93,7 @@ pub(super) async fn page(
         meaning: words::meaning(&record),
         fields: fields(&record, later_round, now, max_bytes),
         has_cut_values: values.any(|json| json.as_str().len() > max_bytes),
-        succeeded_twice: history.iter().any(|entry| entry.event == Event::Duplicate),
+        succeeded_twice: record.has_succeeded_twice(),
         history: latest.iter().map(|entry| Moment::of(entry, &record, record.origin())).collect(),
         earlier_moments: earlier.len(),
         rows: parts.records.iter().take(MOST_PARTS).map(|part| Row::of(part)).collect(),

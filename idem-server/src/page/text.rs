@@ -118,7 +118,7 @@ impl Moment {
             detail: entry.detail.as_deref().filter(|_| entry.event != Event::Held).map(lines),
             beside: words::refused(entry)
                 .map(|it| [lines(&it), words::compared_with(record, entry)]),
-            is_alarming: entry.event == Event::Duplicate,
+            is_alarming: matches!(entry.event, Event::Duplicate | Event::Disputed),
         }
     }
 }

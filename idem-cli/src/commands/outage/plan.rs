@@ -140,7 +140,10 @@ impl Plan {
             let more = group.records.len().checked_sub(LISTED).filter(|more| *more > 0);
             let more = more.map(|more| vec![format!("and {more} more").into()]);
             out.table(&Vec::from_iter(rows.take(LISTED).chain(more)))?;
-            if let Some(caution) = group.caution().filter(|_| ending == Some(State::NotApplied)) {
+            if let Some(caution) = group
+                .caution()
+                .filter(|_| matches!(ending, Some(State::NotApplied | State::Rejected)))
+            {
                 out.line(Cell::from(caution).alarming())?;
             }
         }

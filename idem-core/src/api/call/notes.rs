@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use super::caller::Caller;
 use crate::machine::{Note, Noted};
-use crate::model::{Error, Record, State};
+use crate::model::{Error, HELD_ARGUMENTS_BYTES, Record, State};
 use crate::protocol::Conclusion;
-
-const HELD_ARGUMENTS_BYTES: usize = 1024;
 
 impl Caller {
     pub(super) fn note(&self, record: &Record, what: Noted, edit: impl FnOnce(&mut Note)) {

@@ -3,16 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::verdict::Verdict;
+use super::verdict::{Answer, Verdict};
 use super::{trace, words};
 use crate::api::Ledger;
-use crate::base::{Invalid, KeyId, MAX_NAME_BYTES, Timestamp};
-use crate::model::{Damage, Entry, Error, Event, Fit, Origin, Record, State};
+use crate::base::{Invalid, Json, KeyId, MAX_NAME_BYTES, Timestamp};
+use crate::model::{
+    Damage, Entry, Error, Event, Fit, HELD_ARGUMENTS_BYTES, Origin, Record, State, folded,
+};
 use crate::store::{HistoryQuery, Query};
 
 const MENTIONS: usize = 20;
 /// Of the calls that a record turned away in one turn, so many are shown with their arguments.
 const REFUSALS: usize = 3;
+
+const NARROW: &str =
+    "Another call may repeat one of these. To compare them all, look up the customer or the order.";
 
 /// How much to read.
 #[derive(Clone, Copy)]
@@ -99,7 +104,11 @@ impl Effects {
             let list = if record.may_have_effect() { &mut effects } else { &mut without_effect };
             list.push(reader.tell(record, &mut beneath).await?);
         }
-        let verdict = Verdict::on(&Vec::from_iter(calls.iter().map(|it| &**it)), reader.gap());
+        let calls = Vec::from_iter(calls.iter().map(|it| &**it));
+        let mut verdict = Verdict::on(&calls, &reader.passed_holds(&calls).await?, reader.gap());
+        if verdict.answer == Answer::Clear && !calls.iter().any(|it| was_asked_with(it, value)) {
+            verdict.reasons.push(NARROW.to_owned());
+        }
         Ok(Self {
             verdict,
             effects,
@@ -116,6 +125,11 @@ impl Effects {
 fn is_worth_telling(record: &Record) -> bool {
     let is_withdrawn = record.state() == State::NotApplied && record.retention_secs == 0;
     record.is_call() && record.attached_to().is_none() && !is_withdrawn
+}
+
+fn was_asked_with(record: &Record, value: &str) -> bool {
+    let asked = record.business_key().into_iter().chain([record.arguments()]);
+    asked.flat_map(Json::values).any(|it| folded(&it) == folded(value))
 }
 
 struct Reader<'a> {
@@ -239,6 +253,25 @@ impl Reader<'_> {
         let page = self.ledger.records(query).await?;
         let others = page.items.into_iter().filter(|it| !self.records.contains_key(&it.key));
         Ok(others.take(MENTIONS).map(|it| it.outline()).collect())
+    }
+
+    /// Each of `calls` that held another, with that one's record.
+    async fn passed_holds<'a>(&self, calls: &[&'a Record]) -> Result<Vec<[&'a Record; 2]>, Error> {
+        let mut passed = Vec::new();
+        for (at, &holder) in calls.iter().enumerate().filter(|(_, it)| it.times(Event::Held) > 0) {
+            let history = self.ledger.history(holder.key).await?;
+            let held = Vec::from_iter(history.iter().filter(|it| it.event == Event::Held));
+            let was_held = |later: &&&Record| {
+                let asked_for = Some(later.arguments().excerpt(HELD_ARGUMENTS_BYTES));
+                let is_its = |it: &&Entry| {
+                    it.detail == asked_for && it.origin.conversation == later.origin.conversation
+                };
+                later.tool == holder.tool
+                    && (holder.passed_by == Some(later.key) || held.iter().any(is_its))
+            };
+            passed.extend(calls[at + 1..].iter().find(was_held).map(|later| [holder, *later]));
+        }
+        Ok(passed)
     }
 
     async fn tell(

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::words::{count, short_key};
 use crate::base::{Json, excerpt};
-use crate::model::{Permit, Record, State};
+use crate::model::{Permit, Record, State, folded};
 
 /// The answer, gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -42,7 +42,7 @@ impl Answer {
             Self::Possible => "Possibly duplicated: check that each repeat was meant.",
             Self::Open => "Not known yet: a call may or may not have taken effect.",
             Self::Incomplete => "Not known: some records were not read.",
-            Self::Clear => "No duplicates: no call took effect twice.",
+            Self::Clear => "No duplicates: none of these calls took effect twice.",
             Self::NoCalls => "No call in the ledger has this value.",
         }
     }
@@ -52,8 +52,9 @@ impl Answer {
 const NAMED: usize = 5;
 
 impl Verdict {
-    /// On `calls`, oldest first. `gap` says what is missing from them.
-    pub(super) fn on(calls: &[&Record], gap: Option<String>) -> Self {
+    /// On `calls`, oldest first. `gap` says what is missing from them, and `passed` has each that held a
+    /// call with the record of that call, if it ran all the same.
+    pub(super) fn on(calls: &[&Record], passed: &[[&Record; 2]], gap: Option<String>) -> Self {
         let standing = Vec::from_iter(calls.iter().copied().filter(|it| stands(it)));
         let mut findings = Vec::from_iter(gap.map(|gap| (Answer::Incomplete, gap)));
         let mut find = |answer, sentences: Vec<String>| {
@@ -78,6 +79,41 @@ impl Verdict {
             format!("{} took effect {} times with the same arguments.", name(&all), all.len())
         };
         find(Answer::Possible, twins.map(repeated).collect());
+        let is_reworded = |[first, second]: &&[&Record; 2]| {
+            stands(first) && stands(second) && likeness(first) != likeness(second)
+        };
+        let reworded = |it: &[&Record; 2]| {
+            format!(
+                "{} both took effect, although the second was first held as a possible rewording.",
+                name(it)
+            )
+        };
+        find(Answer::Possible, passed.iter().filter(is_reworded).map(reworded).collect());
+        let is_late = |it: &Record| {
+            it.has_a_double() && !it.has_succeeded_twice() && it.overtaken_run().is_none()
+        };
+        find(
+            Answer::Possible,
+            each(is_late, "took effect after another call had started in its place"),
+        );
+        let is_overtaken = |it: &Record| it.overtaken_run() == Some(State::Unknown);
+        find(
+            Answer::Open,
+            each(
+                is_overtaken,
+                "took effect under an earlier provider key, and may have under its latest too: ask its provider, and run `idem confirm`",
+            ),
+        );
+        let is_disputed = |it: &Record| {
+            it.runs.is_disputed && stands(it) && !it.is_reopened() && !it.is_confirmed()
+        };
+        find(
+            Answer::Open,
+            each(
+                is_disputed,
+                "is recorded as done, but its run then reported that nothing happened: ask its provider, and confirm or reopen it",
+            ),
+        );
         let is_blind = |it: &Record| it.permit() == Some(Permit::AskModel) && stands(it);
         find(Answer::Possible, each(is_blind, "was in doubt, and a model chose to send it again"));
         find(
@@ -108,7 +144,9 @@ fn is_intent(record: &Record) -> bool {
 fn likeness(record: &Record) -> impl Ord + use<> {
     let mut members: BTreeMap<String, Json> = record.arguments().decode().unwrap_or_default();
     members.retain(|name, _| record.arguments.keys.contains(name));
-    let key = Json::of(&(members, record.business_key())).as_str().to_owned();
+    // As a look-up compares them, since a model may write `1002` or `"1002"`.
+    let values = members.values().chain(record.business_key()).flat_map(Json::values);
+    let key = Vec::from_iter(values.map(|it| folded(&it)));
     (record.tool.clone(), record.arguments.fingerprint, key)
 }
 
@@ -133,7 +171,7 @@ fn summary(calls: &[&Record]) -> Option<String> {
     let mut tools = BTreeMap::<_, (u64, u64)>::new();
     for call in calls.iter().filter(|it| stands(it) || it.is_undone()) {
         let (times, undone) = tools.entry(call.counted_as()).or_default();
-        *times += 1 + call.other_results().len().max(call.has_succeeded_twice().into()) as u64;
+        *times += call.successes() as u64;
         *undone += u64::from(call.is_undone());
     }
     let phrases = Vec::from_iter(tools.into_iter().map(|(tool, (times, undone))| {

@@ -77,6 +77,7 @@ pub fn event(entry: &Entry) -> String {
         (Event::InDoubt, _) => "told that it is in doubt".to_owned(),
         (Event::InFlight, _) => "told that it is running".to_owned(),
         (Event::Barred, _) => "told that it is undone".to_owned(),
+        (Event::Disputed, _) => "ITS RUN THEN REPORTED THAT NOTHING HAPPENED".to_owned(),
         (Event::Duplicate, _) => "SUCCEEDED TWICE".to_owned(),
         (event, _) => event.as_str().replace('_', " "),
     };

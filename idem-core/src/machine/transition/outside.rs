@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use super::{Ending, Finding, Transition, logged, quietly};
 use crate::base::{Digest, Json, Timestamp, Token};
-use crate::model::{
-    Delivery, Event, Failure, Lease, Life, Obstacle, Permit, Record, State, Stored,
-};
+use crate::model::{Delivery, Event, Failure, Lease, Life, Obstacle, Record, State, Stored};
 
 /// The code of the failure that a denied approval leaves.
 const DENIED: &str = "denied";
@@ -85,13 +83,13 @@ pub(super) fn answer(
 /// Whether "done" for `generation` is news, and another run may have had an effect too.
 pub(crate) fn confirms_a_second_effect(record: &Record, generation: u32, ending: &Ending) -> bool {
     let runs = &record.runs;
-    let is_by_earlier_run =
-        matches!(record.life, Life::Done { by: Some(by), .. } if runs.earlier.contains(&by));
-    let has_later = generation < runs.generation && record.may_have_effect() && !is_by_earlier_run;
+    let has_other = match generation < runs.generation {
+        true => record.may_have_effect() && !is_done_by_earlier_run(record),
+        false => record.overtaken_run().is_some_and(|state| state != State::Done),
+    };
     let has_other_key =
-        !runs.confirmed.contains(&generation) && (has_later || !runs.confirmed.is_empty());
-    // These two send one provider key again, to a provider that may not know it again.
-    let was_sent_twice = matches!(record.permit(), Some(Permit::Verify | Permit::AskModel));
+        !runs.confirmed.contains(&generation) && (has_other || !runs.confirmed.is_empty());
+    let was_sent_twice = record.was_sent_twice();
     let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.comparable()).ok();
     let has_other_result = match (&record.life, ending) {
         (
@@ -103,6 +101,10 @@ pub(crate) fn confirms_a_second_effect(record: &Record, generation: u32, ending:
         _ => false,
     };
     !record.tombstone && (has_other_key || has_other_result)
+}
+
+fn is_done_by_earlier_run(record: &Record) -> bool {
+    matches!(record.life, Life::Done { by: Some(by), .. } if record.runs.earlier.contains(&by))
 }
 
 pub(super) fn confirm(
@@ -120,6 +122,10 @@ pub(super) fn confirm(
             State::Unknown => confirmed(ending.words(), &|next| {
                 next.conclude(ending.clone(), None, Delivery::Lost, now)
             }),
+            State::Done if record.overtaken_run() == Some(State::Unknown) => {
+                let detail = format!("{}, under its latest provider key", ending.words());
+                confirmed(&detail, &|next| next.runs.overtaken = Some(State::NotApplied))
+            }
             State::Pending if record.runs.foretold.is_none() => {
                 let owner = record.life.lease().map(|lease| lease.token);
                 let life = record.life_after(ending.clone(), owner, Delivery::Lost)?;
@@ -133,6 +139,9 @@ pub(super) fn confirm(
         return None;
     }
     confirmed(ending.words(), &|next| {
+        if generation < next.runs.generation && !is_done_by_earlier_run(next) {
+            next.note_earlier_effect();
+        }
         next.runs.confirmed.push(generation);
         match (&mut next.life, ending.clone()) {
             (Life::Done { result: result @ None, .. }, Ending::Done(late)) => *result = Some(late),

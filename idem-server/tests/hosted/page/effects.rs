@@ -274,3 +274,43 @@ async fn an_error_and_a_reason_keep_their_lines() {
         assert!(visitor.get(path).await.html.contains("asked\ntwice"), "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_late_run_that_contradicts_an_operator_is_not_passed_over() {
+    let clock = TestClock::new();
+    let hosted = Hosted::on(MemoryStore::with_clock(clock.clone()), Config::default()).await;
+    let visitor =
+        Visitor::signed_in(&hosted.url, &hosted.token("default", Role::Operator).await).await;
+    let options = Options::new().lease(Duration::from_mins(10));
+    let (slow, other) = (
+        Ledger::new(std::sync::Arc::clone(&hosted.store), options).unwrap(),
+        hosted.ledger("default"),
+    );
+    let key = |order| Key::business("charge", order).unwrap();
+    let resolve = async |order, resolution| {
+        clock.advance(Duration::from_mins(11));
+        let record = other.latest(&key(order)).await.unwrap().unwrap();
+        other.resolve(&record, resolution, "ada", "guessed").await.unwrap();
+    };
+
+    let declined = slow.call(key("O7")).classify(|_| idem_core::Class::Rejected).run(async || {
+        resolve("O7", Resolution::Done(None)).await;
+        Err::<(), _>("declined".to_owned())
+    });
+    declined.await.unwrap_err();
+    assert_in_order(
+        &read(&visitor, "ui/effects?of=O7").await,
+        &["Not known yet", "NOTHING HAPPENED (declined)"],
+    );
+
+    let charged = slow.call(key("O8")).run(async || {
+        resolve("O8", Resolution::Rejected).await;
+        let step = other.turn("chat", "2")?.step();
+        step.scope(other.call(key("O8")).run(async || Ok::<_, Error>(()))).await.map(drop)
+    });
+    charged.await.unwrap();
+    assert_in_order(
+        &read(&visitor, "ui/effects?of=O8").await,
+        &["Duplicated:", "after another call", "charge 2 times."],
+    );
+}
