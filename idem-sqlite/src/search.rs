@@ -68,22 +68,24 @@ pub(crate) fn candidates(
 ) -> Result<Option<BTreeSet<i64>>, Failure> {
     let mut found = BTreeSet::new();
     for group in groups {
-        let mut common: Option<BTreeSet<i64>> = None;
-        for &term in group {
+        // Not a set, since a common term has every record of every segment.
+        let mut matched = [0; SEGMENT as usize];
+        for (earlier, &term) in group.iter().enumerate() {
             let Some(postings) = read_row(connection, segment, row_of(term))? else {
                 return Ok(None);
             };
-            let ids = postings
-                .into_iter()
-                .filter(|it| it >> OFFSET_BITS << OFFSET_BITS == posting(term, 0));
-            let ids = ids
-                .map(|it| id_of(segment, it))
-                .filter(|id| common.as_ref().is_none_or(|it| it.contains(id)));
-            if common.insert(ids.collect()).is_empty() {
+            let mut is_possible = false;
+            for offset in postings.into_iter().map(|it| it ^ posting(term, 0)) {
+                if let Some(count) = matched.get_mut(offset as usize).filter(|it| **it == earlier) {
+                    (*count, is_possible) = (earlier + 1, true);
+                }
+            }
+            if !is_possible {
                 break;
             }
         }
-        found.extend(common.unwrap_or_default());
+        let has_all = ids_in(segment).zip(matched).filter(|(_, count)| *count == group.len());
+        found.extend(has_all.map(|(id, _)| id));
     }
     Ok(Some(found))
 }
