@@ -85,7 +85,8 @@ fn assert_caught(sabotage: Sabotage, topic: Topic, words: &str) {
     let breaks = |seed| {
         check(seed, cast(seed), Some(sabotage)).broken.into_iter().find(|it| it.contains(words))
     };
-    let mut seeds = (0..12_000).filter(|seed| cast(*seed).0 == topic);
+    // The rarest needs some 10,000 seeds, and any change to the ledger's traffic moves it.
+    let mut seeds = (0..120_000).filter(|seed| cast(*seed).0 == topic);
     let (seed, promise) =
         seeds.find_map(|seed| Some((seed, breaks(seed)?))).expect("no episode noticed");
     let unharmed = check(seed, cast(seed), None);
