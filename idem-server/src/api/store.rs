@@ -12,6 +12,7 @@ use idem_core::store::{
     SystemClock,
 };
 use idem_core::{Damage, Entry, HistoryQuery, Page, Query, Record};
+use serde::de::DeserializeOwned;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -67,13 +68,12 @@ async fn store_records(
     rights: Rights,
     body: Unparsed,
 ) -> Result<Json<Outcome<Page<Arc<Record>>>>, Problem> {
-    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
-        return Ok(Json(Err(refusal).into()));
-    }
-    let mut query = body.parse::<Question<Query>>()?.query;
-    query.all_namespaces &= !rights.is_confined;
-    let allowed = rights.allow(query.authority(), query.namespace());
-    Ok(Json(outcome(allowed.map(|()| without_others_damage(rights.store.records(query)))).await))
+    answer(&body, |mut query: Query| {
+        query.all_namespaces &= !rights.is_confined;
+        rights.allow(query.authority(), query.namespace())?;
+        Ok(without_others_damage(rights.store.records(query)))
+    })
+    .await
 }
 
 /// Answer idem-remote's query of history
@@ -83,13 +83,12 @@ async fn store_history(
     rights: Rights,
     body: Unparsed,
 ) -> Result<Json<Outcome<Page<Entry>>>, Problem> {
-    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
-        return Ok(Json(Err(refusal).into()));
-    }
-    let mut query = body.parse::<Question<HistoryQuery>>()?.query;
-    query.all_namespaces &= !rights.is_confined;
-    let allowed = rights.allow(Authority::Operator, query.namespace());
-    Ok(Json(outcome(allowed.map(|()| without_others_damage(rights.store.history(query)))).await))
+    answer(&body, |mut query: HistoryQuery| {
+        query.all_namespaces &= !rights.is_confined;
+        rights.allow(Authority::Operator, query.namespace())?;
+        Ok(without_others_damage(rights.store.history(query)))
+    })
+    .await
 }
 
 /// Answer idem-remote's query of counts
@@ -99,13 +98,24 @@ async fn store_counts(
     rights: Rights,
     body: Unparsed,
 ) -> Result<Json<Outcome<Option<Vec<Count>>>>, Problem> {
-    if let Some(refusal) = refusal_of(body.parse::<Envelope>()?.format)? {
-        return Ok(Json(Err(refusal).into()));
-    }
-    let mut query = body.parse::<Question<CountQuery>>()?.query;
-    query.all_namespaces &= !rights.is_confined;
-    let allowed = rights.allow(Authority::Operator, &query.namespace);
-    Ok(Json(outcome(allowed.map(|()| rights.store.counts(query))).await))
+    answer(&body, |mut query: CountQuery| {
+        query.all_namespaces &= !rights.is_confined;
+        rights.allow(Authority::Operator, &query.namespace)?;
+        Ok(rights.store.counts(query))
+    })
+    .await
+}
+
+/// Reads a query in this server's format, and gives the outcome of what `start` makes of it.
+async fn answer<Q: DeserializeOwned, T>(
+    body: &Unparsed,
+    start: impl FnOnce(Q) -> Result<StoreFuture<T>, StoreError>,
+) -> Result<Json<Outcome<T>>, Problem> {
+    let started = match refusal_of(body.parse::<Envelope>()?.format)? {
+        Some(refusal) => Err(refusal),
+        None => start(body.parse::<Question<Q>>()?.query),
+    };
+    Ok(Json(outcome(started).await))
 }
 
 /// A client shows its user the message of an outcome, and never the body of a 400. So one that is

@@ -51,6 +51,38 @@ impl Answer {
 /// Each kind of finding names this many records at most.
 const NAMED: usize = 5;
 
+/// What one record shows by itself: the answer, the test, and what is said of it.
+type Rule = (Answer, fn(&Record) -> bool, &'static str);
+
+const SUCCEEDED_TWICE: Rule = (Answer::Duplicated, Record::has_succeeded_twice, "succeeded twice");
+
+const QUESTIONS: [Rule; 6] = [
+    (
+        Answer::Possible,
+        |it| it.has_a_double() && !it.has_succeeded_twice() && it.overtaken_run().is_none(),
+        "took effect after another call had started in its place",
+    ),
+    (
+        Answer::Possible,
+        |it| it.permit() == Some(Permit::AskModel) && stands(it),
+        "was in doubt, and a model chose to send it again",
+    ),
+    (
+        Answer::Open,
+        |it| it.overtaken_run() == Some(State::Unknown),
+        "took effect under an earlier provider key, and may have under its latest too: ask its \
+         provider, and run `idem confirm`",
+    ),
+    (
+        Answer::Open,
+        |it| it.runs.is_disputed && stands(it) && !it.is_reopened() && !it.is_confirmed(),
+        "is recorded as done, but its run then reported that nothing happened: ask its provider, \
+         and confirm or reopen it",
+    ),
+    (Answer::Open, |it| it.state() == State::Unknown, "is in doubt: ask its provider"),
+    (Answer::Open, |it| it.state() == State::Pending, "is still running"),
+];
+
 impl Verdict {
     /// On `calls`, oldest first. `gap` says what is missing from them, and `passed` has each that held a
     /// call with the record of that call, if it ran all the same.
@@ -62,11 +94,11 @@ impl Verdict {
             let more = more.map(|more| format!("And {more} more like these."));
             findings.extend(sentences.into_iter().take(NAMED).chain(more).map(|it| (answer, it)));
         };
-        let each = |is_found: fn(&Record) -> bool, words: &str| {
+        let each = |(_, is_found, words): &Rule| {
             let found = calls.iter().filter(|it| is_found(it));
             Vec::from_iter(found.map(|it| format!("{} {words}.", name(&[it]))))
         };
-        find(Answer::Duplicated, each(Record::has_succeeded_twice, "succeeded twice"));
+        find(SUCCEEDED_TWICE.0, each(&SUCCEEDED_TWICE));
         let unended =
             standing.iter().copied().filter(|it| it.state() == State::Done && !it.is_reopened());
         let rounds = several(unended, |it| it.round_id().root);
@@ -89,38 +121,7 @@ impl Verdict {
             )
         };
         find(Answer::Possible, passed.iter().filter(is_reworded).map(reworded).collect());
-        let is_late = |it: &Record| {
-            it.has_a_double() && !it.has_succeeded_twice() && it.overtaken_run().is_none()
-        };
-        find(
-            Answer::Possible,
-            each(is_late, "took effect after another call had started in its place"),
-        );
-        let is_overtaken = |it: &Record| it.overtaken_run() == Some(State::Unknown);
-        find(
-            Answer::Open,
-            each(
-                is_overtaken,
-                "took effect under an earlier provider key, and may have under its latest too: ask its provider, and run `idem confirm`",
-            ),
-        );
-        let is_disputed = |it: &Record| {
-            it.runs.is_disputed && stands(it) && !it.is_reopened() && !it.is_confirmed()
-        };
-        find(
-            Answer::Open,
-            each(
-                is_disputed,
-                "is recorded as done, but its run then reported that nothing happened: ask its provider, and confirm or reopen it",
-            ),
-        );
-        let is_blind = |it: &Record| it.permit() == Some(Permit::AskModel) && stands(it);
-        find(Answer::Possible, each(is_blind, "was in doubt, and a model chose to send it again"));
-        find(
-            Answer::Open,
-            each(|it| it.state() == State::Unknown, "is in doubt: ask its provider"),
-        );
-        find(Answer::Open, each(|it| it.state() == State::Pending, "is still running"));
+        QUESTIONS.iter().for_each(|rule| find(rule.0, each(rule)));
 
         findings.sort_by_key(|(answer, _)| *answer);
         let otherwise = if calls.is_empty() { Answer::NoCalls } else { Answer::Clear };
