@@ -148,3 +148,23 @@ fn a_plan_that_is_applied_again_does_not_pass_a_new_doubt_off_as_resolved() {
         .exits(0)
         .prints("1 was sent more than once");
 }
+
+#[test]
+fn an_export_that_may_predate_a_resend_does_not_let_the_call_run_again() {
+    let desk = Desk::new();
+    let keys = provider_keys(&desk, &["sent once", "sent twice"]);
+    let export = format!("key,status\n{},error\n{},error", keys[0], keys[1]);
+    let resend = desk.ledger.call(refund_key("sent twice")).safe_to_repeat();
+    assert_eq!(resend.run_blocking(time_out).unwrap_err(), "timed out");
+
+    for (rule, endings) in [
+        ("error=done", json!(["done", "done"])),
+        ("error=rejected", json!(["rejected", null])),
+        ("error=not-applied", json!(["not_applied", null])),
+    ] {
+        let planned = plan(&desk, export.as_bytes(), &["--as", rule]).exits(0).json();
+        assert_eq!(json!([0, 1].map(|at| &planned["records"][at]["ending"])), endings);
+    }
+    desk.idem(&["outage", "apply", "plan", "--reason", "the export"]).exits(0);
+    assert_eq!(desk.listed(&["--state", "unknown"]), ["sent twice"]);
+}

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use idem_core::State;
 use idem_core::text::quote;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Advice, Doubt, Group};
+use super::{Advice, Doubt, ENDINGS, Group};
 
 pub const MAX_EXPORT_BYTES: usize = 32 << 20;
 
@@ -18,6 +19,9 @@ const STATUS_WORDS: [&str; 4] = ["status", "state", "outcome", "result"];
 const MAX_STATUSES: usize = 30;
 /// A provider key starts with this many hex digits of its record's key.
 const SHARED_DIGITS: usize = 12;
+
+/// A row may be older than a call's last run, so it cannot show that a call which ran again had no effect.
+const AFTER_SEVERAL_RUNS: [State; 2] = [State::Done, State::Failed];
 
 /// The headings of the columns to use. A blank one is looked for, or for the result, not used.
 #[derive(Default)]
@@ -97,8 +101,14 @@ impl Matched {
                 "There are over {MAX_STATUSES} different values in {name}; name the status column."
             ));
         }
-        let groups =
-            by_status.into_iter().map(|(status, records)| Group { status, records }).collect();
+        let mut groups = Vec::new();
+        for (status, records) in by_status {
+            let (again, once): (Vec<_>, _) =
+                records.into_iter().partition(|(it, _)| it.has_run_again);
+            groups.push(Group { status: status.clone(), endings: &ENDINGS, records: once });
+            groups.push(Group { status, endings: &AFTER_SEVERAL_RUNS, records: again });
+        }
+        groups.retain(|group| !group.records.is_empty());
         Ok(Self { groups, unclear, remarks })
     }
 }

@@ -45,6 +45,8 @@ pub struct Doubts {
 pub struct Group {
     /// What the provider's export says of them, if it has a column for that.
     pub status: Option<String>,
+    /// What they may be resolved as.
+    pub endings: &'static [State],
     /// Each with the JSON of its result, if there is one.
     pub records: Vec<(Doubt, Option<String>)>,
 }
@@ -85,7 +87,11 @@ impl Doubts {
 impl Group {
     /// Those that an operator has picked.
     pub fn of(doubts: impl IntoIterator<Item = Doubt>) -> Self {
-        Self { status: None, records: doubts.into_iter().map(|doubt| (doubt, None)).collect() }
+        Self {
+            status: None,
+            endings: &ENDINGS,
+            records: doubts.into_iter().map(|doubt| (doubt, None)).collect(),
+        }
     }
 
     /// What to bear in mind before saying that nothing happened to them.

@@ -18,7 +18,7 @@ use super::refusal::Refusal;
 use super::render;
 use super::session::Session;
 use super::text::{self, Doubt, Linked};
-use crate::outage::{self, Columns, Doubts, ENDINGS, Group, Item, Matched};
+use crate::outage::{self, Columns, Doubts, Group, Item, Matched};
 
 const LISTED: usize = 200;
 /// One request resolves them one by one, and a proxy waits only so long for it.
@@ -55,13 +55,13 @@ struct Preview {
     remarks: Vec<String>,
     sections: Vec<Section>,
     unclear: Vec<Doubt>,
-    endings: [State; 4],
     decision: Decision,
     damaged: usize,
 }
 
 struct Section {
     status: Option<String>,
+    endings: &'static [State],
     caution: Option<String>,
     /// The first of `items`.
     doubts: Vec<Doubt>,
@@ -188,6 +188,7 @@ fn preview(session: Session, matched: Matched, &Doubts { damaged, now, .. }: &Do
     };
     let sections = groups.iter().filter(|group| !group.records.is_empty()).map(|group| Section {
         status: group.status.as_deref().map(text::show),
+        endings: group.endings,
         caution: group.caution(),
         doubts: group
             .records
@@ -206,7 +207,6 @@ fn preview(session: Session, matched: Matched, &Doubts { damaged, now, .. }: &Do
         remarks,
         sections: sections.collect(),
         unclear: unclear.iter().take(LISTED).map(|(doubt, why)| row(doubt, Some(why))).collect(),
-        endings: ENDINGS,
         decision: Decision::default(),
         damaged,
     };

@@ -106,7 +106,7 @@ impl Plan {
         self.write(&planned)?;
 
         if out.wants_json() {
-            let records = planned.iter().flat_map(|&(Group { status, records }, ending)| {
+            let records = planned.iter().flat_map(|&(Group { status, records, .. }, ending)| {
                 records.iter().map(move |(it, _)| Line {
                     key: it.seen.key,
                     status: status.as_deref(),
@@ -140,9 +140,8 @@ impl Plan {
             let more = group.records.len().checked_sub(LISTED).filter(|more| *more > 0);
             let more = more.map(|more| vec![format!("and {more} more").into()]);
             out.table(&Vec::from_iter(rows.take(LISTED).chain(more)))?;
-            if let Some(caution) = group
-                .caution()
-                .filter(|_| matches!(ending, Some(State::NotApplied | State::Rejected)))
+            if let Some(caution) =
+                group.caution().filter(|_| !matches!(ending, Some(State::Done | State::Failed)))
             {
                 out.line(Cell::from(caution).alarming())?;
             }
@@ -195,7 +194,9 @@ impl Plan {
                 "say once what each of these is: done, rejected, failed, not-applied or leave";
             return Err(Exit::Usage.because(fix).with(missing));
         }
-        Ok(groups.iter().map(|group| rules_for(group)[0].ending).collect())
+        let ending =
+            |group: &Group| rules_for(group)[0].ending.filter(|it| group.endings.contains(it));
+        Ok(groups.iter().map(ending).collect())
     }
 
     fn write(&self, planned: &[(&Group, Option<State>)]) -> Result {

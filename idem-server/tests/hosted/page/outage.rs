@@ -129,3 +129,20 @@ async fn an_export_resolves_each_status_as_the_operator_says() {
         .run(async || Ok::<_, Error>(String::new()));
     assert_eq!(retry.await.unwrap().value, "ch_0");
 }
+
+#[tokio::test]
+async fn an_export_offers_a_call_that_was_sent_again_no_ending_that_lets_it_run() {
+    let (_hosted, ledger, visitor) = on_call().await;
+    let key = Key::business("charge", "O7").unwrap();
+    let home = visitor.get("/").await;
+    for is_first_run in [true, false] {
+        let call = ledger.call(key.clone()).safe_to_repeat();
+        call.run(async || Err::<(), _>("timed out".to_owned())).await.unwrap_err();
+        let provider_key = ledger.latest(&key).await.unwrap().unwrap().provider_key();
+        let export = format!("key,status\n{provider_key},error");
+        let html = upload(&visitor, home.field("proof"), "", &export).await.html;
+        let offered = ["done", "rejected", "not_applied"]
+            .map(|it| html.contains(&format!("<option value=\"{it}\"")));
+        assert_eq!(offered, [true, is_first_run, is_first_run]);
+    }
+}
