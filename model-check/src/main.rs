@@ -68,7 +68,8 @@ const FAULTS: [(Fault, Tool, SecondTurn, &str); 8] = [
     (Fault::EachTurnHasARemainder, Tool::Bulk(Keying::Step), SecondTurn::TriesAgain, NO_SECOND_RUN),
 ];
 
-struct Walk(Story, Bound);
+/// With a promise named, only that one is checked. A fault may break several, and the threads race to them.
+struct Walk(Story, Bound, Option<&'static str>);
 
 impl Model for Walk {
     type State = World;
@@ -93,7 +94,7 @@ impl Model for Walk {
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
-        vec![
+        let mut promises = vec![
             Property::always(INTENT_FIRST, |_, world: &World| !world.broken.ran_unrecorded),
             Property::always(NO_SECOND_RUN, |_, world: &World| {
                 !world.provider.has_duplicated && !world.broken.resent_a_refusal
@@ -104,15 +105,17 @@ impl Model for Walk {
             Property::always(NO_DEAD_ENDS, |_, world: &World| {
                 way_forward::is_reachable_from(world)
             }),
-        ]
+        ];
+        promises.retain(|promise| self.2.is_none_or(|only| only == promise.name));
+        promises
     }
 }
 
 /// How many states there are, and the shortest way to a broken promise.
-fn walk(story: Story, bound: Bound) -> (usize, Option<(&'static str, Vec<Move>)>) {
+fn walk(walk: Walk) -> (usize, Option<(&'static str, Vec<Move>)>) {
     way_forward::forget();
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let checker = Walk(story, bound).checker().threads(threads).finish_when(HasDiscoveries::Any);
+    let checker = walk.checker().threads(threads).finish_when(HasDiscoveries::Any);
     let checker = checker.spawn_bfs().join();
     let broken =
         checker.discoveries().into_iter().map(|(promise, path)| (promise, path.into_actions()));
@@ -128,7 +131,7 @@ fn main() -> ExitCode {
     let (mut passed, mut failed) = (0, 0);
     let only = std::env::var("IDEM_STORY").unwrap_or_default();
     for story in Story::all().filter(|story| format!("{story:?}").contains(&only)) {
-        match walk(story, Bound { attempts: attempts.into(), faults }) {
+        match walk(Walk(story, Bound { attempts: attempts.into(), faults }, None)) {
             (states, None) => {
                 println!("{story:?}: {states} states keep every promise");
                 passed += 1;
@@ -144,13 +147,14 @@ fn main() -> ExitCode {
         FAULTS.into_iter().filter(|it| format!("{:?}", it.0).contains(&only))
     {
         FAULT.store(fault as u8, Ordering::Relaxed);
-        match walk(Story::plain(tool, second_turn), Bound { attempts: 3, faults: 1 }).1 {
-            Some((broken, moves)) if broken == promise => {
+        let (story, bound) = (Story::plain(tool, second_turn), Bound { attempts: 3, faults: 1 });
+        match walk(Walk(story, bound, Some(promise))).1 {
+            Some((_, moves)) => {
                 println!("{fault:?}, put back, breaks \"{promise}\" in {} moves", moves.len());
                 passed += 1;
             }
-            other => {
-                println!("{fault:?}, put back, should break \"{promise}\", and gave {other:?}");
+            None => {
+                println!("{fault:?}, put back, should break \"{promise}\", and does not");
                 failed += 1;
             }
         }
