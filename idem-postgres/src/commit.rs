@@ -8,12 +8,12 @@ use idem_core::{Json, KeyId, Timestamp};
 use tokio_postgres::types::Type;
 
 use crate::Access;
-use crate::counts::grains_at;
+use crate::counts::{Columns, grains_at};
 use crate::guess::Snapshot;
 use crate::locks::locks;
 use crate::plan::Plan;
 use crate::row::{
-    PAYLOAD_COLUMNS, Payloads, RECORD_COLUMNS, Row, array_of, checksum, payload_checksum,
+    PAYLOAD_COLUMNS, Payloads, RECORD_COLUMNS, Row, array_of, checksum, payload_checksum, terms_of,
 };
 use crate::server::{Param, Server};
 use crate::table::Read;
@@ -69,7 +69,7 @@ pub(crate) async fn commit(
     let expiries: Vec<_> = puts().map(|row| row.index.expires_at.map(Timestamp::millis)).collect();
     let places: Vec<_> = puts().map(|row| row.index.place.as_ref().map(|it| &it[..])).collect();
     let watches: Vec<_> = puts().map(|row| row.index.watch.as_ref().map(|it| &it[..])).collect();
-    let terms: Vec<_> = puts().map(|row| array_of(&row.record.terms())).collect();
+    let terms: Vec<_> = puts().map(|row| terms_of(&row.record)).collect();
     let bodies: Vec<_> = plan.bodies().collect();
     let checksums: Vec<_> = bodies.iter().map(|body| checksum(&[], body)).collect();
 
@@ -97,8 +97,8 @@ pub(crate) async fn commit(
         .collect();
     let cleared_visits: Vec<_> = plan.cleared_visits.iter().map(|tag| &tag[..]).collect();
 
-    let counts = plan.counts.columns();
-    let summing_up = plan.counts.draws_summing_up().then(|| grains_at(plan.now.into()));
+    let counts = Columns::of(&plan.counts);
+    let summing_up = counts.draws_summing_up().then(|| grains_at(plan.now.into()));
     let (grains, kept_since) = summing_up.unwrap_or_default();
 
     let bytes: usize = bodies.iter().chain(texts.iter().flatten()).map(|text| text.len()).sum();

@@ -1,8 +1,6 @@
 //! The sums of events, as parameters of a write and as the answer to a query.
 
-use std::collections::BTreeMap;
-
-use idem_core::store::{Count, CountQuery, Grain, StoreError};
+use idem_core::store::{Count, CountQuery, Grain, StoreError, Sums};
 use idem_core::{Event, Timestamp};
 use tokio_postgres::types::Type;
 
@@ -11,10 +9,6 @@ use crate::server::{Param, Server};
 
 /// About one commit in so many moves the fresh counts into the sums.
 const SUMMED_EVERY: u32 = 1000;
-
-/// By minute, namespace, tool and event.
-#[derive(Default)]
-pub(crate) struct Sums(BTreeMap<(i64, String, String, Event), i64>);
 
 /// The columns of `idem.fresh_counts`.
 #[derive(Default)]
@@ -26,19 +20,12 @@ pub(crate) struct Columns<'a> {
     pub(crate) events: Vec<&'static str>,
 }
 
-impl Sums {
-    pub(crate) fn add(&mut self, Count { at, namespace, tool, event, count, .. }: Count) {
-        let minute = at.rounded_down(Grain::Minute.length()).millis();
-        // No true count comes near this, and sums of false ones must not overflow.
-        let times = u32::try_from(count).unwrap_or(u32::MAX);
-        *self.0.entry((minute, namespace, tool, event)).or_default() += i64::from(times);
-    }
-
-    pub(crate) fn columns(&self) -> Columns<'_> {
-        let mut columns = Columns::default();
-        for ((at, namespace, tool, event), size) in &self.0 {
-            columns.times.push(*at);
-            columns.sizes.push(*size);
+impl<'a> Columns<'a> {
+    pub(crate) fn of(sums: &'a Sums) -> Self {
+        let mut columns = Self::default();
+        for (at, namespace, tool, event, size) in sums.iter() {
+            columns.times.push(at.millis());
+            columns.sizes.push(size);
             columns.namespaces.push(namespace.as_bytes());
             columns.tools.push(tool.as_bytes());
             columns.events.push(event.as_str());
@@ -48,7 +35,7 @@ impl Sums {
 
     /// Whether the commit that adds these should also sum up.
     pub(crate) fn draws_summing_up(&self) -> bool {
-        !self.0.is_empty() && fastrand::u32(..SUMMED_EVERY) == 0
+        !self.sizes.is_empty() && fastrand::u32(..SUMMED_EVERY) == 0
     }
 }
 

@@ -4,13 +4,13 @@
 //! A released step never changes. Workers that are already running never look at the version, so a
 //! step stops them with the error code `ID002`.
 
-use idem_core::store::{Bulk, Count, Split};
+use idem_core::store::{Bulk, Count, Split, Sums};
 use idem_core::{Entry, Record, Timestamp};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, IsolationLevel, Transaction};
 
-use crate::counts::{Sums, grains_at};
+use crate::counts::{Columns, grains_at};
 use crate::row::{PARTS, array_of, checksum, fresh_stamp, payload_checksum};
 use crate::schema::version;
 use crate::server::{Param, Server};
@@ -138,7 +138,7 @@ async fn count_history(server: &Server, transaction: &Transaction<'_>) -> Result
             let entry = row.try_get(1).ok().and_then(|body| Entry::decode(body).ok());
             entry.into_iter().for_each(|entry| sums.add(Count::of(entry, record.as_ref())));
         }
-        let counts = sums.columns();
+        let counts = Columns::of(&sums);
         let params: [Param<'_>; _] = [
             (&counts.times, Type::INT8_ARRAY),
             (&counts.sizes, Type::INT8_ARRAY),

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use idem_core::store::{Bulk, Split, StoreError, Tag, Write};
+use idem_core::store::{Bulk, Split, StoreError, Sums, Tag, Write};
 use idem_core::{Entry, Json, KeyId, Record};
 
-use crate::counts::Sums;
 use crate::row::{PARTS, fresh_stamp};
 use crate::table::{Read, Table, Written};
 

@@ -48,7 +48,8 @@ fn chunk_of(scan: &RecordScan) -> String {
             let (in_record, in_payload) = (has("records"), has("payloads"));
             return format!(
                 "SELECT * FROM idem.records WHERE id = ANY (ARRAY(
-                     SELECT id FROM idem.records WHERE {WITHIN} AND ({in_record})
+                     SELECT id FROM idem.records WHERE {WITHIN} AND watch IS NULL AND ({in_record})
+                     UNION SELECT id FROM idem.records WHERE id + 0 < $1 AND id + 0 >= $2 AND watch IS NOT NULL AND ({in_record})
                      UNION SELECT id FROM idem.payloads JOIN idem.records USING (key) WHERE {WITHIN} AND ({in_payload})
                      ORDER BY id DESC LIMIT {CHUNK_ROWS}))"
             );

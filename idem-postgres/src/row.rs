@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use idem_core::store::{StoreError, Term};
-use idem_core::{Damage, Entry, KeyId, Record, Timestamp};
+use idem_core::store::{ANY_TERM, StoreError, Term};
+use idem_core::{Damage, Entry, KeyId, Record, State, Timestamp};
 use sha2::{Digest, Sha256};
 
 use crate::server::Server;
@@ -36,6 +36,11 @@ pub(crate) fn array_of(terms: &[Term]) -> String {
         "{{{}}}",
         Vec::from_iter(terms.iter().map(|term| term.cast_signed().to_string())).join(",")
     )
+}
+
+/// A running call is about to change, and few are running, so it is left to meet every search.
+pub(crate) fn terms_of(record: &Record) -> String {
+    if record.state() == State::Pending { array_of(&[ANY_TERM]) } else { array_of(&record.terms()) }
 }
 
 /// From the system's randomness: two workers must never draw the same series.

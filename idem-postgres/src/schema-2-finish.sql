@@ -1,8 +1,9 @@
 CREATE INDEX records_by_place ON idem.records (place) WHERE place IS NOT NULL;
 CREATE INDEX records_by_watch ON idem.records (watch, place) WHERE watch IS NOT NULL;
 CREATE INDEX records_by_expiry ON idem.records (expires_at) WHERE expires_at IS NOT NULL;
--- The commit that fills the pending list merges it, so a short one keeps that wait short.
-CREATE INDEX records_by_term ON idem.records USING gin (terms) WITH (gin_pending_list_limit = 512);
+-- The commit that fills the pending list merges it, so a short one keeps that wait short. A watched record
+-- will be written again, and each version would add all its terms. Searches find those by their watch.
+CREATE INDEX records_by_term ON idem.records USING gin (terms) WITH (gin_pending_list_limit = 512) WHERE watch IS NULL;
 CREATE INDEX payloads_by_term ON idem.payloads USING gin (terms) WITH (gin_pending_list_limit = 512);
 
 -- Moves the fresh counts into the sums, unless another session is at it. `kept_since` goes with `grains`.

@@ -10,6 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 use crate::failure::Failure;
 use crate::file::{connect_reader, create_private, has_log, while_busy};
 use crate::identity::{INDEX, LOG, beside};
+use crate::known::Known;
 use crate::rows::Rows;
 use crate::{Database, Snapshot, SqliteStore, mounts};
 
@@ -40,9 +41,11 @@ pub(crate) fn mark(connection: &Connection, path: &Path, clock: &dyn Clock) -> R
     if !has_log(&transaction)? {
         let latest = "SELECT at FROM history ORDER BY id DESC LIMIT 1";
         let taken_at = transaction.query_row(latest, [], |row| row.get::<_, i64>(0)).optional()?;
-        let mut rows = Rows::new(Snapshot::of(&transaction)?, path, clock.now());
+        let mut known = Known::default();
+        let mut rows = Rows::new(Snapshot::of(&transaction)?, path, clock.now(), &mut known);
         let decision = Command::mark_restored(taken_at.map(Into::into)).decide(&mut rows)?;
-        rows.carry_out(&decision)?;
+        rows.carry_out(decision)?;
+        rows.finish()?;
     }
     Ok(transaction.commit()?)
 }

@@ -1,6 +1,6 @@
 //! The sums of events: adding to them in a command's commit, and reading them.
 
-use idem_core::store::{Count, CountQuery, Grain};
+use idem_core::store::{Count, CountQuery, Grain, Sums};
 use idem_core::{Event, Timestamp};
 use rusqlite::{Connection, named_params, params};
 
@@ -22,14 +22,13 @@ fn millis(grain: Grain) -> i64 {
     grain.length().as_millis() as i64
 }
 
-pub(crate) fn add(connection: &Connection, count: &Count) -> Result<(), Failure> {
-    let minute = count.at.rounded_down(Grain::Minute.length());
-    // No true count comes near this, and sums of false ones must not overflow.
-    let times = u32::try_from(count.count).unwrap_or(u32::MAX);
-    let values = params![minute.millis(), count.namespace, count.tool, count.event.as_str(), times];
-    if connection.prepare_cached(ADD)?.execute(values)? == 0 {
-        sum_up_all_but(connection, minute)?;
-        execute(connection, START, values)?;
+pub(crate) fn add(connection: &Connection, sums: &Sums) -> Result<(), Failure> {
+    for (minute, namespace, tool, event, times) in sums.iter() {
+        let values = params![minute.millis(), namespace, tool, event.as_str(), times];
+        if connection.prepare_cached(ADD)?.execute(values)? == 0 {
+            sum_up_all_but(connection, minute)?;
+            execute(connection, START, values)?;
+        }
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod counts;
 mod failure;
 mod file;
 mod identity;
+mod known;
 mod migration;
 mod mounts;
 mod queries;
@@ -17,6 +18,7 @@ mod rows;
 mod schema;
 mod scrub;
 mod search;
+mod session;
 mod stored;
 mod writer;
 
@@ -36,6 +38,7 @@ use tokio::sync::oneshot;
 
 use failure::Failure;
 use identity::Identity;
+use known::Known;
 use rows::Rows;
 use schema::Version;
 use writer::Writer;
@@ -145,6 +148,19 @@ impl SqliteStore {
         backup::restore(&self.database, path.as_ref())
     }
 
+    /// The reply to a command that turns out to write nothing. Any trouble is the writer's to report.
+    fn answer_by_reading(&self, command: &Command) -> Option<Reply> {
+        let database = &*self.database;
+        let peek = |snapshot: Snapshot<'_>, known: &mut Known| {
+            Ok(Rows::new(snapshot, &database.path, database.clock.now(), known).peek(command))
+        };
+        // The writer's connection has the latest pages at hand, where a reader's must fetch them.
+        let reply = self.writer.read_if_idle(peek).unwrap_or_else(|| {
+            database.read(Duration::ZERO, |snapshot| peek(snapshot, &mut Known::default()))
+        });
+        reply.ok()?.filter(|_| database.identity.check().is_ok())
+    }
+
     /// Scans can be long, so each gets a thread and leaves the caller's executor free.
     fn scan<T: Send + 'static>(
         &self,
@@ -240,18 +256,11 @@ impl Database {
         }
         found
     }
-
-    /// The reply to a command that turns out to write nothing. Any trouble is the writer's to report.
-    fn answer_by_reading(&self, command: &Command) -> Option<Reply> {
-        let decide = |snapshot: Snapshot<'_>| Ok(command.decide(&mut Rows::peek(snapshot, self))?);
-        let decision = self.read(Duration::ZERO, decide).ok()?;
-        (decision.writes.is_empty() && self.identity.check().is_ok()).then_some(decision.reply)
-    }
 }
 
 impl Store for SqliteStore {
     fn apply(&self, command: Command) -> StoreFuture<Reply> {
-        match command.may_only_read().then(|| self.database.answer_by_reading(&command)).flatten() {
+        match command.may_only_read().then(|| self.answer_by_reading(&command)).flatten() {
             Some(reply) => Box::pin(ready(Ok(reply))),
             None => self.writer.submit(command),
         }

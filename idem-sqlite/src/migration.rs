@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use idem_core::Entry;
-use idem_core::store::Count;
+use idem_core::store::{Count, Sums};
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 
 use crate::counts;
@@ -81,17 +81,18 @@ fn move_history(transaction: &Connection) -> Result<(), Failure> {
         "SELECT id, record, at, visit, body FROM history_1 ORDER BY id LIMIT {ENTRIES_AT_ONCE}"
     );
     loop {
-        let mut last = None;
+        let (mut last, mut sums) = (None, Sums::default());
         let mut select = transaction.prepare_cached(&first)?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             last = Some(row.get::<_, i64>(0)?);
             entry::insert(transaction, last, &Filing::of(row), row.get_ref(4)?.as_bytes().ok())?;
             if let Ok(entry) = entry::read(row, Version::One) {
-                count(transaction, entry, Filing::of(row).record)?;
+                sums.add(count(transaction, entry, Filing::of(row).record)?);
             }
         }
         drop(rows);
+        counts::add(transaction, &sums)?;
         match last {
             Some(last) => execute(transaction, "DELETE FROM history_1 WHERE id <= ?1", [last])?,
             None => return Ok(transaction.execute_batch("DROP TABLE history_1")?),
@@ -99,12 +100,12 @@ fn move_history(transaction: &Connection) -> Result<(), Failure> {
     }
 }
 
-fn count(transaction: &Connection, entry: Entry, record: i64) -> Result<(), Failure> {
+fn count(transaction: &Connection, entry: Entry, record: i64) -> Result<Count, Failure> {
     let mut select = transaction.prepare_cached(select!("WHERE id = ?1"))?;
     let read = |row: &rusqlite::Row<'_>| Ok(record::read(row, Version::Two).ok());
     let may_be_part = entry.tool.contains('/');
     let record = if may_be_part { select.query_row([record], read).optional()? } else { None };
-    counts::add(transaction, &Count::of(entry, record.flatten().as_ref()))
+    Ok(Count::of(entry, record.flatten().as_ref()))
 }
 
 /// Where processes wait for a migration: a lock on an empty file beside the ledger. SQLite's own

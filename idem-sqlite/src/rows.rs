@@ -1,22 +1,24 @@
 //! A command's reads and writes, as SQL.
 
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use idem_core::store::{Decision, Place, StoreError, StoreErrorKind, Tag, View, Write};
+use idem_core::store::{
+    Command, Decision, Place, Reply, StoreError, StoreErrorKind, Sums, Tag, View, Write,
+};
 use idem_core::{Damage, KeyId, Record, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use crate::failure::Failure;
+use crate::known::Known;
 use crate::schema::Version;
 use crate::search::Backlog;
 use crate::stored::entry::{self, Filing};
 use crate::stored::payload;
 use crate::stored::record::{self, Located, select};
-use crate::{Database, Snapshot, counts};
+use crate::{Snapshot, counts};
 
 const BY_KEY: &str = select!("WHERE key = ?1");
 // The limit is applied by stopping: a bound LIMIT makes SQLite prepare the statement anew.
@@ -42,13 +44,14 @@ pub(crate) fn execute(
     Ok(())
 }
 
-/// One command's way into an open transaction.
+/// The way into an open transaction, for one command after another.
 pub(crate) struct Rows<'a> {
     snapshot: Snapshot<'a>,
     path: &'a Path,
-    now: Timestamp,
-    /// Where the records that were looked for are, so that writing them needs no second search.
-    located: HashMap<KeyId, Option<Located>>,
+    pub(crate) now: Timestamp,
+    known: &'a mut Known,
+    unindexed: Backlog,
+    sums: Sums,
     passed_over: Vec<Damage>,
     /// Give up at the first scan, which mostly comes ahead of a write.
     is_peek: bool,
@@ -66,20 +69,33 @@ enum OnDamage {
 type Records = Result<Vec<Arc<Record>>, StoreError>;
 
 impl<'a> Rows<'a> {
-    pub(crate) fn new(snapshot: Snapshot<'a>, path: &'a Path, now: Timestamp) -> Self {
+    pub(crate) fn new(
+        snapshot: Snapshot<'a>,
+        path: &'a Path,
+        now: Timestamp,
+        known: &'a mut Known,
+    ) -> Self {
         Self {
             snapshot,
             path,
             now,
-            located: HashMap::new(),
+            known,
+            unindexed: Backlog::default(),
+            sums: Sums::default(),
             passed_over: Vec::new(),
             is_peek: false,
             has_marked_history: false,
         }
     }
 
-    pub(crate) fn peek(snapshot: Snapshot<'a>, database: &'a Database) -> Self {
-        Self { is_peek: true, ..Self::new(snapshot, &database.path, database.clock.now()) }
+    /// The reply to `command`, if that is easily found and comes with no write.
+    pub(crate) fn peek(mut self, command: &Command) -> Option<Reply> {
+        self.is_peek = true;
+        if let Some(key) = command.call_key() {
+            self.outline(key).ok()??;
+        }
+        let decision = command.decide(&mut self).ok()?;
+        decision.writes.is_empty().then_some(decision.reply)
     }
 
     fn outlines(
@@ -95,12 +111,8 @@ impl<'a> Rows<'a> {
             while records.len() < limit
                 && let Some(row) = rows.next()?
             {
-                match record::locate(row, self.snapshot.version) {
-                    Ok((record, mut located)) => {
-                        let record = Arc::clone(located.record.insert(Arc::new(record)));
-                        self.located.insert(record.key(), Some(located));
-                        records.push(record);
-                    }
+                match record::recall(row, self.snapshot.version, self.known) {
+                    Ok(record) => records.push(record),
                     Err(error) if on_damage == OnDamage::Fail => return Err(error.into()),
                     Err(error) if self.passed_over.len() < MAX_NAMED => {
                         self.passed_over.push(record::damage(row.get(0)?, row, &error));
@@ -115,22 +127,28 @@ impl<'a> Rows<'a> {
 
     /// It does not read the row, so that a damaged one can be deleted.
     fn locate(&self, key: KeyId) -> Result<Option<Located>, Failure> {
-        if let Some(located) = self.located.get(&key) {
-            return Ok(located.clone());
+        if let Some(located) = self.known.get(key) {
+            return Ok(located.cloned());
         }
         let connection = self.snapshot.connection;
         let mut select = connection.prepare_cached("SELECT id FROM records WHERE key = ?1")?;
         Ok(select.query_row([key.as_bytes()], |row| row.get(0)).optional()?.map(Located::unread))
     }
 
-    pub(crate) fn carry_out(&mut self, decision: &Decision) -> Result<(), Failure> {
-        let (connection, mut unindexed) = (self.snapshot.connection, Backlog::default());
-        decision.writes.iter().try_for_each(|write| self.write(write, &mut unindexed))?;
-        decision.counts.iter().try_for_each(|count| counts::add(connection, count))?;
-        unindexed.work_off(connection)
+    pub(crate) fn carry_out(&mut self, decision: Decision) -> Result<Reply, Failure> {
+        self.has_marked_history = false;
+        decision.writes.iter().try_for_each(|write| self.write(write))?;
+        decision.counts.into_iter().for_each(|count| self.sums.add(count));
+        Ok(decision.reply)
     }
 
-    fn write(&mut self, write: &Write, unindexed: &mut Backlog) -> Result<(), Failure> {
+    /// Writes what the commands have in common. It must come before the commit.
+    pub(crate) fn finish(self) -> Result<(), Failure> {
+        counts::add(self.snapshot.connection, &self.sums)?;
+        self.unindexed.work_off(self.snapshot.connection, self.known)
+    }
+
+    fn write(&mut self, write: &Write) -> Result<(), Failure> {
         let Snapshot { connection, version } = self.snapshot;
         // Only a store that was opened for reading leaves a file at version 1.
         if version == Version::One {
@@ -138,9 +156,13 @@ impl<'a> Rows<'a> {
         }
         match write {
             Write::Put(record) => {
-                let located =
-                    record::put(connection, record, self.locate(record.key())?, unindexed)?;
-                self.located.insert(record.key(), Some(located));
+                let located = record::put(
+                    connection,
+                    record,
+                    self.locate(record.key())?,
+                    &mut self.unindexed,
+                )?;
+                self.known.set(record.key(), Some(located));
                 Ok(())
             }
             Write::Append { entry, visit } => {
@@ -148,7 +170,7 @@ impl<'a> Rows<'a> {
                 let record = self.locate(entry.key)?.ok_or_else(lost)?.id;
                 let visit = visit.as_ref().map(|visit| &visit[..]);
                 let filing = Filing { record, at: entry.at.millis(), visit };
-                entry::insert(connection, None, &filing, Some(entry.encode()?.as_bytes()))
+                entry::append(connection, &filing, entry)
             }
             Write::ClearHistory(key) => {
                 self.mark_history()?;
@@ -161,9 +183,9 @@ impl<'a> Rows<'a> {
             }
             Write::Delete(key) => {
                 let located = self.locate(*key)?;
-                self.located.insert(*key, None);
+                self.known.set(*key, None);
                 let Some(located) = located else { return Ok(()) };
-                unindexed.note_write(connection, located.id, || true)?;
+                self.unindexed.note_write(connection, located.id, || true)?;
                 record::delete(connection, &located)
             }
         }
@@ -202,9 +224,16 @@ impl View for Rows<'_> {
     }
 
     fn outline(&mut self, key: KeyId) -> Result<Option<Arc<Record>>, StoreError> {
+        match self.known.get(key) {
+            Some(None) => return Ok(None),
+            Some(Some(Located { record: Some(record), .. })) => {
+                return Ok(Some(Arc::clone(record)));
+            }
+            _ => {}
+        }
         let record = self.outlines(BY_KEY, [key.as_bytes()], 1, OnDamage::Fail)?.pop();
         if record.is_none() {
-            self.located.insert(key, None);
+            self.known.set(key, None);
         }
         Ok(record)
     }

@@ -5,6 +5,7 @@
 //! Each segment has sixteen rows, among which the terms are spread, so a search reads a sixteenth of
 //! the index. A segment whose row is missing or damaged is read record by record.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
@@ -12,6 +13,7 @@ use idem_core::store::{ANY_TERM, Term};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::failure::Failure;
+use crate::known::Known;
 use crate::rows::execute;
 use crate::schema::Version;
 use crate::stored::record::{self, select};
@@ -90,9 +92,13 @@ pub(crate) fn candidates(
     Ok(Some(found))
 }
 
-/// The records whose terms a transaction has yet to index, by segment.
+/// The records whose terms a transaction has yet to index.
 #[derive(Default)]
-pub(crate) struct Backlog(BTreeMap<i64, BTreeSet<i64>>);
+pub(crate) struct Backlog {
+    by_segment: BTreeMap<i64, BTreeSet<i64>>,
+    /// Whether each segment that was written to is indexed.
+    is_indexed: BTreeMap<i64, bool>,
+}
 
 impl Backlog {
     /// Every segment that is due, for a file that has had no index.
@@ -103,7 +109,7 @@ impl Backlog {
         while let Some(id) = connection.query_row(next, [after, SEGMENT], |row| row.get(0))? {
             let ids = ids_in(segment_of(id));
             after = *ids.end();
-            index(connection, segment_of(id), ids.collect())?;
+            index(connection, segment_of(id), ids.collect(), &mut Known::default())?;
         }
         Ok(())
     }
@@ -112,7 +118,7 @@ impl Backlog {
     pub(crate) fn note_insert(&mut self, id: i64) {
         if id % SEGMENT == SEGMENT / 2 && id > SEGMENT {
             let due = segment_of(id) - 1;
-            self.0.entry(due).or_default().extend(ids_in(due));
+            self.by_segment.entry(due).or_default().extend(ids_in(due));
         }
     }
 
@@ -124,21 +130,38 @@ impl Backlog {
         changes_terms: impl FnOnce() -> bool,
     ) -> Result<(), Failure> {
         let segment = segment_of(id);
-        let mut any_row =
-            connection.prepare_cached("SELECT 1 FROM terms WHERE id BETWEEN ?1 AND ?2")?;
-        if any_row.exists([row_id(segment, 0), row_id(segment, ROWS - 1)])? && changes_terms() {
-            self.0.entry(segment).or_default().insert(id);
+        let is_indexed = match self.is_indexed.entry(segment) {
+            Entry::Occupied(asked) => *asked.get(),
+            Entry::Vacant(unasked) => {
+                let mut any_row =
+                    connection.prepare_cached("SELECT 1 FROM terms WHERE id BETWEEN ?1 AND ?2")?;
+                *unasked.insert(any_row.exists([row_id(segment, 0), row_id(segment, ROWS - 1)])?)
+            }
+        };
+        if is_indexed && changes_terms() {
+            self.by_segment.entry(segment).or_default().insert(id);
         }
         Ok(())
     }
 
-    pub(crate) fn work_off(self, connection: &Connection) -> Result<(), Failure> {
-        self.0.into_iter().try_for_each(|(segment, ids)| index(connection, segment, ids))
+    pub(crate) fn work_off(
+        self,
+        connection: &Connection,
+        known: &mut Known,
+    ) -> Result<(), Failure> {
+        self.by_segment
+            .into_iter()
+            .try_for_each(|(segment, ids)| index(connection, segment, ids, known))
     }
 }
 
 /// Replaces the postings of `ids`, or those of the whole segment if it lacks a sound row.
-fn index(connection: &Connection, segment: i64, mut ids: BTreeSet<i64>) -> Result<(), Failure> {
+fn index(
+    connection: &Connection,
+    segment: i64,
+    mut ids: BTreeSet<i64>,
+    known: &mut Known,
+) -> Result<(), Failure> {
     let stored = (0..ROWS).map(|row| read_row(connection, segment, row));
     let stored = stored.collect::<Result<Vec<_>, _>>()?;
     if stored.contains(&None) {
@@ -147,7 +170,7 @@ fn index(connection: &Connection, segment: i64, mut ids: BTreeSet<i64>) -> Resul
     let mut rows = Vec::from_iter(stored.iter().cloned().map(Option::unwrap_or_default));
     rows.iter_mut().for_each(|row| row.retain(|it| !ids.contains(&id_of(segment, *it))));
     for &id in &ids {
-        for term in terms_of(connection, id)? {
+        for term in terms_of(connection, id, known)? {
             rows[row_of(term) as usize].push(posting(term, id));
         }
     }
@@ -168,9 +191,10 @@ fn index(connection: &Connection, segment: i64, mut ids: BTreeSet<i64>) -> Resul
 }
 
 /// A row that cannot be read is a candidate in every search, which then reports it.
-fn terms_of(connection: &Connection, id: i64) -> Result<Vec<Term>, Failure> {
+fn terms_of(connection: &Connection, id: i64, known: &mut Known) -> Result<Vec<Term>, Failure> {
     let mut select = connection.prepare_cached(select!("WHERE id = ?1"))?;
-    let found = select.query_row([id], |row| Ok(record::read(row, Version::Two))).optional();
+    let found =
+        select.query_row([id], |row| Ok(record::recall(row, Version::Two, known))).optional();
     match found.map_err(Failure::from) {
         Ok(None) => Ok(Vec::new()),
         Ok(Some(Ok(record))) if record.is_abridged() => {

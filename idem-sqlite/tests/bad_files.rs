@@ -162,7 +162,7 @@ fn a_record_from_a_newer_release_is_never_written_back_without_its_new_member() 
     let body = || -> String {
         newer.query_row("SELECT body FROM records WHERE id = 1", [], |row| row.get(0)).unwrap()
     };
-    let grown = body().replacen(',', r#","novelty":1,"#, 1);
+    let grown = format!(r#"{},"novelty":1}}"#, body().strip_suffix('}').unwrap());
     let row = (&grown, crc32fast::hash(grown.as_bytes()));
     newer.execute("UPDATE records SET body = ?1, checksum = ?2", row).unwrap();
 

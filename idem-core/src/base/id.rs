@@ -1,4 +1,4 @@
-//! The hashes that name things. `docs/keys.md` specifies those that must never change.
+//! The hashes that name things. `docs/formats.md` specifies those that must never change.
 
 use std::fmt;
 
@@ -66,6 +66,11 @@ impl KeyId {
         &self.0.0
     }
 
+    /// For a store: the reverse of [`KeyId::as_bytes`].
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(Digest(bytes))
+    }
+
     pub(crate) fn of(kind: &str, fields: &[&[u8]]) -> Self {
         Self(Digest::of_fields(kind, fields))
     }
@@ -121,6 +126,16 @@ impl Token {
     /// The name of the same call's next claim.
     pub(crate) fn next(self) -> Self {
         Self::of("claim", &[self.0.as_bytes()])
+    }
+
+    /// The next in a series. Those of one series have the same first half, and sort in their order.
+    pub(crate) fn following(self) -> Self {
+        let (series, number) = self.0.as_u64_pair();
+        Self(uuid::Uuid::from_u64_pair(series, number.wrapping_add(1)))
+    }
+
+    pub(crate) fn is_in_series_of(self, other: Self) -> bool {
+        self.0.as_u64_pair().0 == other.0.as_u64_pair().0
     }
 
     /// Twelve hex digits: enough to tell workers and attempts apart in a history.

@@ -1,4 +1,4 @@
-//! What goes into each kind of key. `docs/keys.md` specifies it, and it can never change.
+//! What goes into each kind of key. `docs/formats.md` specifies it, and it can never change.
 
 use std::sync::Arc;
 

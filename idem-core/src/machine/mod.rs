@@ -340,6 +340,12 @@ impl Command {
             || matches!(self.op, Op::Salt(_) | Op::Vault(None) | Op::Mark(Mark::Read))
     }
 
+    /// For a call, the key of its record. Without that record it will seldom only read.
+    pub fn call_key(&self) -> Option<KeyId> {
+        let Op::Begin(begin) = &self.op else { return None };
+        Some(begin.key(&self.namespace))
+    }
+
     /// Whether it asks the store to get rid of any old copy of what was erased or encrypted before it. It
     /// decides nothing, and a store that keeps no such copies need not know.
     pub fn scrubs(&self) -> bool {

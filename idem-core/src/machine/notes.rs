@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::transition::Change;
 use super::txn::{Found, Txn, tally};
 use crate::base::{Json, KeyId, Token, is_default};
-use crate::model::{Entry, Event, Origin, State, StoreError};
+use crate::model::{Entry, Event, Origin, Record, State, StoreError};
 
 /// Other workers' batches can land between one and its re-delivery.
-const BATCHES_REMEMBERED: usize = 64;
+const WORKERS_REMEMBERED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,13 +55,17 @@ pub(super) fn record(
             txn.apply(record, Change::Deliver { outcome })?;
         }
     }
+    let has_noted = |record: &Record| {
+        record.noted_by.iter().any(|it| it.is_in_series_of(token) && *it >= token)
+    };
     for (key, notes) in notes {
-        let Some(record) = readable(txn, *key)?.filter(|it| !it.noted_by.contains(&token)) else {
+        let Some(record) = readable(txn, *key)?.filter(|it| !has_noted(it)) else {
             continue;
         };
         let mut record = Arc::unwrap_or_clone(record);
+        record.noted_by.retain(|it| !it.is_in_series_of(token));
         record.noted_by.push(token);
-        record.noted_by.drain(..record.noted_by.len().saturating_sub(BATCHES_REMEMBERED));
+        record.noted_by.drain(..record.noted_by.len().saturating_sub(WORKERS_REMEMBERED));
         for note in notes {
             let event = match note.what {
                 Noted::Replayed => Event::Replayed,

@@ -1,5 +1,5 @@
 //! What a transcript has shown its model, in few enough bytes to ride on each tool result.
-//! `docs/stamps.md` specifies the text.
+//! `docs/formats.md` specifies the text.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -22,6 +22,8 @@ pub(super) struct Notes {
     waiting: BTreeMap<(Arc<str>, KeyId), Vec<Note>>,
     /// A batch that may or may not have landed. Sent again as it was, it counts nothing twice.
     unconfirmed: Option<Command>,
+    /// The name of the latest batch. They form a series, so a record need remember only one.
+    batch: Option<Token>,
     /// Each stays until it is written, since this process's calls count it meanwhile.
     receipts: BTreeMap<(Group, KeyId), Receipt>,
     has_writer: bool,
@@ -50,6 +52,10 @@ struct Receipt {
 }
 
 impl Notes {
+    fn name_batch(&mut self) -> Token {
+        *self.batch.insert(self.batch.map_or_else(Token::random, Token::following))
+    }
+
     fn add(&mut self, record: (Arc<str>, KeyId), note: Note) {
         if self.waiting.len() >= MAX_WAITING_RECORDS && !self.waiting.contains_key(&record) {
             self.overflowed = true;
@@ -207,7 +213,8 @@ impl Engine {
                 std::iter::from_fn(|| waiting.next_if(|((other, _), _)| *other == namespace));
             let notes =
                 same.take(RECORDS_PER_WRITE).map(|((_, key), notes)| (key, notes)).collect();
-            let op = Op::Note { token: Token::random(), notes, receipts: Vec::new() };
+            let op =
+                Op::Note { token: self.notes.lock().name_batch(), notes, receipts: Vec::new() };
             if !self.write_batch(Command::new(namespace, Arc::clone(&self.origin), op)).await {
                 let mut notes = self.notes.lock();
                 for (record, unwritten) in waiting {

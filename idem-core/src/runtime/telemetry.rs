@@ -1,4 +1,4 @@
-//! Metrics, through the `metrics` facade. `docs/observability.md` lists them.
+//! Metrics, through the `metrics` facade. `docs/production.md` lists them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Weak;

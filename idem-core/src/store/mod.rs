@@ -2,10 +2,9 @@
 //!
 //! A store holds no policy. It lets a [`Command`] read through a [`View`], and commits the
 //! [`Write`]s that come back, as if no other command ran in between. [`MemoryStore`] is the worked
-//! example, and `docs/stores.md` is the guide.
+//! example.
 //!
-//! Later releases bring their operations inside [`Command`], their filters inside [`Query::offer`]
-//! and their members inside [`Record::encode`], so a store gains them without a change.
+#![doc = include_str!("writing.md")]
 
 #[cfg(feature = "testing")]
 mod conformance;
@@ -29,7 +28,7 @@ pub use crate::model::{
     Term,
 };
 use crate::model::{Damage, Entry, Record};
-pub use counts::CountQuery;
+pub use counts::{CountQuery, Sums};
 pub use memory::MemoryStore;
 pub use query::{EntryScan, HistoryQuery, Page, Query, RecordScan, TOKENS_NAMESPACE};
 

@@ -1,4 +1,4 @@
-//! What `idem-remote` and `idem-server` say to each other. `docs/remote.md` describes it.
+//! What `idem-remote` and `idem-server` say to each other. `docs/formats.md` describes it.
 //!
 //! A released client must keep working with later servers of its format, so this JSON, and that of
 //! the commands, replies and queries inside it, may gain optional members and change in no other way.

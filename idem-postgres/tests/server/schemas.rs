@@ -118,7 +118,7 @@ fn the_grants_in_the_manual_are_enough_to_read_and_to_write() {
     assert!(idem::blocking::block_on(reader.record(id)).unwrap().is_some());
     assert!(!idem::blocking::block_on(reader.history(id)).unwrap().is_empty());
 
-    let mut manual = include_str!("../../../docs/postgres.md").lines();
+    let mut manual = include_str!("../../../docs/ledgers.md").lines();
     let grant = manual.find(|line| line.starts_with("GRANT INSERT")).unwrap();
     admin.run(&grant.replace("idem.", &format!("{schema}.")).replace("support", &role));
     assert!(matches!(bank.pay(&reader, "O2"), Err(Error::Store(_))));

@@ -8,7 +8,7 @@ CREATE TABLE IF NOT EXISTS records (
     expires_at INTEGER,
     -- CRC-32 of the body. SQLite would not notice a changed digit in a result.
     checksum   INTEGER NOT NULL,
-    -- The record's outline, which also says what the columns above must hold.
+    -- The record's outline in shorthand (see `shorthand.rs`). It also says what the columns above must hold.
     body       TEXT NOT NULL
 ) STRICT;
 

@@ -4,7 +4,7 @@ use idem_core::store::StoreError;
 use idem_core::{Damage, Entry};
 use rusqlite::{Connection, Row, params};
 
-use super::{checked, checksum, column};
+use super::{checked, checksum, column, shorthand};
 use crate::failure::Failure;
 use crate::rows::execute;
 use crate::schema::Version;
@@ -27,6 +27,14 @@ impl<'a> Filing<'a> {
         [&self.record.to_be_bytes(), &self.at.to_be_bytes(), self.visit.unwrap_or_default()]
             .concat()
     }
+}
+
+pub(crate) fn append(
+    connection: &Connection,
+    filing: &Filing<'_>,
+    entry: &Entry,
+) -> Result<(), Failure> {
+    insert(connection, None, filing, Some(shorthand::shorten(&entry.encode()?).as_bytes()))
 }
 
 /// Adds a row, at the end unless it has an `id`. A body that is not UTF-8 is kept as it is.
@@ -60,7 +68,7 @@ pub(crate) fn read(row: &Row<'_>, version: Version) -> Result<Entry, StoreError>
         Version::Two => checked(column(row, 4), &Filing::of(row).bytes(), column(row, 5)),
     };
     let broken = || StoreError::damaged("a history entry does not match its checksum");
-    Entry::decode(body.ok_or_else(broken)?)
+    Entry::decode(&shorthand::expand(body.ok_or_else(broken)?))
 }
 
 /// It has no key, which would invite the erasure of a record that may be sound.

@@ -7,6 +7,7 @@ pub(crate) mod entry;
 pub(crate) mod numbers;
 pub(crate) mod payload;
 pub(crate) mod record;
+mod shorthand;
 
 use rusqlite::Row;
 use rusqlite::types::ValueRef;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use idem_core::store::{Bulk, Index, StoreError};
-use idem_core::{Damage, Record, Timestamp};
+use idem_core::{Damage, KeyId, Record, Timestamp};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, params};
 
-use super::{checked, checksum, column, payload};
+use super::{checked, checksum, column, payload, shorthand};
 use crate::failure::Failure;
+use crate::known::Known;
 use crate::rows::execute;
 use crate::schema::Version;
 use crate::search::Backlog;
@@ -37,6 +38,7 @@ const SET_ALL: &str =
 pub(crate) struct Located {
     pub(crate) id: i64,
     index: Option<Index>,
+    /// Its outline.
     pub(crate) record: Option<Arc<Record>>,
     may_have_payloads: bool,
 }
@@ -52,12 +54,12 @@ impl Located {
 }
 
 /// The outline in a row, and where it is.
-pub(crate) fn locate(row: &Row<'_>, version: Version) -> Result<(Record, Located), StoreError> {
+fn locate(row: &Row<'_>, version: Version) -> Result<(Record, Located), StoreError> {
     let id = column(row, 0).as_i64().unwrap_or_default();
     let damaged = |problem: &str| StoreError::damaged(format_args!("row {id} {problem}"));
     let body = checked(column(row, 2), &[], column(row, 1))
         .ok_or_else(|| damaged("does not match its checksum"))?;
-    let record = Record::decode(body)?;
+    let record = Record::decode(&shorthand::expand(body))?;
     if column(row, 3) != ValueRef::Blob(record.key().as_bytes()) {
         return Err(damaged(&format!("holds record {} under another key", record.key())));
     }
@@ -68,6 +70,27 @@ pub(crate) fn locate(row: &Row<'_>, version: Version) -> Result<(Record, Located
     }
     let located = Located { id, index, record: None, may_have_payloads: record.is_abridged() };
     Ok((record, located))
+}
+
+/// The outline in a row, which is decoded only if it is not `known` yet.
+pub(crate) fn recall(
+    row: &Row<'_>,
+    version: Version,
+    known: &mut Known,
+) -> Result<Arc<Record>, StoreError> {
+    let found = key_in(row).and_then(|key| known.get(key)?);
+    let here = found.filter(|it| column(row, 0) == ValueRef::Integer(it.id));
+    if let Some(record) = here.and_then(|it| it.record.clone()) {
+        return Ok(record);
+    }
+    let (record, mut located) = locate(row, version)?;
+    let record = Arc::clone(located.record.insert(Arc::new(record)));
+    known.set(record.key(), Some(located));
+    Ok(record)
+}
+
+fn key_in(row: &Row<'_>) -> Option<KeyId> {
+    column(row, 3).as_blob().ok()?.try_into().ok().map(KeyId::from_bytes)
 }
 
 /// The outline in a row.
@@ -88,8 +111,7 @@ fn misfiled(row: &Row<'_>, index: &Index) -> Option<&'static str> {
 }
 
 pub(crate) fn damage(id: i64, row: &Row<'_>, error: &StoreError) -> Damage {
-    let key = column(row, 3).as_blob().ok().and_then(|key| key.try_into().ok());
-    Damage::new(key, format!("row {id} of records"), error)
+    Damage::new(key_in(row).map(|key| *key.as_bytes()), format!("row {id} of records"), error)
 }
 
 /// Writes `record` over the row `old`, or in a new one.
@@ -100,7 +122,7 @@ pub(crate) fn put(
     unindexed: &mut Backlog,
 ) -> Result<Located, Failure> {
     let (key, index, split) = (record.key(), record.index(), record.split()?);
-    let (body, Index { place, watch, .. }) = (&split.outline, &index);
+    let (body, Index { place, watch, .. }) = (shorthand::shorten(&split.outline), &index);
     let (sum, expires_at) = (checksum(&[body.as_bytes()]), index.expires_at.map(Timestamp::millis));
     let id = if let Some(old) = &old {
         let values = params![old.id, sum, body, watch, expires_at, place];
@@ -119,15 +141,16 @@ pub(crate) fn put(
         unindexed.note_insert(connection.last_insert_rowid());
         connection.last_insert_rowid()
     };
+    let has_new_payload =
+        [&split.arguments, &split.result].iter().any(|it| matches!(it, Bulk::New(_)));
     unindexed.note_write(connection, id, || {
-        let has_new_payload =
-            [&split.arguments, &split.result].iter().any(|it| matches!(it, Bulk::New(_)));
         let was = old.as_ref().and_then(|old| old.record.as_ref());
         has_new_payload || was.is_none_or(|was| was.terms() != record.terms() || was.is_abridged())
     })?;
     let had_payloads = old.is_some_and(|old| old.may_have_payloads);
     let may_have_payloads = payload::put(connection, (id, record), &split, had_payloads)?;
-    Ok(Located { id, index: Some(index), record: Some(Arc::clone(record)), may_have_payloads })
+    let record = (!has_new_payload).then(|| Arc::clone(record));
+    Ok(Located { id, index: Some(index), record, may_have_payloads })
 }
 
 pub(crate) fn delete(connection: &Connection, row: &Located) -> Result<(), Failure> {

@@ -93,7 +93,7 @@ fn a_record_under_another_key_is_named_and_erased_by_that_key() {
 #[test]
 fn a_damaged_entry_is_named_and_stops_no_call_and_no_export() {
     for change in [
-        "body = replace(body, '\"runs\":1', '\"runs\":2')",
+        "body = replace(body, 'charge', 'change')",
         "body = NULL",
         "at = -at",
         "visit = zeroblob(16)",

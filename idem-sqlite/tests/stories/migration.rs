@@ -86,8 +86,9 @@ fn version(site: &Site) -> i64 {
 /// Every row is there under its old id, in the new form, and a sample of calls replays.
 fn assert_migrated(site: &Site, orders: usize) {
     assert_eq!(version(site), 2);
-    let kept =
-        "records WHERE body ->> 'format' = 2 AND id = 3 * (body ->> '$.arguments.business_value')";
+    // 4 is the shorthand for the opening of format 2.
+    let kept = r#"records WHERE unicode(body) = 4
+                  AND id = 3 * CAST(substr(body, instr(body, '"business_value":') + 17) AS INTEGER)"#;
     assert_eq!(site.count(kept), orders as i64);
     assert_eq!(site.count("history WHERE id / 5 * 3 = record AND id % 5 < 2"), 2 * orders as i64);
     assert_eq!(site.count("payloads"), (orders as i64 + 98) / 100);

@@ -1,4 +1,4 @@
-//! The canonical form of arguments: one JSON text for each value. `docs/keys.md` specifies it.
+//! The canonical form of arguments: one JSON text for each value. `docs/formats.md` specifies it.
 //!
 //! Every key depends on these bytes, so they can never change.
 
