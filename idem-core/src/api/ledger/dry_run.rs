@@ -19,19 +19,16 @@ impl Ledger {
         let mut query = Query { all_namespaces: true, limit: Some(usize::MAX), ..Query::default() };
         query.outlines = true;
         let mut total = Removed::default();
-        loop {
-            let page = self.records(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             for record in page.items {
                 if record.expires_at.is_some_and(|expires_at| expires_at <= page.now) {
                     total += self.rehearse_sweep(record, page.now).await?;
                 }
             }
             progress(total);
-            if !page.more {
-                return Ok(total);
-            }
-            query.cursor = page.cursor;
         }
+        Ok(total)
     }
 
     async fn rehearse_sweep(&self, due: Arc<Record>, now: Timestamp) -> Result<Removed, Error> {

@@ -78,11 +78,11 @@ impl Ledger {
 
     /// The tools that have business keys, and what belongs to which record.
     async fn business_tools(&self) -> Result<(BTreeSet<String>, Belongings), Error> {
-        let mut query =
+        let query =
             Query { pins: true, outlines: true, limit: Some(usize::MAX), ..Query::default() };
         let (mut tools, mut belongings) = (BTreeSet::new(), Belongings::new());
-        loop {
-            let page = self.records(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             // It may be one of those to erase.
             page.damaged.first().map_or(Ok(()), |damage| Err(StoreError::damaged(damage)))?;
             for record in page.items {
@@ -94,29 +94,23 @@ impl Ledger {
                     tools.insert(record.tool.clone());
                 }
             }
-            if !page.more {
-                return Ok((tools, belongings));
-            }
-            query.cursor = page.cursor;
         }
+        Ok((tools, belongings))
     }
 
     /// The records that `again` has made of `keys`. Only their histories say so.
     async fn repeats_of(&self, keys: &[KeyId]) -> Result<Vec<KeyId>, Error> {
-        let mut query = HistoryQuery { limit: Some(usize::MAX), ..HistoryQuery::default() };
+        let query = HistoryQuery { limit: Some(usize::MAX), ..HistoryQuery::default() };
         let mut repeats = Vec::new();
-        loop {
-            let page = self.entries(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             for entry in page.items.iter().filter(|entry| entry.event == Event::RunAgain) {
                 let label = entry.detail.as_deref().and_then(|it| it.rsplit_once(" (repeats "));
                 let is_repeat = label
                     .is_some_and(|(label, _)| keys.iter().any(|key| key.again(label) == entry.key));
                 repeats.extend(is_repeat.then_some(entry.key));
             }
-            if !page.more {
-                return Ok(repeats);
-            }
-            query.cursor = page.cursor;
         }
+        Ok(repeats)
     }
 }

@@ -231,6 +231,7 @@ mod damage;
 mod dry_run;
 mod erase;
 mod operator;
+mod pages;
 mod parts;
 mod recap;
 mod reconcile;

@@ -130,16 +130,13 @@ impl Ledger {
 
     /// The whole history of one record, oldest first.
     pub async fn history(&self, key: KeyId) -> Result<Vec<Entry>, Error> {
-        let mut query = HistoryQuery { key: Some(key), ..HistoryQuery::default() };
+        let query = HistoryQuery { key: Some(key), ..HistoryQuery::default() };
         let mut entries = Vec::new();
-        loop {
-            let page = self.entries(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             entries.extend(page.items);
-            if !page.more {
-                return Ok(entries);
-            }
-            query.cursor = page.cursor;
         }
+        Ok(entries)
     }
 
     /// Settles a call in doubt on an operator's word, and keeps who said so and why.

@@ -20,16 +20,13 @@ impl Ledger {
     /// The parts and nested calls of `parent`.
     pub async fn parts(&self, parent: &Record) -> Result<Parts, Error> {
         let ledger = self.in_namespace(&parent.namespace)?;
-        let (mut query, mut records) =
+        let (query, mut records) =
             (Query { parent: Some(parent.key), ..Query::default() }, Vec::new());
-        loop {
-            let page = ledger.records(query.clone()).await?;
+        let mut pages = ledger.pages(query);
+        while let Some(page) = pages.next().await? {
             records.extend(page.items);
-            if !page.more {
-                break;
-            }
-            query.cursor = page.cursor;
         }
+
         records.reverse();
         let live = records.iter().filter(|part| part.is_live_part()).count();
         let expected = if parent.tombstone { 0 } else { parent.live_parts as usize };

@@ -78,20 +78,17 @@ impl Ledger {
 
     async fn all_records(
         &self,
-        mut query: Query,
+        query: Query,
         is_incomplete: &mut bool,
     ) -> Result<Vec<Arc<Record>>, Error> {
         let mut records = Vec::new();
-        loop {
-            let page = self.records(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             records.extend(page.items);
             *is_incomplete |= !page.damaged.is_empty();
-            if !page.more {
-                records.reverse();
-                return Ok(records);
-            }
-            query.cursor = page.cursor;
         }
+        records.reverse();
+        Ok(records)
     }
 }
 

@@ -21,10 +21,10 @@ impl Ledger {
             return Err(Invalid::new(fix).into());
         }
         store.renew(&self.namespace).await?;
-        let (mut query, mut rewritten, mut damaged) =
+        let (query, mut rewritten, mut damaged) =
             (Query { pins: true, ..Query::default() }, 0, None);
-        loop {
-            let page = self.records(query.clone()).await?;
+        let mut pages = self.pages(query);
+        while let Some(page) = pages.next().await? {
             damaged = damaged.or(page.damaged.first().map(StoreError::damaged));
             // All are sent before any is awaited, so that they share a commit.
             let mut sent = Vec::new();
@@ -39,12 +39,9 @@ impl Ledger {
                 rewritten += 1;
             }
             progress(rewritten);
-            if !page.more {
-                self.operate(Op::Scrub).await?;
-                return damaged.map_or(Ok(rewritten), |error| Err(error.into()));
-            }
-            query.cursor = page.cursor;
         }
+        self.operate(Op::Scrub).await?;
+        damaged.map_or(Ok(rewritten), |error| Err(error.into()))
     }
 
     async fn reseal(&self, record: Arc<Record>) -> Result<StoreFuture<Reply>, Error> {

@@ -230,23 +230,19 @@ impl Ledger {
     async fn count_history(&self, query: &CountQuery) -> Result<Vec<Count>, Error> {
         let &CountQuery { since, all_namespaces, grain, .. } = query;
         let (since, limit) = (Some(since), Some(usize::MAX));
-        let mut history = HistoryQuery { since, all_namespaces, limit, ..HistoryQuery::default() };
+        let history = HistoryQuery { since, all_namespaces, limit, ..HistoryQuery::default() };
         let mut sums = BTreeMap::<_, u64>::new();
-        loop {
-            let page = self.entries(history.clone()).await?;
+        let mut pages = self.pages(history);
+        while let Some(page) = pages.next().await? {
             for it in page.items {
                 let span = it.at.rounded_down(grain.length());
                 let sum = sums.entry((span, it.namespace, it.tool, it.event)).or_default();
                 *sum = sum.saturating_add(it.count);
             }
-            if !page.more {
-                let count = |((at, namespace, tool, event), sum)| {
-                    Count::new(at, namespace, tool, event, sum)
-                };
-                return Ok(sums.into_iter().map(count).collect());
-            }
-            history.cursor = page.cursor;
         }
+        let count =
+            |((at, namespace, tool, event), sum)| Count::new(at, namespace, tool, event, sum);
+        Ok(sums.into_iter().map(count).collect())
     }
 
     /// Returns the store's clock.
