@@ -69,6 +69,8 @@ impl Agent {
                 continue;
             };
 
+            let is_held = answers.iter().any(|answer| matches!(answer.told, Told::Held(_)));
+            world.oracle.lock().holds += usize::from(is_held);
             for (request, answer) in requests.iter().zip(&answers) {
                 transcript.read(model, &self.task, request, answer);
             }

@@ -25,6 +25,24 @@ pub struct Report {
     pub tally: Tally,
 }
 
+/// What one row of error rates is measured on.
+#[derive(Clone, Copy)]
+pub struct Trial {
+    pub host: Host,
+    pub protection: Protection,
+    pub model: Model,
+    pub weather: Weather,
+}
+
+impl Trial {
+    pub const PLAIN: Self = Self {
+        host: Host::Builder,
+        protection: Protection::NothingDeclared,
+        model: Model::Heeding,
+        weather: Weather::Assumed,
+    };
+}
+
 /// Checks the promises through a storm, for a tool with any of idem's declarations.
 pub fn check(seed: u64, host: Host, sabotage: Option<Sabotage>) -> Report {
     in_simulated_time(seed, async {
@@ -62,9 +80,9 @@ pub fn check(seed: u64, host: Host, sabotage: Option<Sabotage>) -> Report {
 
 /// Counts errors at the assumed rates. One seed gives every protection the same task, and its nth
 /// request, step or delivery the same fate. Only the builder takes every protection.
-pub fn measure(seed: u64, host: Host, protection: Protection, model: Model) -> Errors {
+pub fn measure(seed: u64, Trial { host, protection, model, weather }: Trial) -> Errors {
     in_simulated_time(seed, async {
-        let (world, tool) = (World::new(seed, Weather::Assumed, None), Tool::from(protection));
+        let (world, tool) = (World::new(seed, weather, None), Tool::from(protection));
         let task = Task::draw(&world, tool.takes_orders(), false);
         let agent = Agent { host, model, tool, task, forgets: false, lane: None };
         watched(&world, &agent, Queue::new(&world, &agent).persist()).await.1

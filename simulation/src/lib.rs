@@ -1,5 +1,5 @@
 //! Drives every host through seeded episodes of faults, in simulated time, against a provider
-//! that keeps the true count. `docs/simulation.md` has the model.
+//! that keeps the true count. `simulation/README.md` has the model.
 
 pub mod aftermath;
 mod agent;
@@ -24,14 +24,14 @@ mod world;
 
 use std::ops::Range;
 
-pub use episode::{Report, check, measure};
+pub use episode::{Report, Trial, check, measure};
 pub use fault::Fault;
 pub use host::Host;
 pub use model::Model;
 pub use oracle::Errors;
 pub use sabotage::Sabotage;
 pub use tool::Protection;
-pub use world::Tally;
+pub use world::{Tally, Weather};
 
 /// The seeds in `IDEM_SEEDS`, or else `default`.
 pub fn seeds(default: Range<u64>) -> Range<u64> {

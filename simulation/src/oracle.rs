@@ -4,6 +4,8 @@
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
+use idem::OnUnknown;
+
 use crate::answer::{Answer, Told, receipt_in};
 use crate::model::Transcript;
 use crate::provider::{Effect, Leg, Provider, Sender};
@@ -21,6 +23,8 @@ pub struct Errors {
     pub swallowed: usize,
     /// Wanted, not done, and not reported done.
     pub undone: usize,
+    /// Steps that gave the model a hold to read, and so cost it one more response.
+    pub holds: usize,
 }
 
 impl AddAssign for Errors {
@@ -30,6 +34,7 @@ impl AddAssign for Errors {
         self.unpromised += more.unpromised;
         self.swallowed += more.swallowed;
         self.undone += more.undone;
+        self.holds += more.holds;
     }
 }
 
@@ -39,6 +44,7 @@ pub struct Oracle {
     acknowledged: BTreeSet<usize>,
     /// No new turn begins without a result that was lost, or its host has stamps, so none is excused.
     pub is_strict: bool,
+    pub holds: usize,
     /// By charge and memo, the calls that an MCP client gave up on without saying so.
     unread: BTreeSet<(Charge, u64)>,
     /// How each turn after the first began.
@@ -74,7 +80,7 @@ impl Oracle {
     }
 
     pub fn count(&self, provider: &Provider, task: &Task, tool: Tool, told: &Transcript) -> Errors {
-        let mut errors = Errors::default();
+        let mut errors = Errors { holds: self.holds, ..Errors::default() };
         for charge in BTreeSet::from_iter(task.charges()) {
             for &leg in tool.legs() {
                 let (intended, senders) = (
@@ -91,13 +97,18 @@ impl Oracle {
                         Keying::Once(_) => !self.unread.is_empty(),
                         _ => first.memo.is_some_and(|memo| self.unread.contains(&(charge, memo))),
                     };
+                    // Nor for a doubt, so under `ask_model` an unread notice lets the same call run.
+                    let was_asked_in_vain = matches!(tool.keying, Keying::Once(_))
+                        && tool.on_unknown == OnUnknown::AskModel
+                        && self.unread.iter().any(|(unread, _)| *unread == charge);
                     senders.iter().any(|retry| {
-                        (was_unread && retry.memo != first.memo)
+                        was_asked_in_vain
+                            || (was_unread && retry.memo != first.memo)
                             || self.is_unpromised(provider, tool, first, retry)
                     })
                 };
                 let unpromised = senders.iter().filter(is_unpromised).count().min(duplicated);
-                errors += Errors { intended, duplicated, unpromised, swallowed, undone };
+                errors += Errors { intended, duplicated, unpromised, swallowed, undone, holds: 0 };
             }
         }
         errors

@@ -20,6 +20,8 @@ pub enum Protection {
     NothingDeclared,
     MemoIgnored,
     BusinessKey,
+    Verify,
+    ProviderKey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,11 +57,15 @@ impl From<Protection> for Tool {
             Protection::None => (Keying::Unguarded, false),
             Protection::RequestHash => (Keying::RequestHash, false),
             Protection::CallCounter => (Keying::CallCounter, false),
-            Protection::NothingDeclared => (Keying::Step, false),
+            Protection::NothingDeclared | Protection::Verify | Protection::ProviderKey => {
+                (Keying::Step, false)
+            }
             Protection::MemoIgnored => (Keying::Step, true),
             Protection::BusinessKey => (Keying::Business, true),
         };
-        Self { keying, ignores_memo, ..Self::PLAIN }
+        let [verifies, provider_dedupes] =
+            [Protection::Verify, Protection::ProviderKey].map(|it| it == protection);
+        Self { keying, ignores_memo, verifies, provider_dedupes, ..Self::PLAIN }
     }
 }
 

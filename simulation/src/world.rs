@@ -23,9 +23,12 @@ pub const SETTLE: Duration = Duration::from_secs(30);
 
 pub type Tally = BTreeMap<&'static str, u64>;
 
+#[derive(Clone, Copy)]
 pub enum Weather {
     Storm,
     Assumed,
+    /// The same, but every crash is retried under a new turn id.
+    NewTurns,
 }
 
 pub struct World {
@@ -131,7 +134,8 @@ impl World {
     pub fn strikes(&self, fault: Fault) -> bool {
         let chance = match self.weather {
             Weather::Storm => fault.storm_chance() * self.severity,
-            Weather::Assumed => fault.assumed_chance(),
+            Weather::NewTurns if matches!(fault, Fault::NewTurnAfterCrash) => 1.0,
+            Weather::Assumed | Weather::NewTurns => fault.assumed_chance(),
         };
         let strikes = self.is_faulty() && self.dice.lock()[fault as usize].f64() < chance;
         if strikes {

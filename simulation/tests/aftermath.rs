@@ -153,6 +153,8 @@ fn the_promises_hold_in_rare_races() {
         (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),
         (19811, Deploys, Macro, "an argument gets a default after the model has read of a doubt"),
         (8255, Deploys, Http, "a client knows by a mark the doubt that it read before a deploy"),
+        (82895, Deploys, Http, "a re-send that was found absent reports that it did nothing"),
+        (98051, Deploys, Macro, "a doubt that the model has read is found absent, and runs again"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

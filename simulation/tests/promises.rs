@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use idem_simulation::{
-    Errors, Fault, Host, Model, Protection, Sabotage, Tally, check, chosen_host, measure, seeds,
+    Errors, Fault, Host, Model, Protection, Sabotage, Tally, Trial, check, chosen_host, measure,
+    seeds,
 };
 
 const DEFAULT_SEEDS: Range<u64> = 0..7000;
@@ -117,15 +118,21 @@ fn a_repeat_beside_an_open_call_is_caught() {
 }
 
 #[test]
-fn all_three_errors_are_counted_on_the_same_tasks() {
+fn errors_and_holds_are_counted_on_the_same_tasks() {
     let total = |protection| {
         let mut total = Errors::default();
-        (0..500)
-            .for_each(|seed| total += measure(seed, Host::Builder, protection, Model::Heedless));
+        let trial = Trial { protection, model: Model::Heedless, ..Trial::PLAIN };
+        (0..500).for_each(|seed| total += measure(seed, trial));
         total
     };
-    let [bare, hashed, keyed] =
-        [Protection::None, Protection::RequestHash, Protection::BusinessKey].map(total);
+    let [bare, hashed, keyed, plain] = [
+        Protection::None,
+        Protection::RequestHash,
+        Protection::BusinessKey,
+        Protection::NothingDeclared,
+    ]
+    .map(total);
+    assert!(bare.holds == 0 && keyed.holds == 0 && plain.holds > 0, "{plain:?}");
     assert!(bare.duplicated > 0 && bare.swallowed == 0 && bare.undone > 0, "{bare:?}");
     assert!(hashed.swallowed > 0 && hashed.intended == bare.intended, "{hashed:?}");
     assert_eq!((keyed.intended, keyed.duplicated, keyed.swallowed), (bare.intended, 0, 0));

@@ -1,4 +1,4 @@
-//! What a call does about one earlier record of its tool and conversation. `docs/protocol.md` shows
+//! What a call does about one earlier record of its tool and conversation. `docs/design.md` shows
 //! the same table.
 
 use crate::model::Replan;

@@ -130,11 +130,11 @@ impl Sight {
 
 impl Record {
     /// Marks the record as shown in a hold or as a doubt. It is news again once that doubt has an
-    /// outcome, or if it is not applied and someone then runs it.
+    /// outcome, or someone runs it again, under whichever provider key.
     pub(crate) fn mention(&self) -> KeyId {
         let whole = self.mention_of_outcome();
         if self.state().is_unresolved() {
-            KeyId::of("seen-open", &[whole.as_bytes()])
+            KeyId::of("seen-open", &[whole.as_bytes(), &self.runs.count.to_be_bytes()])
         } else {
             whole
         }

@@ -275,6 +275,12 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     let failure = ending.failure().cloned();
     let detail = failure.as_ref().map_or("the tool never started", |it| &it.message).to_owned();
     let is_refusal = matches!(ending, Ending::Failed(_) | Ending::Rejected(_));
+    if record.is_verified_absent() && run.follows_doubt() && !may_land && !is_refusal {
+        // `verify` has ruled out the earlier runs, and other calls may have gone ahead on its word.
+        return Some(quietly(record, |next| {
+            next.runs.latest = Some(LatestRun { reported: true, ..run })
+        }));
+    }
     // A resumable tool has no effect outside its parts, so they tell what its earlier runs did.
     let is_told_by_parts = unwinding.is_some()
         || (run.permit == Some(Permit::Resumable) && matches!(ending, Ending::Rejected(_)));

@@ -120,7 +120,7 @@ pub(crate) struct Tally {
 
 /// What the ledger knows of one intent, as of the moment it was read.
 ///
-/// Its serde form is the stored format; `docs/stores.md` describes it.
+/// Its serde form is the stored format; the [`store`](crate::store) module describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Record {
     pub(crate) format: Format,
@@ -185,7 +185,7 @@ pub struct Record {
     /// The operator's command that resolved it, so that its re-delivery is no error.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resolved_by: Option<Token>,
-    /// The latest batches of notes, so that the re-delivery of one counts nothing twice.
+    /// Each worker's latest batch of notes, so that the re-delivery of one counts nothing twice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) noted_by: Vec<Token>,
     #[serde(default, skip_serializing_if = "is_default")]

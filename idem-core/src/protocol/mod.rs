@@ -1,4 +1,4 @@
-//! One call's whole life, and what an attempt has seen, with no I/O. `docs/protocol.md` explains it.
+//! One call's whole life, and what an attempt has seen, with no I/O. `docs/design.md` explains it.
 //!
 //! A host feeds a [`Call`] each [`Event`], and does the [`Action`] that it gets back. Every value
 //! here is `Clone + Hash`, so a model checker can walk them.

@@ -91,6 +91,7 @@ async fn work(
             continue;
         };
 
+        world.oracle.lock().holds += usize::from(matches!(told, Told::Held(_)));
         transcript.read(stage, &told);
         // Only the checkpoint tells a turn's second booking from a retry of its first.
         if plot.topic != Topic::Seats && world.strikes(Fault::CrashBeforeAcknowledging) {

@@ -35,7 +35,8 @@ pub fn judge(stage: &Stage, ending: &Ending) -> Errors {
 
 /// Each row of an import is an effect of its own.
 fn count(stage: &Stage, provider: &Provider, ending: &Ending) -> Errors {
-    let (wishes, mut errors) = (&stage.plot.wishes, Errors::default());
+    let (wishes, holds) = (&stage.plot.wishes, stage.world.oracle.lock().holds);
+    let mut errors = Errors { holds, ..Errors::default() };
     for (act, order) in BTreeSet::from_iter(wishes.iter().map(|it| (it.act, it.order))) {
         let is_wanted = |&number: &usize| {
             let wish = wishes[number];
@@ -57,7 +58,7 @@ fn count(stage: &Stage, provider: &Provider, ending: &Ending) -> Errors {
             let (duplicated, swallowed) =
                 (done.saturating_sub(intended), told.saturating_sub(done));
             let undone = intended.saturating_sub(done) - swallowed;
-            errors += Errors { intended, duplicated, unpromised: 0, swallowed, undone };
+            errors += Errors { intended, duplicated, swallowed, undone, ..Errors::default() };
         }
     }
     errors

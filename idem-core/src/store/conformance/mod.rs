@@ -68,7 +68,7 @@ const CHECKS: &[Check] = checks![
 /// both, a sweep (which needs [`Authority::Owner`](crate::store::Authority::Owner)), and queries
 /// that set `all_namespaces`.
 ///
-/// Later releases may add checks, but only of the rules that `docs/stores.md` already states.
+/// Later releases may add checks, but only of the rules that the [`store`](crate::store) module already states.
 ///
 /// ```no_run
 /// use std::sync::Arc;

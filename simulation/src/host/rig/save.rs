@@ -34,7 +34,7 @@ impl Saved {
     }
 }
 
-/// The hook of `docs/rig.md`. It waits first, so that faults can come between a step and its checkpoint.
+/// The hook of `docs/frameworks.md`. It waits first, so that faults can come between a step and its checkpoint.
 pub struct Save {
     script: Script,
     saved: Saved,
