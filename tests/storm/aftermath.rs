@@ -13,7 +13,7 @@ use crate::figures::Figures;
 use crate::line::{Delivery, Line};
 use crate::outside::Outside;
 use crate::support::{World, options};
-use crate::task::Script;
+use crate::task::{Action, Fate, Own, Script};
 use crate::worker::{Agent, SETTLE, Unrecorded, is_setback};
 use crate::{DEADLINE, integrity};
 
@@ -41,10 +41,12 @@ pub async fn audit(world: &World, outside: &Outside, script: Script) -> Result<F
     }
     no_effect_happened_twice(outside)?;
     every_intent_happened(outside, script)?;
+    nothing_ran_unapproved(outside, script)?;
     every_value_is_the_providers(outside, script)?;
 
     let (records, history) = integrity::read_everything(world.location(), &ledger).await?;
-    if let Some(record) = records.iter().find(|record| record.state() != State::Done) {
+    let is_over = |it: &Record| matches!(it.state(), State::Done | State::Rejected | State::Partly);
+    if let Some(record) = records.iter().find(|record| !is_over(record)) {
         bail!("every task is finished, and yet {record}");
     }
     figures.add_the_aftermath(&outside.facts(), &records, &history);
@@ -81,10 +83,18 @@ async fn finish(task: usize, agent: &Agent, ledger: &Ledger, outside: &Outside) 
         && !doubt.can_verify
     {
         let record = &doubt.record;
+        // Its next retry goes on with its compensation.
+        if record.is_compensating() {
+            return Err(error);
+        }
         ensure!(record.tool().ends_with("None"), "it could have recovered by itself: {record}");
         let receipt = outside.facts().provider.look_up(&record.provider_key(), record.runs());
         let resolution = receipt.map_or(Ok(Resolution::NotApplied), Resolution::done)?;
-        ledger.resolve(record, resolution, "on-call", "asked the provider").await?;
+        match ledger.resolve(record, resolution, "on-call", "asked the provider").await {
+            // The reconciler was first.
+            Ok(_) | Err(Error::Unresolvable(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
     Err(error)
 }
@@ -103,7 +113,12 @@ fn every_effect_has_a_record(outside: &Outside, records: &[Arc<Record>]) -> Resu
     for order in outside.facts().provider.effects.iter().map(|effect| &effect.order) {
         let name = &order.intent.name;
         let record = by_key.get(&order.key).with_context(|| format!("{name} has no record"))?;
-        let admits_it = matches!(record.state(), State::Pending | State::Unknown | State::Done);
+        let settled = match order.intent.fate {
+            Fate::Succeeds | Fate::AnswersLater => State::Done,
+            Fate::IsDeclined => State::Rejected,
+            Fate::StopsHalfway => State::Partly,
+        };
+        let admits_it = record.state().is_unresolved() || record.state() == settled;
         let knows_the_run =
             record.runs() >= order.run && record.provider_key() == order.provider_key;
         ensure!(admits_it && knows_the_run, "{name} happened, but its record is {record:?}");
@@ -125,8 +140,9 @@ fn every_value_is_the_providers(outside: &Outside, script: Script) -> Result<()>
     let (receipts, facts) = (receipts(outside), outside.facts());
     let receipt = |name: &String| receipts.get(name).map_or("nothing", String::as_str);
     for (task, step, value) in facts.returned.keys() {
-        let steps = script.steps(*task);
-        let truth: Vec<_> = steps[*step].intents().iter().map(|it| receipt(&it.name)).collect();
+        let action = &script.steps(*task)[*step];
+        let with_receipts = action.intents().iter().filter(|_| !action.falls_short());
+        let truth: Vec<_> = with_receipts.map(|it| receipt(&it.name)).collect();
         ensure!(*value == truth.join(", "), "task {task} step {step} got {value}, not {truth:?}");
     }
     for (name, value) in &facts.parts_returned {
@@ -144,7 +160,7 @@ async fn no_value_is_lost(outside: &Outside, agent: &Agent, records: &[Arc<Recor
         (facts.returned.clone(), facts.parts_returned.clone())
     };
     for value in returned.keys().map(|key| &key.2).chain(parts.iter().map(|part| &part.1)) {
-        ensure!(stored.contains(value), "{value} was returned, and is lost");
+        ensure!(value.is_empty() || stored.contains(value), "{value} was returned, and is lost");
     }
     for ((.., value), place) in &returned {
         let again = patiently(async || agent.replay(place).await).await;
@@ -161,5 +177,19 @@ fn every_intent_happened(outside: &Outside, script: Script) -> Result<()> {
         steps.flat_map(|action| action.intents().to_vec()).map(|intent| intent.name).collect();
     let odd: Vec<_> = intended.symmetric_difference(&happened).collect();
     ensure!(odd.is_empty(), "these were swallowed, or never meant: {odd:?}");
+    Ok(())
+}
+
+fn nothing_ran_unapproved(outside: &Outside, script: Script) -> Result<()> {
+    let facts = outside.facts();
+    for action in (0..facts.queue.tasks()).flat_map(|task| script.steps(task)) {
+        if let Action::Own { tool: Own::Wire, intent, .. } = action {
+            ensure!(
+                facts.approved_in_time.contains(&intent.name),
+                "{} ran unapproved",
+                intent.name
+            );
+        }
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use idem::{Entry, Event, Record};
+use idem::{Entry, Event, Record, State};
 
 use crate::outside::Facts;
 use crate::task::{RECOVERIES, Recovery};
@@ -13,8 +13,8 @@ use crate::task::{RECOVERIES, Recovery};
 #[derive(Debug, Default)]
 pub struct Figures {
     counts: Vec<(&'static str, usize)>,
-    /// Counts that only a slow machine raises.
-    delays: Vec<(&'static str, usize)>,
+    /// Counts that a short storm, or a fast machine, may leave at zero.
+    optional: Vec<(&'static str, usize)>,
     /// Runs that a kill left unknown, by the tool's recovery: without their effect, and with it.
     doubts: BTreeMap<Recovery, [usize; 2]>,
 }
@@ -24,19 +24,20 @@ impl Figures {
         let counts = vec![
             ("tasks", facts.queue.tasks()),
             ("deliveries", facts.queue.deliveries),
-            ("deliveries from a checkpoint", facts.queue.resumes),
+            ("deliveries from a checkpoint or from stamps", facts.queue.resumes),
             ("values returned to workers", facts.values_returned),
             ("effects during the storm", facts.provider.effects.len()),
         ];
-        let delays = vec![
+        let optional = vec![
             ("values returned with a warning", facts.values_unrecorded),
             ("requests refused as too late", facts.provider.too_late),
         ];
-        Self { counts, delays, ..Self::default() }
+        Self { counts, optional, ..Self::default() }
     }
 
     pub fn add_the_aftermath(&mut self, facts: &Facts, records: &[Arc<Record>], history: &[Entry]) {
         let entries = |event| history.iter().filter(move |entry| entry.event == event);
+        let in_state = |state| records.iter().filter(|it| it.state() == state).count();
         let resent_under = |policy| {
             entries(Event::Resent).filter(|entry| entry.detail.as_deref() == Some(policy)).count()
         };
@@ -48,6 +49,17 @@ impl Figures {
             ("calls run again after `verify`", resent_under("verify")),
             ("calls sent again under `provider_dedupes`", resent_under("provider_dedupes")),
             ("calls resolved by the operator", entries(Event::Resolved).count()),
+            ("records rejected", in_state(State::Rejected)),
+            ("records partly done", in_state(State::Partly)),
+            ("effects undone or compensated", entries(Event::Undone).count()),
+            ("approvals", entries(Event::Approved).count()),
+        ]);
+        // Which of the two settles a payout depends on its key.
+        let reconciled =
+            entries(Event::Verified).filter(|it| it.tool.starts_with("Payout")).count();
+        self.optional.extend([
+            ("confirmations by a webhook", entries(Event::Confirmed).count()),
+            ("verdicts of a reconciler", reconciled),
         ]);
 
         // A slow worker loses its lease too, but it is heard from again.
@@ -79,7 +91,7 @@ impl Figures {
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (what, count) in self.counts.iter().chain(&self.delays) {
+        for (what, count) in self.counts.iter().chain(&self.optional) {
             writeln!(f, "{count:>7} {what}")?;
         }
         for (recovery, [without, with]) in &self.doubts {

@@ -22,6 +22,8 @@ pub enum Request {
     Perform(Order),
     /// The receipt of whatever runs up to `run` did under this key.
     LookUp { provider_key: String, run: u32 },
+    /// Nothing. The intent with this name is about to be approved.
+    Approve(String),
     /// Nothing. idem has returned this to a step.
     Returned(Delivery, String),
     /// Nothing. idem has returned this to a parent, for the part that is named.
@@ -36,11 +38,12 @@ pub struct Delivery {
     pub task: usize,
     pub step: usize,
     pub checkpoint: Option<Checkpoint>,
+    pub stamps: Vec<String>,
 }
 
 impl Delivery {
     pub fn from_the_top(task: usize) -> Self {
-        Self { task, step: 0, checkpoint: None }
+        Self { task, step: 0, checkpoint: None, stamps: Vec::new() }
     }
 }
 

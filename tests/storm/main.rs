@@ -1,5 +1,5 @@
 //! The kill storm: workers share a ledger and are killed at seeded moments, while a provider in
-//! this process keeps the true count. `docs/kill-storm.md` describes it.
+//! this process keeps the true count. `docs/evidence.md` describes it.
 
 #[macro_use]
 #[path = "../scenarios/support/mod.rs"]
@@ -13,6 +13,7 @@ mod killer;
 mod line;
 mod outside;
 mod task;
+mod tools;
 mod worker;
 
 use std::path::Path;

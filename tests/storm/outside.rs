@@ -1,7 +1,7 @@
 //! All that outlives a worker apart from the ledger: the queue, the provider, and what workers
 //! say that they were given.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -19,6 +19,8 @@ pub struct Facts {
     pub returned: BTreeMap<(usize, usize, String), Delivery>,
     /// Each intent's name and a value that its part was given.
     pub parts_returned: Vec<(String, String)>,
+    /// The intents that were approved before their effect.
+    pub approved_in_time: HashSet<String>,
     pub values_returned: usize,
     pub values_unrecorded: usize,
 }
@@ -31,6 +33,7 @@ impl Outside {
             provider: Provider::default(),
             returned: BTreeMap::new(),
             parts_returned: Vec::new(),
+            approved_in_time: HashSet::new(),
             values_returned: 0,
             values_unrecorded: 0,
         })))
@@ -47,6 +50,10 @@ impl Outside {
             Request::Perform(order) => return json!(facts.provider.perform(order)),
             Request::LookUp { provider_key, run } => {
                 return json!(facts.provider.look_up(&provider_key, run));
+            }
+            Request::Approve(name) => {
+                let has_run = facts.provider.effects.iter().any(|it| it.order.intent.name == name);
+                facts.approved_in_time.extend((!has_run).then_some(name));
             }
             Request::Save(progress) => facts.queue.save(progress),
             Request::Returned(place, value) => {
@@ -87,7 +94,7 @@ impl Queue {
         // The newest tasks are still running. Older ones have had time to lose their leases.
         let reach = if self.dice.bool() { 4 } else { 40 };
         let task = self.dice.usize(next.saturating_sub(reach)..next);
-        let resumes = self.dice.bool() && self.saved[task].checkpoint.is_some();
+        let resumes = self.dice.bool() && self.saved[task].step > 0;
         self.resumes += usize::from(resumes);
         if resumes { self.saved[task].clone() } else { Delivery::from_the_top(task) }
     }

@@ -1,4 +1,4 @@
-//! The agent and its tools, as a worker runs them.
+//! The agent, as a worker runs it.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
-use idem::{Error, Key, Ledger, Observer, Receipt, Run, Turn, Verdict, Warning};
-use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
+use idem::{Error, Ledger, Observer, Outcome, Receipt, Resolution, Step, Turn, Warning};
 
-use crate::line::{Delivery, Line, Order, Request};
-use crate::support::{DAY, Process, options};
-use crate::task::{Action, Intent, Recovery, Script};
+use crate::line::{Delivery, Request};
+use crate::support::{Process, options};
+use crate::task::{Action, Fate, Script, has_stamps};
+use crate::tools::{Declined, Overtaken, Tools};
 
 /// Tasks that a worker has in hand at once, so that a kill aimed at one catches another anywhere.
 const AGENTS: usize = 2;
@@ -38,7 +37,7 @@ pub async fn work(process: Process) -> Result<Infallible> {
     let take_tasks = async |_| -> Result<Infallible> {
         let agent = Agent::new(ledger.clone(), unrecorded.clone(), script, outside).await?;
         loop {
-            match agent.carry_out(agent.ask(Request::Receive).await?).await {
+            match agent.carry_out(agent.tools.ask(Request::Receive).await?).await {
                 Err(error) if !is_setback(&error) => return Err(error),
                 _ => {}
             }
@@ -51,18 +50,25 @@ pub async fn work(process: Process) -> Result<Infallible> {
 /// every attempt at a task makes the same calls.
 pub fn is_setback(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<Error>() {
-        Some(error) => error.is_retryable() || matches!(error, Error::Unknown(_)),
-        None => error.is::<Overtaken>(),
+        Some(Error::Unknown(_) | Error::AwaitingApproval(_)) => true,
+        Some(error) => error.is_retryable(),
+        // The ledger has the last word on a decline.
+        None => error.is::<Overtaken>() || error.is::<Declined>(),
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the provider or the store gave up waiting")]
-struct Overtaken;
+/// How often a step is made before its task goes back to the queue. A payout takes three.
+const TRIES: usize = 3;
 
 /// Counts the times that idem has warned of an outcome that it could not write.
 #[derive(Default)]
 pub struct Unrecorded(AtomicUsize);
+
+impl Unrecorded {
+    pub fn count(&self) -> usize {
+        self.0.load(Ordering::SeqCst)
+    }
+}
 
 impl Observer for Unrecorded {
     fn receipt(&self, _: &Receipt) {}
@@ -76,9 +82,8 @@ impl Observer for Unrecorded {
 
 pub struct Agent {
     ledger: Ledger,
-    unrecorded: Arc<Unrecorded>,
     script: Script,
-    line: Mutex<Line>,
+    tools: Tools,
 }
 
 impl Agent {
@@ -88,31 +93,37 @@ impl Agent {
         script: Script,
         outside: SocketAddr,
     ) -> Result<Self> {
-        Ok(Self { ledger, unrecorded, script, line: Mutex::new(Line::connect(outside).await?) })
+        let tools = Tools::connect(outside, script, unrecorded).await?;
+        tools.register_verifier(&ledger)?;
+        Ok(Self { ledger, script, tools })
     }
 
-    /// One attempt at a task, which ends at the first error.
+    /// One attempt at a task, which ends at the first error that it cannot get past.
     pub async fn carry_out(&self, delivery: Delivery) -> Result<()> {
         let (turn, task) = (self.attempt(&delivery)?, delivery.task);
         let mut place = delivery;
         for action in &self.script.steps(task)[place.step..] {
-            let (step, next) = (turn.step(), place.step + 1);
-            let call = step.scope(self.call(action));
-            self.report(call, |value| Request::Returned(place, value)).await?;
-            step.acknowledge();
-            place = Delivery { task, step: next, checkpoint: Some(turn.checkpoint()) };
-            self.ask::<()>(Request::Save(place.clone())).await?;
+            let step = self.take_step(&turn, &place, action).await?;
+            place.step += 1;
+            if has_stamps(task) {
+                place.stamps.extend(step.stamp("call").map(|it| it.to_string()));
+            } else {
+                step.acknowledge();
+                place.checkpoint = Some(turn.checkpoint());
+            }
+            self.tools.ask::<()>(Request::Save(place.clone())).await?;
         }
         Ok(())
     }
 
-    /// Makes the call of one step again, and returns its value if idem says that it replayed.
+    /// Makes the call of one step again, and returns its value if idem says that nothing ran.
     pub async fn replay(&self, place: &Delivery) -> Result<String> {
-        let step = self.attempt(place)?.step();
-        let value = step.scope(self.call(&self.script.steps(place.task)[place.step])).await?;
-        match &step.receipts()[..] {
-            [receipt] if receipt.outcome == idem::Outcome::Replayed => Ok(value),
-            receipts => bail!("it was no replay: {receipts:?}"),
+        let step = self.step(&self.attempt(place)?, place)?;
+        let value =
+            self.call(&step, place.task, &self.script.steps(place.task)[place.step]).await?;
+        match Vec::from_iter(step.receipts().iter().map(|it| it.outcome))[..] {
+            [Outcome::Replayed | Outcome::Rejected | Outcome::Partly] => Ok(value),
+            ref outcomes => bail!("it was no replay: {outcomes:?}"),
         }
     }
 
@@ -123,81 +134,62 @@ impl Agent {
         }
     }
 
-    async fn call(&self, action: &Action) -> Result<String> {
-        match action {
-            Action::Charge(intent) => {
-                let tool = format!("charge_{:?}", intent.recovery);
-                self.guard(Key::step(tool, 4000)?, intent).await
-            }
-            Action::Refund { order, intent } => {
-                let tool = format!("refund_{:?}", intent.recovery);
-                self.guard(Key::business(tool, order)?, intent).await
-            }
-            Action::Checkout(parts) => {
-                let parent = idem::call(Key::step("checkout", "two mugs")?).resumable();
-                Ok(parent.run(async || self.check_out(parts).await).await?.value)
+    fn step(&self, turn: &Turn, place: &Delivery) -> Result<Step, Error> {
+        match has_stamps(place.task) {
+            true => self.ledger.step_after(turn.conversation(), turn.id(), &place.stamps),
+            false => Ok(turn.step()),
+        }
+    }
+
+    async fn take_step(&self, turn: &Turn, place: &Delivery, action: &Action) -> Result<Step> {
+        let mut tries = 1..;
+        loop {
+            let (step, returned) =
+                (self.step(turn, place)?, |it| Request::Returned(place.clone(), it));
+            match self.tools.report(self.call(&step, place.task, action), returned).await {
+                Ok(_) => return Ok(step),
+                Err(error) if tries.next() < Some(TRIES) && self.helps(action, &error).await? => {}
+                Err(error) => return Err(error),
             }
         }
     }
 
-    async fn check_out(&self, parts: &[Intent]) -> Result<String> {
-        let mut receipts = Vec::new();
-        for intent in parts {
-            let part = self.guard(Key::part(format!("{:?}", intent.recovery))?, intent);
-            let returned = |value| Request::PartReturned(intent.name.clone(), value);
-            receipts.push(self.report(part, returned).await?);
-        }
-        Ok(receipts.join(", "))
-    }
-
-    async fn guard(&self, key: Key, intent: &Intent) -> Result<String> {
-        let (call, tool) = (idem::call(key), async || self.perform(intent).await);
-        let returned = match intent.recovery {
-            Recovery::None if self.script.claims_safe_to_repeat => {
-                call.safe_to_repeat().run(tool).await
+    /// A call that falls short as it should has the empty value.
+    async fn call(&self, step: &Step, task: usize, action: &Action) -> Result<String> {
+        step.call("call", self.tools.call(task, action)).await.or_else(|error| {
+            match error.downcast_ref() {
+                Some(Error::Rejected(_) | Error::Partly(_)) if action.falls_short() => {
+                    Ok(String::new())
+                }
+                _ => Err(error),
             }
-            Recovery::None => call.run(tool).await,
-            Recovery::Verify => call.verify(async |first| self.verify(first).await).run(tool).await,
-            Recovery::ProviderDedupes => call.provider_dedupes(DAY).run(tool).await,
-        };
-        Ok(returned?.value)
+        })
     }
 
-    async fn perform(&self, intent: &Intent) -> Result<String> {
-        let current = idem::current()?;
-        let order = Order {
-            intent: intent.clone(),
-            provider_key: current.provider_key(),
-            key: current.key(),
-            run: current.first_run().record().runs(),
-        };
-        Ok(self.ask::<Option<_>>(Request::Perform(order)).await?.ok_or(Overtaken)?)
-    }
-
-    async fn verify(&self, first: &Run) -> Result<Verdict<String>> {
-        let (provider_key, run) = (first.provider_key(), first.record().runs());
-        let receipt: Option<_> = self.ask(Request::LookUp { provider_key, run }).await?;
-        Ok(receipt.map_or(Verdict::DidNot, Verdict::Happened))
-    }
-
-    /// Tells the outside at once what `call` returns. A value that came with a warning is not
-    /// promised to outlive this process, so the attempt goes no further on it.
-    async fn report(
-        &self,
-        call: impl Future<Output = Result<String>>,
-        returned: impl FnOnce(String) -> Request,
-    ) -> Result<String> {
-        let warnings = self.unrecorded.0.load(Ordering::SeqCst);
-        let value = call.await?;
-        if self.unrecorded.0.load(Ordering::SeqCst) != warnings {
-            self.ask::<()>(Request::Unrecorded).await?;
-            bail!(Overtaken);
+    /// Plays the approver, the reconciler and the webhook, so that kills strike those too. Returns
+    /// whether the step is worth making again at once.
+    async fn helps(&self, action: &Action, error: &anyhow::Error) -> Result<bool> {
+        let intent = &action.intents()[0];
+        match error.downcast_ref() {
+            Some(Error::AwaitingApproval(record)) => {
+                self.tools.ask::<()>(Request::Approve(intent.name.clone())).await?;
+                match self.ledger.approve(record, "approver", "it is due").await {
+                    // Another attempt was first.
+                    Ok(_) | Err(Error::Unresolvable(_)) => Ok(true),
+                    Err(error) => Err(error.into()),
+                }
+            }
+            Some(Error::Unknown(doubt)) if intent.fate == Fate::AnswersLater => {
+                let record = &doubt.record;
+                if record.key().as_bytes()[0].is_multiple_of(2) {
+                    self.ledger.reconcile().await?;
+                }
+                let Some(receipt) = self.tools.look_up(record).await? else { return Ok(false) };
+                self.ledger.confirm(record.provider_key(), Resolution::done(receipt)?).await?;
+                Ok(true)
+            }
+            Some(_) => Ok(false),
+            None => Ok(intent.fate == Fate::AnswersLater || action.falls_short()),
         }
-        self.ask::<()>(returned(value.clone())).await?;
-        Ok(value)
-    }
-
-    async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.line.lock().await.ask(request).await.context("asking the outside")
     }
 }
