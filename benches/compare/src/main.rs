@@ -1,6 +1,6 @@
 //! Runs idem, its peer and the bare database on the same work, and prints the ratios.
 //!
-//! With no arguments it runs every section; otherwise those that are named. `docs/performance.md`
+//! With no arguments it runs every section; otherwise those that are named. `docs/evidence.md`
 //! has the method.
 
 mod hosted;

@@ -31,8 +31,8 @@ pub async fn run() -> Result<()> {
         let floor = move |span| -> Pending<Sample> {
             Box::pin(floor_calls(Arc::clone(&client), count, span))
         };
-        let [business, step] = first_calls(&ledger, count);
-        compare(title, &[business, step, Contender("floor", Box::new(floor))]).await?;
+        let [business, step, fresh] = first_calls(&ledger, count);
+        compare(title, &[business, step, fresh, Contender("floor", Box::new(floor))]).await?;
     }
     drop(ledger);
     Ok(client.batch_execute(&format!("DROP SCHEMA {schema} CASCADE")).await?)

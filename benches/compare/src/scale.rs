@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use idem::{Key, Ledger, Query};
 
 use crate::measure::Sample;
-use crate::work::{agent, step_calls};
+use crate::work::{CALLS_IN_A_CONVERSATION, agent, step_calls};
 
 pub const CHILD_FLAG: &str = "--measure-ledger";
 const FILLERS: usize = 250;
@@ -93,7 +93,7 @@ async fn fill(path: &Path, records: usize) -> Result<()> {
     let ledger = idem::open(path)?;
     let mut fillers = tokio::task::JoinSet::new();
     for _ in 0..FILLERS {
-        let mut call = agent(&ledger)?;
+        let mut call = agent(&ledger, CALLS_IN_A_CONVERSATION)?;
         fillers.spawn(async move {
             for _ in 0..records / FILLERS {
                 call().await?;

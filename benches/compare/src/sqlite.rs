@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use rusqlite::{Connection, params};
 
 use crate::measure::{Contender, Pending, Sample, callers, compare};
-use crate::work::{Order, business_call, first_calls, result};
+use crate::work::{Order, business_call, first_calls, result, with_notes};
 
 /// How many settled calls the replays are drawn from.
 const SETTLED: u64 = 1000;
@@ -31,12 +31,13 @@ pub async fn run() -> Result<()> {
             let sample = floor_calls(&mut floor.lock().expect("no holder panics"), count, span);
             Box::pin(async { sample })
         };
-        let [business, step] = first_calls(&ledger, count);
+        let [business, step, fresh] = first_calls(&ledger, count);
         compare(
             title,
             &[
                 business,
                 step,
+                fresh,
                 peer_calls(&peer, count, Order::random),
                 Contender("floor", Box::new(floor)),
             ],
@@ -58,19 +59,31 @@ pub async fn run() -> Result<()> {
                     Box::pin(business_call(ledger.clone(), settled(), true))
                 })
             };
-            let mut sample = callers(1, span, caller).await?;
-            // The history that replays leave is part of their cost.
-            let started = Instant::now();
-            ledger.flush().await;
-            sample.elapsed += started.elapsed();
-            Ok(sample)
+            Ok(with_notes(&ledger, callers(1, span, caller).await?).await)
         })
     };
     compare(
         "SQLite, replay, 1 caller",
         &[Contender("idem", Box::new(replays)), peer_calls(&peer, 1, settled)],
     )
-    .await
+    .await?;
+    measure_disk(folder.path()).await
+}
+
+/// The size of a file that has only one kind of call, with its history and its indexes.
+async fn measure_disk(folder: &Path) -> Result<()> {
+    println!("\n{:<36}{:>10}", "SQLite, disk for a call", "bytes");
+    for kind in 0..3 {
+        let path = folder.join(format!("disk-{kind}.db"));
+        let (name, calls) = {
+            let Contender(name, work) = &first_calls(&idem::open(&path)?, 64)[kind];
+            (*name, work(Duration::from_secs(2)).await?.latencies.len())
+        };
+        let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        let bytes: f64 = Connection::open(&path)?.query_row(size, [], |row| row.get(0))?;
+        println!("  {name:<34}{:>10.0}", bytes / calls as f64);
+    }
+    Ok(())
 }
 
 async fn peer_call(peer: Peer, order: Order) -> Result<()> {

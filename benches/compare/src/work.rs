@@ -1,6 +1,6 @@
 //! The work: 200 bytes of arguments, a tool that does nothing, and 200 bytes of result.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use idem::{Ledger, idempotent};
@@ -12,7 +12,7 @@ use crate::measure::{Contender, Pending, Sample, callers};
 const NOTE_BYTES: usize = 150;
 
 /// A conversation ends after this many calls, as real ones do.
-const CALLS_IN_A_CONVERSATION: usize = 20;
+pub const CALLS_IN_A_CONVERSATION: usize = 20;
 
 #[derive(Clone, Serialize)]
 pub struct Order {
@@ -61,13 +61,16 @@ pub async fn business_call(ledger: Ledger, order: Order, is_replay: bool) -> Res
 }
 
 /// An agent that makes one new call in each step, with the hold check and the history that go with it.
-pub fn agent(ledger: &Ledger) -> Result<impl FnMut() -> Pending<()> + use<>> {
+pub fn agent(
+    ledger: &Ledger,
+    calls_in_a_conversation: usize,
+) -> Result<impl FnMut() -> Pending<()> + use<>> {
     let ledger = ledger.clone();
     let converse = move || ledger.turn(format!("conversation-{}", fastrand::u64(..)), "message-1");
     let (mut turn, mut calls) = (converse()?, 0);
     Ok(move || -> Pending<()> {
         calls += 1;
-        if calls % CALLS_IN_A_CONVERSATION == 0 {
+        if calls % calls_in_a_conversation == 0 {
             turn = converse().expect("the ids are valid");
         }
         let (step, order) = (turn.step(), Order::random());
@@ -80,12 +83,31 @@ pub fn agent(ledger: &Ledger) -> Result<impl FnMut() -> Pending<()> + use<>> {
 }
 
 pub async fn step_calls(ledger: Ledger, count: usize, span: Duration) -> Result<Sample> {
-    callers(count, span, || agent(&ledger)).await
+    callers(count, span, || agent(&ledger, CALLS_IN_A_CONVERSATION)).await
+}
+
+/// The receipts and the history that calls leave to be written are part of their cost.
+pub async fn with_notes(ledger: &Ledger, mut sample: Sample) -> Sample {
+    let started = Instant::now();
+    ledger.flush().await;
+    sample.elapsed += started.elapsed();
+    sample
 }
 
 /// First calls through the macro, with each kind of key.
-pub fn first_calls(ledger: &Ledger, count: usize) -> [Contender; 2] {
-    let (for_steps, ledger) = (ledger.clone(), ledger.clone());
+pub fn first_calls(ledger: &Ledger, count: usize) -> [Contender; 3] {
+    let steps = |name, calls_in_a_conversation| {
+        let ledger = ledger.clone();
+        let work = move |span| -> Pending<Sample> {
+            let ledger = ledger.clone();
+            Box::pin(async move {
+                let sample = callers(count, span, || agent(&ledger, calls_in_a_conversation));
+                Ok(with_notes(&ledger, sample.await?).await)
+            })
+        };
+        Contender(name, Box::new(work))
+    };
+    let ledger = ledger.clone();
     let business = move |span| -> Pending<Sample> {
         let ledger = ledger.clone();
         Box::pin(callers(count, span, move || {
@@ -97,9 +119,7 @@ pub fn first_calls(ledger: &Ledger, count: usize) -> [Contender; 2] {
     };
     [
         Contender("idem, business key", Box::new(business)),
-        Contender(
-            "idem, step key",
-            Box::new(move |span| Box::pin(step_calls(for_steps.clone(), count, span))),
-        ),
+        steps("idem, step key", CALLS_IN_A_CONVERSATION),
+        steps("idem, step key, new conversation", 1),
     ]
 }

@@ -1,5 +1,5 @@
 //! Times a call after some history and after ten times as much, and fails if the ratio is past 1.5.
-//! `docs/performance.md` has the method.
+//! `docs/evidence.md` has the method.
 
 mod history;
 
