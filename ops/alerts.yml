@@ -1,4 +1,4 @@
-# Prometheus alert rules for idem. docs/observability.md explains them.
+# Prometheus alert rules for idem. docs/production.md explains them.
 #
 # Each rule reads both a program's own metrics and those of `idem serve`. Programs count their own
 # calls, so their counts add up. Servers read the counts that they share, so theirs do not.

@@ -74,21 +74,13 @@ mod manual {
 
     pages! {
         readme: "README.md",
-        agent_loop: "docs/agent-loop.md",
+        tutorial: "docs/tutorial.md",
         choosing_a_key: "docs/choosing-a-key.md",
-        ledger: "docs/ledger.md",
-        macros: "docs/macro.md",
-        observability: "docs/observability.md",
+        agents: "docs/agents.md",
         outcomes: "docs/outcomes.md",
-        postgres: "docs/postgres.md",
-        remote: "docs/remote.md",
-        retention: "docs/retention.md",
-        secrets: "docs/secrets.md",
-        sqlite: "docs/sqlite.md",
-        stamps: "docs/stamps.md",
-        stores: "docs/stores.md",
-        streams: "docs/streams.md",
-        transaction: "docs/transaction.md",
-        testing: "docs/testing.md",
+        ledgers: "docs/ledgers.md",
+        privacy: "docs/privacy.md",
+        production: "docs/production.md",
+        api: "docs/api.md",
     }
 }

@@ -26,5 +26,5 @@ pub use config::{Config, ConfigError};
 pub use router::RouterGuard;
 
 #[cfg(all(doctest, feature = "rmcp"))]
-#[doc = include_str!("../../docs/rmcp.md")]
+#[doc = include_str!("../../docs/mcp.md")]
 struct Manual;

@@ -7,7 +7,7 @@ import { Operations } from "./operator.js";
 import type { Span } from "./options.js";
 import { Step, Turn } from "./turns.js";
 
-/** `docs/ledger.md` has the defaults. */
+/** `docs/api.md` has the defaults. */
 export interface Settings {
   lease?: Span;
   wait?: Span;

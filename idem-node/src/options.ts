@@ -1,4 +1,4 @@
-/** What a tool declares, and what its functions may answer. `docs/macro.md` explains each option. */
+/** What a tool declares, and what its functions may answer. `docs/api.md` explains each option. */
 
 import { argumentJson } from "./arguments.js";
 import { type IdemError, Invalid } from "./errors.js";

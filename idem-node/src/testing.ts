@@ -1,5 +1,5 @@
 /**
- * Proves your tools under faults, against your own fakes. `docs/testing.md` explains the faults.
+ * Proves your tools under faults, against your own fakes. `docs/production.md` explains the faults.
  *
  *     await explore(async (world) => {
  *       const bank = new FakeBank(world); // it passes each request through `world.request`

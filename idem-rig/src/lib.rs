@@ -48,5 +48,5 @@ pub use tools::{Tools, Write};
 pub use transcript::TranscriptHook;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/rig.md")]
+#[doc = include_str!("../../docs/frameworks.md")]
 mod manual {}

@@ -102,17 +102,14 @@ impl Meter {
         (query.states, query.limit) = (vec![State::Unknown, State::Pending], Some(usize::MAX));
         query.outlines = true;
         let (mut unknown, mut oldest) = (0.0, Duration::ZERO);
-        loop {
-            let page = ledger.records(query.clone()).await?;
+        let mut pages = ledger.pages(query);
+        while let Some(page) = pages.next().await? {
             for unknown_since in page.items.iter().filter_map(|record| record.unknown_since()) {
                 unknown += 1.0;
                 oldest = oldest.max(page.now.since(unknown_since).unwrap_or_default());
             }
-            if !page.more {
-                break;
-            }
-            query.cursor = page.cursor;
         }
+
         with_local_recorder(&self.recorder, || {
             gauge!("idem_unknown_records").set(unknown);
             gauge!("idem_oldest_unknown_seconds").set(oldest);

@@ -152,9 +152,9 @@ impl Tokens {
 
     /// Every token, revoked ones included, newest first.
     pub async fn list(&self) -> Result<Vec<Grant>, Error> {
-        let (mut query, mut revocations, mut grants) = (Query::default(), HashSet::new(), vec![]);
-        loop {
-            let page = self.ledger.records(query.clone()).await?;
+        let (query, mut revocations, mut grants) = (Query::default(), HashSet::new(), vec![]);
+        let mut pages = self.ledger.pages(query);
+        while let Some(page) = pages.next().await? {
             // Newest first, so a revocation comes before its token.
             for record in &page.items {
                 if record.tool() == REVOCATION {
@@ -164,11 +164,8 @@ impl Tokens {
                     grants.push(stored.grant(revoked));
                 }
             }
-            if !page.more {
-                return Ok(grants);
-            }
-            query.cursor = page.cursor;
         }
+        Ok(grants)
     }
 
     /// Revokes the token with this [`Grant::id`], if there is one. Every server refuses it within a

@@ -1,7 +1,7 @@
 //! Makes a write to your own database safe to retry, by recording the call on the same transaction.
 //!
 //! The record and the write commit together or not at all, so there is no ledger, no lease and no
-//! doubt. Start at [`Guard::run`], or at `docs/transaction.md`.
+//! doubt. Start at [`Guard::run`], or at `docs/api.md`.
 //!
 //! Programs depend on `idem-rs`, which re-exports this crate as `idem::transaction`.
 

@@ -1,4 +1,4 @@
-//! Walks every state of the real protocol and machine within a bound. `docs/model-check.md` explains it.
+//! Walks every state of the real protocol and machine within a bound. `model-check/README.md` explains it.
 //!
 //! `cargo run -- ATTEMPTS FAULTS` checks the promises, and then that it finds each old fault again.
 

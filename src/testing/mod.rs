@@ -2,7 +2,7 @@
 //!
 //! A fake service passes each request through [`World::request`]. [`explore`] then runs your
 //! scenario once for each fault at each of those requests and at each command to the ledger. Nothing
-//! sleeps, and the tool stays as it is. `docs/testing.md` is the guide.
+//! sleeps, and the tool stays as it is. `docs/production.md` is the guide.
 //!
 //! ```
 //! use idem::testing::{World, explore_blocking};

@@ -1,4 +1,4 @@
-//! The key format of `docs/keys.md`, through the public API.
+//! The key format of `docs/formats.md`, through the public API.
 
 mod properties;
 mod stamps;

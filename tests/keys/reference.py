@@ -1,4 +1,4 @@
-"""The key format of docs/keys.md, implemented apart from the library.
+"""The key format of docs/formats.md, implemented apart from the library.
 
 Checks docs/key-vectors.json, or rewrites it when given --write.
 """

@@ -1,4 +1,4 @@
-//! The vectors in `docs/stamps.md`, which were worked out from its specification.
+//! The vectors in `docs/formats.md`, which were worked out from its specification.
 
 use idem::{Error, Key, blocking};
 
@@ -7,7 +7,7 @@ use crate::ledger;
 #[test]
 fn each_call_gets_the_stamp_that_the_manual_shows() {
     let rows =
-        include_str!("../../docs/stamps.md").lines().filter(|line| line.contains("| `idem1."));
+        include_str!("../../docs/formats.md").lines().filter(|line| line.contains("| `idem1."));
     let rows = Vec::from_iter(
         rows.map(|row| Vec::from_iter(row.split('|').map(|cell| cell.trim_matches([' ', '`'])))),
     );

@@ -1,7 +1,7 @@
 //! What a release wrote must open, replay and resume in every later one.
 //!
 //! A folder of fixtures never changes once its release is out, and nor do the answers that `replay`
-//! expects of it. `docs/compatibility.md` says how a folder is written.
+//! expects of it. `docs/formats.md` says how a folder is written.
 
 mod bank;
 mod fixture;

@@ -1,4 +1,4 @@
-//! The canonical form, against a second implementation of `docs/keys.md`.
+//! The canonical form, against a second implementation of `docs/formats.md`.
 
 mod parse;
 mod tree;

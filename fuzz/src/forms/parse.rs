@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::tree::Tree;
 use crate::limits::MAX_DEPTH;
 
-/// The value of `text`, unless `docs/keys.md` says that it is refused.
+/// The value of `text`, unless `docs/formats.md` says that it is refused.
 pub fn parse(text: &str) -> Option<Tree> {
     let mut parser = Parser(text);
     let tree = parser.value(0)?;

@@ -1,4 +1,4 @@
-//! A JSON value, the form that `docs/keys.md` gives it, and other ways to spell it.
+//! A JSON value, the form that `docs/formats.md` gives it, and other ways to spell it.
 
 use std::collections::BTreeMap;
 

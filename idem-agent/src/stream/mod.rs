@@ -5,6 +5,8 @@
 //!
 //! Outbound, a [`Marker`] ends the application's own stream, so that a [`MarkerReader`] can tell a
 //! finished turn from an incomplete generation from a dropped connection.
+//!
+#![doc = include_str!("formats.md")]
 
 mod anthropic;
 mod assembler;

@@ -64,8 +64,8 @@ impl Trace {
         query.conversation = Some(self.conversation.clone());
         query.limit = Some(usize::MAX);
         let (mut entries, mut records) = (Vec::new(), Records::new());
-        loop {
-            let page = ledger.entries(query.clone()).await?;
+        let mut pages = ledger.pages(query);
+        while let Some(page) = pages.next().await? {
             for entry in page.items {
                 if let hash_map::Entry::Vacant(unread) = records.entry(entry.key) {
                     let key = entry.key;
@@ -85,11 +85,8 @@ impl Trace {
                 }
                 entries.push(entry);
             }
-            if !page.more {
-                return Ok((entries, records));
-            }
-            query.cursor = page.cursor;
         }
+        Ok((entries, records))
     }
 
     fn rows(&self, turns: &[Turn<'_>]) -> Vec<Vec<Cell>> {

@@ -26,8 +26,8 @@ pub async fn settle(
 async fn find(ledger: &Ledger, server: &Server, task: &str) -> Result<Option<Arc<Record>>, Error> {
     let (mut query, prefix) = (Query::default(), format!("{server}/"));
     (query.states, query.outlines) = (vec![State::Pending, State::Unknown], true);
-    loop {
-        let page = ledger.records(query.clone()).await?;
+    let mut pages = ledger.pages(query);
+    while let Some(page) = pages.next().await? {
         for record in page.items.into_iter().filter(|it| it.tool().starts_with(&prefix)) {
             let history = ledger.history(record.key()).await?;
             let started = history.iter().rfind(|entry| entry.event == Event::TaskStarted);
@@ -37,9 +37,6 @@ async fn find(ledger: &Ledger, server: &Server, task: &str) -> Result<Option<Arc
                 return Ok(Some(record));
             }
         }
-        if !page.more {
-            return Ok(None);
-        }
-        query.cursor = page.cursor;
     }
+    Ok(None)
 }

@@ -1,4 +1,4 @@
-"""The JSON form of an argument. `docs/keys.md` specifies it, and keys depend on every byte."""
+"""The JSON form of an argument. `docs/formats.md` specifies it, and keys depend on every byte."""
 
 import dataclasses
 import json

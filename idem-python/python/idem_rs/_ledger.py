@@ -18,7 +18,7 @@ from ._turns import Step, Turn
 
 
 class Settings(TypedDict, total=False):
-    """`docs/ledger.md` has the defaults."""
+    """`docs/api.md` has the defaults."""
 
     lease: Span
     wait: Span

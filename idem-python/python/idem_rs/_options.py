@@ -1,4 +1,4 @@
-"""What a tool declares, and what its functions may answer. `docs/macro.md` explains each option."""
+"""What a tool declares, and what its functions may answer. `docs/api.md` explains each option."""
 
 import json
 from collections.abc import Callable, Collection, Mapping

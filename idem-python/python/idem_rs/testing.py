@@ -1,4 +1,4 @@
-"""Proves your tools under faults, against your own fakes. `docs/testing.md` explains the faults.
+"""Proves your tools under faults, against your own fakes. `docs/production.md` explains the faults.
 
 def scenario(world):
     bank = FakeBank(world)  # it passes each request through `world.request`

@@ -29,7 +29,7 @@ pub async fn a_missing_table_names_its_fix<C: Client>() -> Result<()> {
     Ok(())
 }
 
-/// The hashes were worked out from `docs/keys.md`, apart from the library. Never change these rows.
+/// The hashes were worked out from `docs/formats.md`, apart from the library. Never change these rows.
 pub async fn a_row_of_format_1_is_written_and_read_as_released<C: Client>() -> Result<()> {
     const ROWS: [&str; 2] = [
         r#"'55c9ea9b533a36040845f0b870705d8a9cb48c436d9d0e40b38a9969cc0967e5',
