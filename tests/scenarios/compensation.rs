@@ -1,5 +1,6 @@
 //! A tool fails for good, and takes its parts back.
 
+use idem::store::StoreErrorKind;
 use idem::{Error, Event, Key, Observer, Receipt, Resolution, State, idempotent};
 
 use crate::support::*;
@@ -15,6 +16,8 @@ on_every_store!(
     a_compensation_that_is_refused_is_tried_again_by_the_next_retry,
     a_part_that_a_webhook_rejects_starts_the_compensations,
     a_business_key_inside_a_compensated_part_runs_again,
+    a_failure_that_the_ledger_did_not_hear_of_is_not_final,
+    a_failure_beside_a_part_in_doubt_is_not_final,
 );
 
 across_processes!(a_checkout_is_killed_between_its_two_compensations with failing_checkout);
@@ -265,5 +268,51 @@ async fn a_business_key_inside_a_compensated_part_runs_again(world: World) -> Re
     assert!(order(false).await.is_err());
     order(true).await?;
     assert_eq!(api.effects(), ["refund O7 40", "take it back", "refund O7 40"]);
+    Ok(())
+}
+
+/// Reserves, does `then`, and is refused.
+async fn refused_after(worker: &Worker, api: &Service, then: impl AsyncFnOnce()) -> ToolResult<()> {
+    let call = worker.call(Key::business("check_out", "O7")?).resumable().classify(sort_error);
+    let refused = call.run(async || {
+        undoable(api, "reserve", "release").await?;
+        then().await;
+        ToolResult::<()>::Err(ToolError::Refused)
+    });
+    Ok(refused.await?.value)
+}
+
+#[track_caller]
+fn assert_asks_for_a_retry(result: ToolResult<()>) {
+    let unfinished = refusal(result);
+    assert_matches!(unfinished, Error::Unknown(_) if unfinished.is_retryable());
+    assert_mentions(unfinished, &["the address was refused", "not taken back yet"]);
+}
+
+async fn a_failure_that_the_ledger_did_not_hear_of_is_not_final(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let outage = async || worker.link.fail(StoreErrorKind::Unavailable);
+    assert_asks_for_a_retry(refused_after(&worker, api, outage).await);
+    assert_eq!(api.effects(), ["reserve"]);
+
+    worker.link.restore();
+    assert_matches!(refused_after(&worker, api, async || {}).await, Err(ToolError::Refused));
+    assert_eq!(api.effects(), ["reserve", "release 1"]);
+    Ok(())
+}
+
+async fn a_failure_beside_a_part_in_doubt_is_not_final(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let lose_a_charge = async || {
+        api.lose_next_reply();
+        assert!(undoable(api, "charge", "refund").await.is_err());
+    };
+    assert_asks_for_a_retry(refused_after(&worker, api, lose_a_charge).await);
+    assert_eq!(api.effects(), UNWOUND[..2]);
+
+    worker.resolve_doubt("check_out/charge", Resolution::done(2)?).await?;
+    let charge = async || assert_matches!(undoable(api, "charge", "refund").await, Ok(2));
+    assert_matches!(refused_after(&worker, api, charge).await, Err(ToolError::Refused));
+    assert_eq!(api.effects(), UNWOUND);
     Ok(())
 }

@@ -154,8 +154,7 @@ fn tell(errand: &Errand, Reply { result, record }: Reply) -> Option<Told> {
         (Err(ToolError::Idem(Error::Conflict(conflict))), _) => Told::Conflict(conflict.record),
         (Err(ToolError::Idem(Error::Partly(record))), _) => Told::Partly(record),
         (Err(ToolError::Idem(Error::AwaitingApproval(_))), _) => Told::AwaitingApproval,
-        // A checkout's own error does not say whether its compensations have run. Its record does,
-        // and without one the loop makes the step again.
+        // A checkout is over once its record says so, and until then the loop makes the step again.
         (_, Some(_)) if errand.stage.plot.topic == Topic::Checkouts => match record? {
             record if record.state() == State::Rejected => Told::Refusal(record.provider_key()),
             _ => Told::Error,

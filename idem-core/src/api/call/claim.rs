@@ -31,6 +31,8 @@ pub struct Claim {
     position: Option<u64>,
     /// What is recorded if nothing more is said.
     ending: Ending,
+    /// The failure whose compensations this run has not finished. The ledger may not have heard of it.
+    unfinished: Option<Unwinding>,
 }
 
 impl Claim {
@@ -57,7 +59,8 @@ impl Claim {
         if let Some(parent) = &caller.parent {
             parent.0.open_parts.lock().insert(caller.driver.call.key());
         }
-        Self { caller, current, position: None, ending: Report::interrupted().ending }
+        let ending = Report::interrupted().ending;
+        Self { caller, current, position: None, ending, unfinished: None }
     }
 
     /// The call, as its body sees it.
@@ -213,19 +216,23 @@ impl Claim {
     pub async fn conclude<T: DeserializeOwned>(&mut self) -> (Receipt, Option<Result<T, Error>>) {
         let (was_unwinding, conclusion) =
             (self.current.0.record.is_compensating(), self.record().await);
-        let placed = match &conclusion {
+        let is_unwinding = was_unwinding || self.unfinished.is_some();
+        let mut placed = match &conclusion {
             Conclusion::Ran { placed, state: State::Unknown, is_recorded: true, .. }
                 if placed.record.state() == State::Rejected
                     || (placed.record.is_confirmed() && placed.record.result().is_some()) =>
             {
                 placed
             }
-            Conclusion::Ran { placed, .. } if was_unwinding || placed.record.is_compensating() => {
+            Conclusion::Ran { placed, .. } if is_unwinding || placed.record.is_compensating() => {
                 placed
             }
             _ => return (self.leave(&conclusion), None),
         }
         .clone();
+        if let (None, Some(unfinished)) = (&placed.record.unwinding, self.unfinished.take()) {
+            Arc::make_mut(&mut placed.record).unwinding = Some(Box::new(unfinished));
+        }
         let conclusion = match placed.record.state().is_unresolved() {
             true => Conclusion::Unknown { placed, ask_again_in: None },
             false => Conclusion::Replayed { placed, age: Duration::ZERO },
@@ -282,25 +289,25 @@ impl Claim {
                 return None;
             }
             (Some(earlier), _) => earlier.failure.clone(),
-            _ if compensations.is_empty() || !self.current.0.open_parts.lock().is_empty() => {
-                return None;
-            }
+            _ if compensations.is_empty() => return None,
             (None, Ending::Failed(failure) | Ending::Rejected(failure)) => failure.clone(),
             (None, _) => return None,
         };
         self.ending = Ending::Unknown(failure.clone());
         let parts = compensations.iter().map(|it| it.part).collect();
-        match self
-            .caller
-            .driver
-            .resume(Event::Failing(Unwinding { failure: failure.clone(), parts }))
-            .await
-        {
+        let unwinding =
+            self.unfinished.insert(Unwinding { failure: failure.clone(), parts }).clone();
+        let Running { record, open_parts, .. } = &*self.current.0;
+        // A part that is still open may yet need taking back, ahead of the others.
+        if record.unwinding.is_none() && !open_parts.lock().is_empty() {
+            return None;
+        }
+        match self.caller.driver.resume(Event::Failing(unwinding)).await {
             Stop::Compensate => {}
             stop => return Some(stop),
         }
         match self.current.compensate(compensations).await {
-            Ok(()) => self.ending = Ending::Rejected(failure),
+            Ok(()) => (self.ending, self.unfinished) = (Ending::Rejected(failure), None),
             Err(error) => {
                 drop(self.failed(Class::Unknown, &format!("a compensation failed: {error}")))
             }
