@@ -79,6 +79,9 @@ impl Notice {
     pub fn for_error(error: &Error) -> Option<Self> {
         Some(Self(match error {
             Error::Held(hold) => hold.to_string(),
+            Error::Unknown(doubt) if doubt.stuck_part.is_some() => "This call has failed, and some of what it did cannot \
+                be taken back without a person. Do not repeat it or work around it; tell the user."
+                .to_owned(),
             Error::Unknown(doubt) if doubt.record.is_compensating() => "This call has failed, and some of what it did is \
                 not taken back yet. Repeat it unchanged to finish that, before you correct it or work around it."
                 .to_owned(),

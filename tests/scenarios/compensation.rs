@@ -1,7 +1,7 @@
 //! A tool fails for good, and takes its parts back.
 
 use idem::store::StoreErrorKind;
-use idem::{Error, Event, Key, Observer, Receipt, Resolution, State, idempotent};
+use idem::{Doubt, Error, Event, Key, Observer, Receipt, Resolution, State, idempotent};
 
 use crate::support::*;
 
@@ -18,6 +18,8 @@ on_every_store!(
     a_business_key_inside_a_compensated_part_runs_again,
     a_failure_that_the_ledger_did_not_hear_of_is_not_final,
     a_failure_beside_a_part_in_doubt_is_not_final,
+    a_compensation_that_fails_for_good_names_the_way_out,
+    a_part_that_is_resolved_without_its_result_names_the_way_out,
 );
 
 across_processes!(a_checkout_is_killed_between_its_two_compensations with failing_checkout);
@@ -134,7 +136,7 @@ async fn a_compensation_that_fails_keeps_the_tool_open_until_a_retry_finishes_it
 
     let error = refusal(worker.scope(check_out(api, "O7", "nowhere")).await);
     assert_matches!(error, Error::Rejected(_));
-    assert_mentions(error, &["the address was refused"]);
+    assert_mentions(error, &["the address was refused", "its parts have been taken back"]);
     assert_eq!(api.effects(), UNWOUND);
     Ok(())
 }
@@ -143,11 +145,9 @@ async fn a_compensation_in_doubt_is_not_sent_again(world: World) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     let_through(api, 2);
     api.lose_next_reply();
-    assert!(worker.scope(check_out(api, "O7", "nowhere")).await.is_err());
-    assert_matches!(
-        refusal(worker.scope(check_out(api, "O7", "nowhere")).await),
-        Error::Unknown(_)
-    );
+    for _try in 0..2 {
+        assert_stuck_at("check_out/refund", worker.scope(check_out(api, "O7", "nowhere")).await);
+    }
     assert_eq!(api.effects(), UNWOUND[..3]);
 
     worker.resolve_doubt("check_out/refund", Resolution::done(3)?).await?;
@@ -282,17 +282,22 @@ async fn refused_after(worker: &Worker, api: &Service, then: impl AsyncFnOnce())
     Ok(refused.await?.value)
 }
 
+/// Returns the provider key that the error says to confirm.
 #[track_caller]
-fn assert_asks_for_a_retry(result: ToolResult<()>) {
-    let unfinished = refusal(result);
-    assert_matches!(unfinished, Error::Unknown(_) if unfinished.is_retryable());
-    assert_mentions(unfinished, &["the address was refused", "not taken back yet"]);
+fn assert_stuck_at<T: std::fmt::Debug>(tool: &str, result: ToolResult<T>) -> String {
+    let error = refusal(result);
+    let Error::Unknown(Doubt { stuck_part: Some(part), .. }) = &error else { panic!("{error}") };
+    assert_eq!((part.tool(), error.is_retryable()), (tool, false));
+    assert_mentions(&error, &["the address was refused", tool, "`confirm`", &part.provider_key()]);
+    part.provider_key()
 }
 
 async fn a_failure_that_the_ledger_did_not_hear_of_is_not_final(world: World) -> Result<()> {
     let (worker, api) = (world.worker(), &world.api);
     let outage = async || worker.link.fail(StoreErrorKind::Unavailable);
-    assert_asks_for_a_retry(refused_after(&worker, api, outage).await);
+    let unfinished = refusal(refused_after(&worker, api, outage).await);
+    assert_matches!(unfinished, Error::Unknown(_) if unfinished.is_retryable());
+    assert_mentions(unfinished, &["the address was refused", "not taken back yet"]);
     assert_eq!(api.effects(), ["reserve"]);
 
     worker.link.restore();
@@ -307,12 +312,42 @@ async fn a_failure_beside_a_part_in_doubt_is_not_final(world: World) -> Result<(
         api.lose_next_reply();
         assert!(undoable(api, "charge", "refund").await.is_err());
     };
-    assert_asks_for_a_retry(refused_after(&worker, api, lose_a_charge).await);
+    assert_stuck_at("check_out/charge", refused_after(&worker, api, lose_a_charge).await);
     assert_eq!(api.effects(), UNWOUND[..2]);
 
     worker.resolve_doubt("check_out/charge", Resolution::done(2)?).await?;
     let charge = async || assert_matches!(undoable(api, "charge", "refund").await, Ok(2));
     assert_matches!(refused_after(&worker, api, charge).await, Err(ToolError::Refused));
     assert_eq!(api.effects(), UNWOUND);
+    Ok(())
+}
+
+async fn a_compensation_that_fails_for_good_names_the_way_out(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let order = || worker.scope(check_out(api, "O7", "nowhere"));
+    let_through(api, 2);
+    api.refuse_next(ToolError::Declined);
+    let refund = assert_stuck_at("check_out/refund", order().await);
+    assert_eq!(assert_stuck_at("check_out/refund", order().await), refund);
+
+    worker.confirm(&refund, Resolution::done(api.perform("refund 2").await?)?).await?;
+    assert_matches!(refusal(order().await), Error::Rejected(_));
+    assert_eq!(api.effects(), UNWOUND);
+    Ok(())
+}
+
+async fn a_part_that_is_resolved_without_its_result_names_the_way_out(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let order = || worker.scope(check_out(api, "O7", "Elm St"));
+    let_through(api, 1);
+    api.lose_next_reply();
+    assert!(order().await.is_err());
+    worker.resolve_doubt("check_out/charge", Resolution::Done(None)).await?;
+    let error = refusal(order().await);
+    assert_mentions(&error, &["check_out/charge", "`confirm`"]);
+
+    worker.confirm(&error.record().unwrap().provider_key(), Resolution::done(2)?).await?;
+    order().await?;
+    assert_eq!(api.effects(), ["reserve", "charge", "ship"]);
     Ok(())
 }

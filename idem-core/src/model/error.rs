@@ -63,9 +63,13 @@ pub enum Error {
     /// The provider or an approver refused this call, and nothing happened. [`Record::failure`] has
     /// the message and code.
     #[error(
-        "{} was refused, had no effect and was not sent again: {}; correct it, acknowledge the step \
+        "{} was refused, {}: {}; correct it, acknowledge the step \
          and repeat it, or make it in another turn",
         .0.label(),
+        match .0.unwinding {
+            Some(_) => "and its parts have been taken back",
+            None => "had no effect and was not sent again",
+        },
         cause(.0)
     )]
     Rejected(Arc<Record>),
@@ -157,6 +161,7 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::InFlight(_) => true,
+            Self::Unknown(Doubt { stuck_part: Some(_), .. }) => false,
             Self::Unknown(doubt) => doubt.can_verify || doubt.record.is_compensating(),
             Self::Store(error) => error.is_retryable(),
             _ => false,
@@ -225,17 +230,28 @@ pub struct Doubt {
     pub ask_again_in: Option<Duration>,
     /// The tool declares `provider_dedupes`, but its run ended without reading the provider key.
     pub provider_key_unread: bool,
+    /// The tool has parts to take back, and cannot until a person has settled this one.
+    pub stuck_part: Option<Arc<Record>>,
 }
 
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = self.record.label();
         if let Some(Unwinding { failure, .. }) = self.record.unwinding.as_deref() {
-            return write!(
+            let cause = quote(&failure.message, 1024);
+            write!(
                 f,
-                "{call} failed with {}, and some of its parts are not taken back yet; make the same call again to finish that",
-                quote(&failure.message, 1024)
-            );
+                "{call} failed with {cause}, and some of its parts are not taken back yet; "
+            )?;
+            if let Some(part) = &self.stuck_part {
+                write!(
+                    f,
+                    "a retry cannot get past {}, so check or do that by hand, `confirm` its provider key {}, then ",
+                    part.label(),
+                    part.provider_key()
+                )?;
+            }
+            return f.write_str("make the same call again to finish that");
         }
         write!(f, "{call} may or may not have taken effect, so it was not run again; ")?;
         if self.provider_key_unread {
@@ -258,12 +274,16 @@ impl fmt::Display for Doubt {
 /// The detail of [`Error::ResultUnavailable`].
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
-    "{} already took effect and was not run again, but its result {}; look it up at the provider",
+    "{} already took effect and was not run again, but its result {}; look it up at the provider{}",
     record.label(),
     match (source, record.tombstone) {
         (Some(_), _) => "no longer decodes as the tool's return type",
         (None, true) => "has expired or been erased",
         (None, false) => "was not stored",
+    },
+    match source.is_none() && !record.tombstone {
+        true => ", and give it to `confirm` for retries to replay",
+        false => "",
     }
 )]
 #[non_exhaustive]

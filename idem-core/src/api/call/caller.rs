@@ -11,7 +11,7 @@ use crate::base::{
     Invalid, Json, MAX_NAME_BYTES, Recipe, Secrets, Token, check_name, clip, excerpt,
 };
 use crate::machine::Begin;
-use crate::model::{Error, Form, Key, Origin, Outcome, Policy, Receipt, Record, Stored};
+use crate::model::{Error, Form, Key, Origin, Outcome, Policy, Receipt, Record, State, Stored};
 use crate::protocol;
 use crate::runtime::{Driver, Engine, ToolLabel};
 
@@ -197,6 +197,17 @@ impl Caller {
         self.has_reserved_part = self.finish_part().is_ok();
     }
 
+    /// Whether a part that ends so would end so on every retry of its parent, and keep it from unwinding.
+    fn needs_a_person(&self, outcome: Outcome, record: &Record, error: Option<&Error>) -> bool {
+        match (outcome, record.state()) {
+            (Outcome::ResultUnavailable, _) => true,
+            (Outcome::Unknown, _) => !error.is_some_and(Error::is_retryable),
+            (Outcome::Errored, State::Unknown) => !self.begin.policy.can_recover(),
+            (_, State::Failed) => self.begin.compensates.is_some(),
+            _ => false,
+        }
+    }
+
     /// Leaves the call's receipt everywhere that it is expected.
     pub(super) fn end(&mut self, outcome: Outcome, details: Details) -> Receipt {
         let (Details { record, error, age }, key) = (details, self.driver.call.key());
@@ -204,6 +215,11 @@ impl Caller {
         if let Some(parent) = &self.parent {
             *parent.0.refused_part.lock() =
                 record.clone().filter(|_| matches!(outcome, Outcome::Rejected | Outcome::Failed));
+            if let Some(record) = &record
+                && self.needs_a_person(outcome, record, error.as_ref())
+            {
+                parent.0.stuck_part.get_or_init(|| Arc::clone(record));
+            }
             if outcome == Outcome::Ran
                 || record.as_ref().is_some_and(|it| !it.state().is_unresolved())
             {

@@ -52,6 +52,7 @@ impl Claim {
             body: OnceLock::new(),
             is_resumable: caller.begin.policy.resumable,
             refused_part: Default::default(),
+            stuck_part: OnceLock::new(),
             compensations: Default::default(),
             finished_parts: Default::default(),
             open_parts: Default::default(),
@@ -237,8 +238,11 @@ impl Claim {
             true => Conclusion::Unknown { placed, ask_again_in: None },
             false => Conclusion::Replayed { placed, age: Duration::ZERO },
         };
-        let concluded = self.caller.read(conclusion, None);
-        let (value, receipt) = self.caller.conclude(concluded).await;
+        let (conclusion, mut value) = self.caller.read(conclusion, None);
+        if let Err(Error::Unknown(doubt)) = &mut value {
+            doubt.stuck_part = self.current.0.stuck_part.get().cloned();
+        }
+        let (value, receipt) = self.caller.conclude((conclusion, value)).await;
         (receipt, Some(value))
     }
 

@@ -64,6 +64,8 @@ pub(super) struct Running {
     pub(super) is_resumable: bool,
     /// The record of its latest part, if that was answered with an earlier run's rejection or failure.
     pub(super) refused_part: Mutex<Option<Arc<Record>>>,
+    /// The first of its parts at which every retry would stop, until a person has settled it.
+    pub(super) stuck_part: OnceLock<Arc<Record>>,
     /// In the order in which their parts returned.
     pub(super) compensations: Mutex<Vec<Compensation>>,
     pub(super) finished_parts: Mutex<HashSet<String>>,

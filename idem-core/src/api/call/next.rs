@@ -192,6 +192,7 @@ impl Caller {
                 .is_some_and(|it| it.with(|step| driver.call.lets_model_decide(step))),
             ask_again_in,
             provider_key_unread: is_unkeyed && policy.provider_dedupes.is_some(),
+            stuck_part: None,
         })
     }
 }

@@ -138,7 +138,8 @@ pub fn meaning(record: &Record) -> &'static str {
             "It happened, and was undone. A call in a new turn runs, as a new round."
         }
         _ if record.is_compensating() => {
-            "It failed for good, and has parts to take back. A retry finishes that, and does no more."
+            "It failed for good, and has parts to take back. A retry finishes that, and does no more. \
+             If a part is in doubt or a compensation has failed, confirm that one first."
         }
         State::Rejected => {
             "It was refused, and nothing happened. Its own turn gets `Rejected`, and any other call runs."
