@@ -34,12 +34,17 @@ async fn number(server: &Server, sql: &str) -> Result<i64, StoreError> {
 }
 
 /// The SQL for the next chunk of a scan, whose ids are below `$1` and at least `$2`.
-fn chunk_of(scan: &RecordScan) -> String {
+fn chunk_of(query: &Query, scan: &RecordScan) -> String {
     const WITHIN: &str = "id < $1 AND id >= $2";
     let among = match scan {
         RecordScan::Keys(_) => "key BETWEEN $3 AND $4".to_owned(),
         RecordScan::Places(_) => "place BETWEEN $3 AND $4".to_owned(),
-        RecordScan::Watched => "watch IS NOT NULL".to_owned(),
+        RecordScan::Watched => match query.places() {
+            Some(_) => "watch IS NOT NULL AND place BETWEEN $3 AND $4",
+            None if query.is_for_unresolved() => "watch IS NOT NULL AND expires_at IS NULL",
+            None => "watch IS NOT NULL",
+        }
+        .to_owned(),
         RecordScan::Terms(groups) => {
             let has = |table: &str| {
                 let groups = groups.iter().map(|it| format!("{table}.terms @> '{}'", array_of(it)));
@@ -76,12 +81,13 @@ pub(crate) async fn records(
         "SELECT {RECORD_COLUMNS}, idem.millis(clock_timestamp()),
                 (SELECT sum(octet_length(body)) FROM idem.payloads WHERE key = chunk.key)
          FROM ({}) AS chunk ORDER BY id DESC",
-        chunk_of(&scan)
+        chunk_of(query, &scan)
     ));
     let (mut below, mut window) = (row_id(query.cursor.unwrap_or(u64::MAX)), i64::MAX);
-    let (low, high) = match &scan {
-        RecordScan::Keys(keys) => (&keys.start()[..], &keys.end()[..]),
-        RecordScan::Places(places) => (&places.start()[..], &places.end()[..]),
+    let places = query.places();
+    let (low, high) = match (&scan, &places) {
+        (RecordScan::Keys(keys), _) => (&keys.start()[..], &keys.end()[..]),
+        (_, Some(places)) => (&places.start()[..], &places.end()[..]),
         _ => Default::default(),
     };
     if matches!(scan, RecordScan::Terms(_)) {

@@ -36,7 +36,16 @@ pub(crate) fn records(
         RecordScan::Places(places) => {
             (Some("place BETWEEN ?2 AND ?3"), vec![blob(places.start()), blob(places.end())])
         }
-        RecordScan::Watched => (Some("watch >= x''"), Vec::new()),
+        RecordScan::Watched => match query.places() {
+            Some(places) => (
+                Some("place BETWEEN ?2 AND ?3 AND +watch IS NOT NULL"),
+                vec![blob(places.start()), blob(places.end())],
+            ),
+            None if query.is_for_unresolved() => {
+                (Some("watch >= x'' AND expires_at IS NULL"), Vec::new())
+            }
+            None => (Some("watch >= x''"), Vec::new()),
+        },
         _ => (None, Vec::new()),
     };
     // Only ids are sorted, and bodies are read one at a time.

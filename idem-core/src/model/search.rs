@@ -57,9 +57,9 @@ impl Terms {
         self.term(b't', tool.as_bytes())
     }
 
-    /// A watched state has none: time changes it with no write, and the watch leads to it.
+    /// An unresolved state has none: time changes it with no write, and the watch leads to it.
     pub(crate) fn state(&self, state: State) -> Option<Term> {
-        (!state.is_watched()).then(|| self.term(b's', state.as_str().as_bytes()))
+        (!state.is_unresolved()).then(|| self.term(b's', state.as_str().as_bytes()))
     }
 
     pub(crate) fn parent(&self, parent: KeyId) -> Term {

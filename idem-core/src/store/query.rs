@@ -91,7 +91,8 @@ pub struct Query {
 pub enum RecordScan {
     /// Those whose key is in this range.
     Keys(RangeInclusive<[u8; 32]>),
-    /// Those that have a [`watch`](super::Index::watch).
+    /// Those that have a [`watch`](super::Index::watch). On a busy ledger most of these only await a receipt,
+    /// so narrow them by [`Query::places`] and [`Query::is_for_unresolved`].
     Watched,
     /// Those whose [`place`](super::Index::place) is in this range.
     Places(RangeInclusive<Place>),
@@ -131,23 +132,33 @@ impl Query {
             let prefix = digits.get(..shared * 2).and_then(|even| hex::decode(even).ok());
             return RecordScan::Keys(starting_with(&prefix.unwrap_or_else(|| vec![0; 32])));
         }
-        if self.only_open
-            || (!self.states.is_empty() && self.states.iter().all(|state| state.is_watched()))
-        {
+        let is_indexed = self.turn.is_none() && !self.all_namespaces && !self.pins;
+        // Approvals are found sooner by their term.
+        let is_watched = |state: &State| {
+            state.is_watched() && (!is_indexed || self.states != [State::AwaitingApproval])
+        };
+        if self.only_open || (!self.states.is_empty() && self.states.iter().all(is_watched)) {
             return RecordScan::Watched;
         }
-        match (self.conversation.as_deref().filter(|_| !self.all_namespaces), &self.turn) {
-            (Some(conversation), Some(turn)) => {
-                RecordScan::Places(turn_places(&self.namespace, conversation, turn))
-            }
-            (Some(conversation), None) => {
-                RecordScan::Places(conversation_places(&self.namespace, conversation))
-            }
-            (None, None) if !self.all_namespaces && !self.pins => {
-                RecordScan::Terms([self.terms(), vec![vec![ANY_TERM]]].concat())
-            }
-            (None, _) => RecordScan::All,
+        match self.places() {
+            Some(places) => RecordScan::Places(places),
+            None if is_indexed => RecordScan::Terms([self.terms(), vec![vec![ANY_TERM]]].concat()),
+            None => RecordScan::All,
         }
+    }
+
+    /// For a store: a range that has the [`place`](super::Index::place) of every record that it selects.
+    pub fn places(&self) -> Option<RangeInclusive<Place>> {
+        let conversation = self.conversation.as_deref().filter(|_| !self.all_namespaces)?;
+        Some(match &self.turn {
+            Some(turn) => turn_places(&self.namespace, conversation, turn),
+            None => conversation_places(&self.namespace, conversation),
+        })
+    }
+
+    /// For a store: whether it selects only unresolved records, which have no [`expires_at`](super::Index::expires_at).
+    pub fn is_for_unresolved(&self) -> bool {
+        !self.states.is_empty() && self.states.iter().all(|state| state.is_unresolved())
     }
 
     fn terms(&self) -> Vec<Vec<Term>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use idem::blocking::block_on;
 use idem::store::{PostgresStore, StoreErrorKind};
-use idem::{Error, KeyId, Ledger, Observer, Query, Receipt, Warning};
+use idem::{Error, Key, KeyId, Ledger, Observer, Query, Receipt, State, Warning};
 use idem_core::testing::TestClock;
 
 use crate::support::*;
@@ -242,4 +242,23 @@ fn a_record_that_an_index_has_missed_is_found() {
         admin.run(&format!("REINDEX SCHEMA {schema}"));
         assert_eq!(scene.verify(), []);
     }
+}
+
+/// The damage shows whether the row was read.
+#[test]
+#[ignore = "needs scripts/with-postgres"]
+fn outcomes_that_await_a_receipt_are_not_read_for_doubts_or_for_another_conversation() {
+    let Scene { schema, admin, ledger, .. } = &Scene::with_orders(0);
+    let step = ledger.turn("chat", "1").unwrap().step();
+    let call = || idem::call(Key::step("charge", 40)?).run_blocking(|| Ok::<_, Error>(1));
+    step.scope_blocking(call).unwrap();
+    admin.run(&format!("UPDATE {schema}.records SET checksum = 0"));
+
+    for state in [State::Unknown, State::AwaitingApproval] {
+        let mut query = Query::default();
+        query.states = vec![state];
+        assert!(block_on(ledger.records(query)).unwrap().damaged.is_empty());
+    }
+    assert!(!block_on(ledger.recap("another", "1")).unwrap().is_incomplete);
+    assert!(block_on(ledger.recap("chat", "2")).unwrap().is_incomplete);
 }

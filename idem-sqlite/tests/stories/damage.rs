@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 
 use idem_core::blocking::block_on;
-use idem_core::{Error, HistoryQuery, Ledger, Query};
+use idem_core::{Error, HistoryQuery, Key, Ledger, Query, State};
 
 use crate::support::*;
 
@@ -154,4 +154,21 @@ fn a_failure_of_the_file_stops_a_sweep() {
     site.clock.advance(RETENTION);
     fs::remove_file(&site.path).unwrap();
     assert_corrupt(block_on(ledger.purge(|_| ())));
+}
+
+/// The damage shows whether the row was read.
+#[test]
+fn outcomes_that_await_a_receipt_are_not_read_for_doubts_or_for_another_conversation() {
+    let site = Site::new();
+    let ledger = site.open();
+    let step = ledger.turn("chat", "1").unwrap().step();
+    let call = || idem_core::call(Key::step("charge", 40)?).run_blocking(|| Ok::<_, Error>(1));
+    step.scope_blocking(call).unwrap();
+    site.edit("UPDATE records SET checksum = 0");
+
+    let mut doubts = Query::default();
+    doubts.states = vec![State::Unknown];
+    assert!(block_on(ledger.records(doubts)).unwrap().damaged.is_empty());
+    assert!(!block_on(ledger.recap("another", "1")).unwrap().is_incomplete);
+    assert!(block_on(ledger.recap("chat", "2")).unwrap().is_incomplete);
 }
