@@ -279,7 +279,7 @@ async fn refused_after(worker: &Worker, api: &Service, then: impl AsyncFnOnce())
         then().await;
         ToolResult::<()>::Err(ToolError::Refused)
     });
-    Ok(refused.await?.value)
+    refused.await.map(drop)
 }
 
 /// Returns the provider key that the error says to confirm.
