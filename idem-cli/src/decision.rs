@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idem::{Ledger, Record};
+use idem::{Ledger, Parts, Record};
 use serde::Serialize;
 
 use crate::exit::{Exit, Result, Stop};
@@ -70,4 +70,14 @@ pub fn report(record: &Record, verb: &str, rest: &str, out: &mut Output) -> Resu
     }
     out.line(format!("{verb} {} {}{rest}.", record.tool(), words::short_key(record)))?;
     out.line(words::meaning(record))
+}
+
+/// Lists under `warning` the effects that a decision on their tool leaves in place.
+pub fn report_standing(parts: &Parts, warning: &str, out: &mut Output) -> Result {
+    let rows = Vec::from_iter(parts.standing().map(|part| words::part(part)));
+    if rows.is_empty() || out.wants_json() {
+        return Ok(());
+    }
+    out.section(warning)?;
+    out.table(&rows)
 }

@@ -2,7 +2,7 @@
 
 use idem::{Record, State};
 
-use crate::decision::{Decision, refusal, report};
+use crate::decision::{Decision, refusal, report, report_standing};
 use crate::ending::Ending;
 use crate::exit::Result;
 use crate::location::Location;
@@ -23,13 +23,18 @@ pub struct Resolve {
 
 impl Resolve {
     pub async fn run(self, location: &Location, out: &mut Output) -> Result {
-        let (_, resolution) = self.ending.resolution()?;
+        let (state, resolution) = self.ending.resolution()?;
         let (ledger, record, by) = self.decision.open(location).await?;
         if let Some(obstacle) = self.obstacle(&record) {
             return Err(refusal(&record, &obstacle));
         }
+        let parts = ledger.parts(&record).await?;
         let record = ledger.resolve(&record, resolution, &by, &self.decision.reason).await?;
-        report(&record, "Resolved", &format!(" as {}, by {by}", record.state()), out)
+        report(&record, "Resolved", &format!(" as {}, by {by}", record.state()), out)?;
+        if state == State::Failed {
+            report_standing(&parts, "These parts stand, and no retry takes them back", out)?;
+        }
+        Ok(())
     }
 
     /// How the record differs from the one that the operator looked into. The ledger refuses any

@@ -22,6 +22,8 @@ const ENDINGS: [&str; 5] = [
     "--not-applied",
     "--partly --result JSON --remainder JSON",
 ];
+/// The ledger refuses these while a part stands.
+const ENDINGS_WITHOUT_EFFECT: [&str; 2] = ["--rejected", "--not-applied"];
 
 #[derive(clap::Args)]
 pub struct Show {
@@ -136,7 +138,7 @@ impl Dossier {
             });
             out.table(&rows.collect::<Vec<_>>())?;
         }
-        print_next_step(&self.record, out)
+        print_next_step(&self.record, &self.parts, out)
     }
 
     fn print_parts(&self, out: &mut Output) -> Result {
@@ -145,10 +147,7 @@ impl Dossier {
             return Ok(());
         }
         out.section("Parts")?;
-        let rows = records.iter().map(|part| {
-            vec![words::short_key(part).into(), Cell::standing(part), part.tool().into()]
-        });
-        out.table(&rows.collect::<Vec<_>>())?;
+        out.table(&Vec::from_iter(records.iter().map(|part| words::part(part))))?;
         if *missing > 0 {
             out.line(format!(
                 "and {missing} more, done, which have been erased or cannot be read"
@@ -199,21 +198,29 @@ fn fields(record: &Record, later_round: Option<KeyId>, now: Timestamp) -> Vec<Ve
 }
 
 /// The commands that would settle a record which waits for a person.
-fn print_next_step(record: &Record, out: &mut Output) -> Result {
+fn print_next_step(record: &Record, parts: &Parts, out: &mut Output) -> Result {
     let key = words::short_key(record);
     let namespace = match record.namespace() {
         crate::location::DEFAULT_NAMESPACE => String::new(),
         other => format!(" --namespace {}", words::shell_word(other)),
     };
+    let mut open_parts = parts.standing().filter(|it| it.state() == State::Unknown).peekable();
     if let Some(request) = record.approval_request() {
         out.section("Read the arguments, then run one of")?;
         for verb in ["approve", "deny"] {
             out.line(format!("idem {verb} {key} --request {request}{namespace} --reason TEXT"))?;
         }
+    } else if record.state() == State::Unknown && open_parts.peek().is_some() {
+        out.section("Settle its parts first")?;
+        for part in open_parts {
+            out.line(format!("idem show {}{namespace}", words::short_key(part)))?;
+        }
     } else if record.state() == State::Unknown {
         out.section("Ask the provider what happened, then run one of")?;
         let command = format!("idem resolve {key} --if-runs {}{namespace}", record.runs());
-        for ending in ENDINGS {
+        let had_effects = parts.standing().count() + parts.missing > 0;
+        let applies = |ending: &&str| !(had_effects && ENDINGS_WITHOUT_EFFECT.contains(ending));
+        for ending in ENDINGS.into_iter().filter(applies) {
             out.line(format!("{command} --reason TEXT {ending}"))?;
         }
     }

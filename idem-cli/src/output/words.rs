@@ -43,3 +43,8 @@ pub fn shell_word(text: &str) -> String {
     }
     format!("'{}'", text.replace('\'', r"'\''"))
 }
+
+/// A row for one of a tool's parts.
+pub fn part(part: &Record) -> Vec<Cell> {
+    vec![short_key(part).into(), Cell::standing(part), part.tool().into()]
+}

@@ -97,6 +97,27 @@ fn show_lists_parts_inside_a_conversation_and_outside_one() {
 }
 
 #[test]
+fn an_operator_is_led_through_a_tools_parts_and_told_which_stand() {
+    let desk = Desk::new();
+    let body = || part("reserve", succeed).and_then(|()| part("pay", time_out));
+    desk.ledger.call(refund_key("a")).run_blocking(body).unwrap_err();
+    let key = desk.ledger.key_id(&refund_key("a")).unwrap().to_string();
+    let pay = column(&desk.json(&["show", &key])["parts"], "key").remove(1);
+
+    let shown = desk.idem(&["show", &key]).exits(0).prints(&format!("idem show {}", &pay[..12]));
+    assert!(!shown.out.contains("idem resolve"), "{}", shown.out);
+    desk.idem(&["resolve", &pay, "--rejected", "--reason", "declined"]).exits(0);
+    let shown = desk.idem(&["show", &key]).exits(0).prints("--failed");
+    assert!(!shown.out.contains("--not-applied"), "{}", shown.out);
+
+    for decision in [&["resolve", &key, "--failed"][..], &["reopen", &key]] {
+        let told = desk.idem(&[decision, &["--reason", "given up"]].concat());
+        let told = told.exits(0).prints("These parts").prints("refund/reserve");
+        assert!(!told.out.contains("refund/pay"), "{}", told.out);
+    }
+}
+
+#[test]
 fn show_finds_parts_however_long_after_their_parent_they_ran() {
     let desk = Desk::new();
     let body = || {

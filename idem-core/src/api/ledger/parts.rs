@@ -16,6 +16,13 @@ pub struct Parts {
     pub missing: usize,
 }
 
+impl Parts {
+    /// Those that had an effect, or may have had one, which no compensation has taken back.
+    pub fn standing(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.records.iter().filter(|part| part.is_live_part())
+    }
+}
+
 impl Ledger {
     /// The parts and nested calls of `parent`.
     pub async fn parts(&self, parent: &Record) -> Result<Parts, Error> {
