@@ -67,19 +67,24 @@ fn offer_by_terms(
     const BETWEEN: &str = record::select!("WHERE id BETWEEN ?1 AND ?2 ORDER BY id DESC");
     let mut next =
         snapshot.connection.prepare_cached("SELECT max(id) FROM records WHERE id < ?1")?;
-    let mut below = row_id(below);
+    let mut last_below = |id: Value| next.query_row([id], |row| row.get::<_, Option<i64>>(0));
+    let mut unread = last_below(row_id(below))?;
     while !page.more
-        && let Some(last) = next.query_row([below], |row| row.get::<_, Option<i64>>(0))?
+        && let Some(last) = unread
     {
         let first = *ids_in(segment_of(last)).start();
-        match candidates(snapshot.connection, segment_of(last), groups)? {
-            None => offer(snapshot, query, page, (BETWEEN, [first, last]))?,
+        unread = match candidates(snapshot.connection, segment_of(last), groups)? {
+            None => {
+                offer(snapshot, query, page, (BETWEEN, [first, last]))?;
+                last_below(first.into())?
+            }
             Some(ids) => {
                 let mut ids = ids.range(..=last).rev();
                 ids.try_for_each(|id| offer(snapshot, query, page, (BETWEEN, [id, id])))?;
+                // Not looked up, which would read a page of records for each segment.
+                first.checked_sub(1)
             }
-        }
-        below = first.into();
+        };
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 //! An ordinary index would cost each commit a page for each term. This one is written a segment of
 //! 1,024 records at a time, once most of them have settled, and amended if one changes after that.
 //! Each segment has sixteen rows, among which the terms are spread, so a search reads a sixteenth of
-//! the index. A segment whose row is missing or damaged is read record by record.
+//! the index. A record with [`ANY_TERM`] is in all sixteen, which saves every search a second read.
+//! A segment whose row is missing or damaged is read record by record.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,8 @@ use crate::stored::{numbers, payload};
 const OFFSET_BITS: u32 = 10;
 const SEGMENT: i64 = 1 << OFFSET_BITS;
 const ROWS: u32 = 16;
+/// The length of a bit set of a segment's records.
+const WORDS: usize = SEGMENT as usize / 64;
 
 /// The low bits of a term, and below them a record's offset in its segment.
 type Posting = u32;
@@ -68,26 +71,36 @@ pub(crate) fn candidates(
     segment: i64,
     groups: &[Vec<Term>],
 ) -> Result<Option<BTreeSet<i64>>, Failure> {
-    let mut found = BTreeSet::new();
+    let (mut found, mut has_read_a_row) = (BTreeSet::new(), false);
     for group in groups {
+        if has_read_a_row && group == &[ANY_TERM] {
+            continue;
+        }
         // Not a set, since a common term has every record of every segment.
-        let mut matched = [0; SEGMENT as usize];
-        for (earlier, &term) in group.iter().enumerate() {
+        let mut matched = [u64::MAX; WORDS];
+        // A value tends to end with its rarest word.
+        for &term in group.iter().rev() {
             let Some(postings) = read_row(connection, segment, row_of(term))? else {
                 return Ok(None);
             };
-            let mut is_possible = false;
-            for offset in postings.into_iter().map(|it| it ^ posting(term, 0)) {
-                if let Some(count) = matched.get_mut(offset as usize).filter(|it| **it == earlier) {
-                    (*count, is_possible) = (earlier + 1, true);
+            let mut have_term = [0; WORDS];
+            for it in postings {
+                if it >> OFFSET_BITS == posting(term, 0) >> OFFSET_BITS {
+                    let offset = it as usize % SEGMENT as usize;
+                    have_term[offset / 64] |= 1 << (offset % 64);
+                } else if it >> OFFSET_BITS == posting(ANY_TERM, 0) >> OFFSET_BITS {
+                    found.insert(id_of(segment, it));
                 }
             }
-            if !is_possible {
+            has_read_a_row = true;
+            matched = std::array::from_fn(|word| matched[word] & have_term[word]);
+            if matched == [0; WORDS] {
                 break;
             }
         }
-        let has_all = ids_in(segment).zip(matched).filter(|(_, count)| *count == group.len());
-        found.extend(has_all.map(|(id, _)| id));
+        for (first, word) in ids_in(segment).step_by(64).zip(matched).filter(|it| it.1 != 0) {
+            found.extend((0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit));
+        }
     }
     Ok(Some(found))
 }
@@ -171,7 +184,10 @@ fn index(
     rows.iter_mut().for_each(|row| row.retain(|it| !ids.contains(&id_of(segment, *it))));
     for &id in &ids {
         for term in terms_of(connection, id, known)? {
-            rows[row_of(term) as usize].push(posting(term, id));
+            match term {
+                ANY_TERM => rows.iter_mut().for_each(|row| row.push(posting(term, id))),
+                _ => rows[row_of(term) as usize].push(posting(term, id)),
+            }
         }
     }
     let is_empty = rows.iter().all(Vec::is_empty);

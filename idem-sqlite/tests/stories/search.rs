@@ -21,6 +21,8 @@ fn the_index_follows_records_that_settle_late_are_erased_or_expire() {
     let late = Key::business("charge", "late").unwrap();
     ledger.call(late.clone()).run_blocking(|| Err::<(), _>("timed out".to_owned())).unwrap_err();
     site.charge(&ledger, 0, 5000).unwrap();
+    let too_large = || Ok::<_, String>(serde_json::json!(["ch_large", "x".repeat(300_000)]));
+    ledger.call(Key::business("charge", "large").unwrap()).run_blocking(too_large).unwrap();
     std::thread::scope(|threads| {
         for first in 1..=16 {
             let ledger = &ledger;
@@ -34,6 +36,8 @@ fn the_index_follows_records_that_settle_late_are_erased_or_expire() {
     assert_eq!(site.count("terms"), 16);
     let found = |texts: [&str; 4]| texts.map(|text| exact(&ledger, text));
     assert_eq!(found(["7", "1539", &receipt(0, 5000), "ch_late"]), [1, 1, 1, 0]);
+
+    assert_eq!(exact(&ledger, "ch_large"), 1, "a value too large to index hid its record");
 
     let record = block_on(ledger.latest(&late)).unwrap().unwrap();
     block_on(ledger.resolve(&record, Resolution::done("ch_late").unwrap(), "ada", "asked"))
