@@ -69,6 +69,8 @@ struct Numbering {
     by_rank: Vec<u64>,
     /// Those, and the ones whose results the attempt has.
     taken: Numbers,
+    /// Those of them that a search of the stamps may only have stridden over.
+    presumed: Numbers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -278,9 +280,10 @@ impl Step {
         if let Some(wary) = &self.wary {
             taken = wary.taken(&taken);
         }
+        let presumed = if self.is_stamped() { taken.clone() } else { Numbers::default() };
         let numbering = self.calls(&key.tool).identical.entry(key.identity);
-        let Numbering { ranks, by_rank, taken } =
-            numbering.or_insert_with(|| Numbering { taken, ..Numbering::default() });
+        let Numbering { ranks, by_rank, taken, .. } =
+            numbering.or_insert_with(|| Numbering { taken, presumed, ..Numbering::default() });
         let next = ranks.len();
         let rank = match call_id {
             // Code does not retry a call that it still waits for, so it means this one as another.
@@ -302,7 +305,8 @@ impl Step {
             return false;
         };
         let Some(own) = numbering.by_rank.get_mut(seat.rank) else { return false };
-        if !numbering.taken.contains(occurrence) {
+        if !numbering.taken.contains(occurrence) || numbering.presumed.contains(occurrence) {
+            numbering.presumed.remove(occurrence);
             numbering.taken.remove(std::mem::replace(own, occurrence));
             numbering.taken.insert(occurrence);
         }
