@@ -155,6 +155,7 @@ fn the_promises_hold_in_rare_races() {
         (8255, Deploys, Http, "a client knows by a mark the doubt that it read before a deploy"),
         (82895, Deploys, Http, "a re-send that was found absent reports that it did nothing"),
         (98051, Deploys, Macro, "a doubt that the model has read is found absent, and runs again"),
+        (343289, Deploys, Toolbox, "a late error puts a replaced call back in doubt"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;
