@@ -150,6 +150,9 @@ fn the_promises_hold_in_rare_races() {
         (47898, Host::Builder, "a call is renumbered while its reworded sibling asks"),
         (67335, Host::Http, "a repeated claim inquires about two doubts"),
         (81542, Host::Toolbox, "the store fails a retry after one that was told of a doubt"),
+        (108414, Host::Mcp, "a reply is flushed after its client has moved on"),
+        (219399, Host::HttpWithStamps, "the search for a free number strides over a doubt"),
+        (270584, Host::Mcp, "a later turn overtakes a request that its client left"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

@@ -28,7 +28,7 @@ pub struct Client {
     outstanding: Vec<(Delivery, Arc<AtomicBool>)>,
     last_calls: Vec<(Charge, u64)>,
     /// With a turn id, a flushed reply is a receipt for other turns.
-    flushed: Option<Arc<Mutex<Vec<Answer>>>>,
+    is_flush_a_receipt: bool,
     /// By wording, the passes that the model has read, and those in the replies to its last calls.
     passes: Passes,
     unread: Arc<Mutex<Passes>>,
@@ -71,9 +71,10 @@ impl Client {
         };
         let guard = Guard::new(ledger, config(tool).parse().unwrap(), scope).unwrap();
         // A `once` key has no passes.
-        let flushed = (turn.is_some() || tool.keying != Keying::Step).then(Arc::default);
-        let (outstanding, last_calls, passes, unread) = Default::default();
-        Self { world: Arc::clone(world), guard, outstanding, last_calls, flushed, passes, unread }
+        let is_flush_a_receipt = turn.is_some() || tool.keying != Keying::Step;
+        let (world, (outstanding, last_calls, passes, unread)) =
+            (Arc::clone(world), Default::default());
+        Self { world, guard, outstanding, last_calls, is_flush_a_receipt, passes, unread }
     }
 
     /// The guard runs a call to its end, whatever becomes of the client.
@@ -97,13 +98,16 @@ impl Client {
         let call = self.guard.open(&contract, request).unwrap();
         let (delivery, is_cancelled) = (call.delivery(), Arc::new(AtomicBool::new(false)));
         self.outstanding.push((delivery.clone(), Arc::clone(&is_cancelled)));
-        let (errand, flushed) = (Arc::clone(errand), self.flushed.clone());
+        let (errand, world) = (Arc::clone(errand), Arc::clone(&self.world));
+        let is_flush_a_receipt = self.is_flush_a_receipt;
         tokio::spawn(async move {
             let reply = call.run(&(), |outgoing| serve(&errand, wording, outgoing)).await;
             let answer = read(&reply.response, &delivery);
             if !is_cancelled.load(Relaxed) {
                 delivery.delivered();
-                flushed.inspect(|flushed| flushed.lock().push(answer.clone()));
+                if is_flush_a_receipt {
+                    world.oracle.lock().acknowledge(std::slice::from_ref(&answer));
+                }
                 unread.lock().insert(call_name, delivery.pass());
             }
             answer
@@ -144,11 +148,10 @@ impl Session for Client {
     }
 }
 
-/// Only a process that lives on can take a receipt back.
+/// A reply that comes after its client has gone is not flushed.
 impl Drop for Client {
     fn drop(&mut self) {
         self.outstanding.iter().for_each(|(_, is_cancelled)| is_cancelled.store(true, Relaxed));
-        self.flushed.iter().for_each(|it| self.world.oracle.lock().acknowledge(&it.lock()));
     }
 }
 
