@@ -21,7 +21,7 @@ fn the_index_follows_records_that_settle_late_are_erased_or_expire() {
     let late = Key::business("charge", "late").unwrap();
     ledger.call(late.clone()).run_blocking(|| Err::<(), _>("timed out".to_owned())).unwrap_err();
     site.charge(&ledger, 0, 5000).unwrap();
-    let too_large = || Ok::<_, String>(serde_json::json!(["ch_large", "x".repeat(300_000)]));
+    let too_large = || Ok::<_, String>(["ch_large".to_owned(), "x".repeat(300_000)]);
     ledger.call(Key::business("charge", "large").unwrap()).run_blocking(too_large).unwrap();
     std::thread::scope(|threads| {
         for first in 1..=16 {
