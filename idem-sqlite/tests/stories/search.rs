@@ -18,11 +18,12 @@ fn exact(ledger: &Ledger, text: &str) -> usize {
 fn the_index_follows_records_that_settle_late_are_erased_or_expire() {
     let site = Site::new();
     let ledger = site.open();
+    // The oldest, so that reading it does not use up the effort of the other searches.
+    let too_large = || Ok::<_, String>(["ch_large".to_owned(), "x".repeat(300_000)]);
+    ledger.call(Key::business("charge", "large").unwrap()).run_blocking(too_large).unwrap();
     let late = Key::business("charge", "late").unwrap();
     ledger.call(late.clone()).run_blocking(|| Err::<(), _>("timed out".to_owned())).unwrap_err();
     site.charge(&ledger, 0, 5000).unwrap();
-    let too_large = || Ok::<_, String>(["ch_large".to_owned(), "x".repeat(300_000)]);
-    ledger.call(Key::business("charge", "large").unwrap()).run_blocking(too_large).unwrap();
     std::thread::scope(|threads| {
         for first in 1..=16 {
             let ledger = &ledger;
