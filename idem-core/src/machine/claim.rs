@@ -90,6 +90,8 @@ impl Call<'_> {
             // A `once` record has moved to this turn, and a shelf must never use a position twice.
             let mut left = self.caller.clone();
             (left.origin, left.parent) = (was.origin.clone(), was.parent);
+            // Attempts there may know the old one as vacant, and this run is news to them.
+            let position = txn.free_position(&left, position)?;
             [_, record] = remind(txn, &left, record, position)?;
         }
         // The claim may have given the record that position, which leaves the next for its link.
