@@ -158,7 +158,8 @@ async fn a_once_call_that_moves_to_a_later_turn_leaves_no_gap_in_the_earlier(
     let fresh = worker.attempt();
     assert_held_by(shown(&fresh, send_report(api, APRIL)).await, &[MARCH]);
     shown(&fresh, send_report(api, APRIL)).await?;
-    assert_held_by(shown(&slow, send_report(api, "Rent for April")).await, &[APRIL]);
+    // It knows of March's doubt, and not of the run that followed.
+    assert_held_by(shown(&slow, send_report(api, "Rent for April")).await, &[MARCH, APRIL]);
     assert_eq!(api.effects(), [MARCH, APRIL]);
     Ok(())
 }
