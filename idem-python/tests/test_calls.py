@@ -202,7 +202,7 @@ def test_before_is_asked_ahead_of_a_run_and_never_of_a_replay(scoped):
         if account["balance"] < cents:
             raise ValueError("too little")
 
-    @idem.idempotent(key="order", before=has_funds)
+    @idem.idempotent(key="order", skip="account", before=has_funds)
     def pay(order, cents):
         account["balance"] -= cents
 

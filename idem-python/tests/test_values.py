@@ -90,7 +90,9 @@ def test_a_call_has_its_key(ledger, vector):
         with turn.step() as step, ExitStack() as stack:
             if "again" in vector:
                 stack.enter_context(idem.again(vector["again"]))
-            parent = idem.idempotent(inside, name="charge", key="order")
+            parent = idem.idempotent(
+                inside, name="charge", key="order", skip=("vector", "arguments")
+            )
             keys = parent("O7") if "parent" in vector else tool(**arguments)
         step.acknowledge()
     assert keys == [vector["key"], vector["provider_keys"][0]]
@@ -157,7 +159,7 @@ def test_a_replay_has_the_types_of_the_first_result(scoped, result, is_annotated
         return result
 
     tool.__annotations__ = {"return": type(result)} if is_annotated else {}
-    guarded = idem.idempotent(tool, key="order")
+    guarded = idem.idempotent(tool, key="order", skip="result")
     with idem.receipts() as receipts:
         first, replay = guarded("O7"), guarded("O7")
     assert first is result and receipts[1].replayed
@@ -190,7 +192,7 @@ def test_a_result_that_no_longer_fits_its_annotation_is_not_run_again(tmp_path):
 
 def test_stored_forms_never_change(scoped):
     result = {"at": (Decimal("4.50"), b"\0"), "by": {1: Colour.RED}}
-    idem.idempotent(name="pay", key="order")(lambda order: result)("O7")
+    idem.idempotent(name="pay", key="order", skip="result")(lambda order: result)("O7")
     at = ["tuple", {"0": ["decimal"], "1": ["bytes"]}]
     by = ["map", ["list", {"0": ["list", {"1": ["class", f"{__name__}:Colour", None]}]}]]
     plain = {"at": ["4.50", [0]], "by": [[1, "red"]]}

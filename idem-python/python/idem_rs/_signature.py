@@ -7,7 +7,7 @@ import inspect
 import itertools
 import json
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import pydantic
@@ -16,6 +16,7 @@ from ._arguments import argument_json, fields_of
 from ._errors import Invalid
 from ._options import Names
 from ._results import Adapter, adapter_for, validate
+from ._surroundings import Surroundings
 
 
 class Signature:
@@ -25,14 +26,21 @@ class Signature:
         self.roles = {
             role: _listed(options.get(role) or ()) for role in ("key", "ignore", "secret", "skip")
         }
-        self.roles["skip"] += [name for name in list(parameters)[:1] if name in ("self", "cls")]
+        receiver = next((name for name in list(parameters)[:1] if name in ("self", "cls")), None)
+        self._surroundings = Surroundings(function, receiver)
+        declared = itertools.chain(*self.roles.values())
+        self._surrounding_paths = {it for it in declared if self._surroundings.has(it)}
+        self._is_key_checked = not self.roles["key"]
+        if receiver and receiver not in self._surrounding_paths:
+            self.roles["skip"].append(receiver)
         self._flattened = _listed(options.get("flatten") or ())
         self._flattened += [name for name, it in parameters.items() if it.kind == it.VAR_KEYWORD]
         named = [*self.roles.values(), options.get("rename") or (), options.get("default") or ()]
-        self._check(self._flattened or itertools.chain(*named), parameters)
+        present = [*parameters, *sorted(self._surrounding_paths - parameters.keys())]
+        self._check(self._flattened or itertools.chain(*named), present)
 
-    def _check(self, names: typing.Iterable[str], present: Mapping[str, object]) -> None:
-        if strays := set(names) - present.keys():
+    def _check(self, names: typing.Iterable[str], present: Collection[str]) -> None:
+        if strays := set(names).difference(present):
             known = ", ".join(present) or "none"
             raise Invalid(f"`{min(strays)}` has a role, and is no argument; these are: {known}")
 
@@ -42,9 +50,18 @@ class Signature:
         return bound
 
     def members(self, bound: inspect.BoundArguments) -> dict[str, Any]:
-        """Every argument by name, with the fields of a flattened one in its place."""
-        if not self._flattened:
-            return bound.arguments
+        """Every argument by name, and whatever else has a role."""
+        if not self._is_key_checked:
+            self._surroundings.check_named(self._surrounding_paths, bound.arguments)
+            self._is_key_checked = True
+        members = self._with_fields(bound) if self._flattened else bound.arguments
+        if paths := self._surrounding_paths - members.keys():
+            members = members | {it: self._surroundings.read(it, bound.arguments) for it in paths}
+        # A misspelt secret would be stored.
+        self._check(self.roles["secret"], members)
+        return members
+
+    def _with_fields(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         members = {name: it for name, it in bound.arguments.items() if name not in self._flattened}
         for name in self._flattened:
             value = bound.arguments[name]
@@ -57,8 +74,6 @@ class Signature:
                 )
                 raise Invalid(f"`{name}` cannot be flattened: {fix}")
             members |= fields
-        # A misspelt secret would be stored.
-        self._check(self.roles["secret"], members)
         return members
 
     def encode(self, members: Mapping[str, Any]) -> dict[str, str]:
@@ -85,7 +100,7 @@ class Signature:
                 own = bound.arguments[name]
                 bound.arguments[name] = _as_first(name, own, text, self._hints)
                 continue
-            for holder in self._flattened:
+            for holder in self._flattened if name not in self._surrounding_paths else ():
                 bound.arguments[holder] = _with_field(bound.arguments[holder], name, text)
 
 
