@@ -20,7 +20,7 @@ impl Reopen {
         report(&record, "Reopened", &format!(", by {by}"), out)?;
         report_standing(
             &parts,
-            "These parts were not taken back, and a new round repeats them",
+            "These parts were not taken back, and a new round repeats any that has no business key",
             out,
         )
     }

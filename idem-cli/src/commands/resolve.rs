@@ -28,10 +28,11 @@ impl Resolve {
         if let Some(obstacle) = self.obstacle(&record) {
             return Err(refusal(&record, &obstacle));
         }
-        let parts = ledger.parts(&record).await?;
+        let is_failure = state == State::Failed;
+        let parts = if is_failure { Some(ledger.parts(&record).await?) } else { None };
         let record = ledger.resolve(&record, resolution, &by, &self.decision.reason).await?;
         report(&record, "Resolved", &format!(" as {}, by {by}", record.state()), out)?;
-        if state == State::Failed {
+        if let Some(parts) = parts {
             report_standing(&parts, "These parts stand, and no retry takes them back", out)?;
         }
         Ok(())

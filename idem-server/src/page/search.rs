@@ -19,7 +19,7 @@ use super::text::{self, Row};
 const PAGE: usize = 50;
 
 /// How many records a page looks at where no index helps, so that it is quick on any ledger.
-pub(super) const EFFORT: usize = 2000;
+pub(super) const EFFORT: usize = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -35,8 +35,8 @@ impl Ledger {
         }
 
         records.reverse();
-        let live = records.iter().filter(|part| part.is_live_part()).count();
+        let found = Parts { records, missing: 0 };
         let expected = if parent.tombstone { 0 } else { parent.live_parts as usize };
-        Ok(Parts { records, missing: expected.saturating_sub(live) })
+        Ok(Parts { missing: expected.saturating_sub(found.standing().count()), ..found })
     }
 }

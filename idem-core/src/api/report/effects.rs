@@ -41,6 +41,7 @@ pub struct Effects {
     /// How many earlier ones are in neither list.
     pub untold: usize,
     /// The newest records that only have the value inside a longer one. The verdict leaves them out.
+    /// There are none if [`Bounds::records`] was reached.
     pub mentions: Vec<Arc<Record>>,
     /// Whether the value names a conversation.
     pub is_conversation: bool,
@@ -247,6 +248,10 @@ impl Reader<'_> {
     }
 
     async fn mentions(&mut self, value: &str) -> Result<Vec<Arc<Record>>, Error> {
+        if self.is_cut_short {
+            // There are too many that have the value itself.
+            return Ok(Vec::new());
+        }
         let (text, fit) = (Some(value.to_owned()), Some(Fit::Words));
         let (limit, effort) = (Some(MENTIONS + self.records.len()), self.bounds.effort);
         let query = Query { text, fit, limit, effort, without_links: true, ..Query::default() };
