@@ -91,11 +91,7 @@ impl Oracle {
                 let swallowed = told.count(charge).min(intended).saturating_sub(senders.len());
                 let undone = intended.saturating_sub(senders.len()) - swallowed;
                 let was_abandoned = self.unread.iter().any(|(unread, _)| *unread == charge);
-                let is_unpromised = |&(at, first): &(usize, &Sender)| {
-                    // Its client gave up without saying so, and a later turn's call overtook it.
-                    let was_overtaken = was_abandoned
-                        && !tool.outlives_turns()
-                        && senders[..at].iter().any(|earlier| earlier.turn > first.turn);
+                let is_unpromised = |first: &&Sender| {
                     let was_unread = match tool.keying {
                         Keying::Business => false,
                         // It has no passes, so a hold that went unread is lifted all the same.
@@ -108,13 +104,11 @@ impl Oracle {
                         && was_abandoned;
                     senders.iter().any(|retry| {
                         was_asked_in_vain
-                            || was_overtaken
                             || (was_unread && retry.memo != first.memo)
                             || self.is_unpromised(provider, tool, first, retry)
                     })
                 };
-                let unpromised =
-                    senders.iter().enumerate().filter(is_unpromised).count().min(duplicated);
+                let unpromised = senders.iter().filter(is_unpromised).count().min(duplicated);
                 errors += Errors { intended, duplicated, unpromised, swallowed, undone, holds: 0 };
             }
         }

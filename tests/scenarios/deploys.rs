@@ -1,6 +1,6 @@
 //! A deploy changes a tool between a call and its retry.
 
-use idem::{Arguments, Error, Key, Role};
+use idem::{Arguments, Error, Key, Role, Run};
 
 use crate::support::*;
 
@@ -9,6 +9,7 @@ on_every_store!(
     a_retry_across_any_change_of_roles_does_not_run,
     a_model_that_has_read_of_the_old_call_goes_on,
     a_doubt_that_was_read_holds_its_retry_after_a_deploy,
+    a_call_that_was_found_absent_yields_to_its_replacement_in_doubt,
     business_keys_of_one_shape_do_not_hold_each_other,
 );
 
@@ -100,6 +101,40 @@ async fn a_doubt_that_was_read_holds_its_retry_after_a_deploy(world: World) -> R
             Error::Held(_)
         );
         assert_eq!(shown(&resumed, pay(api, &tool, arguments(after, "O8"))).await?, count + 2);
+    }
+    Ok(())
+}
+
+async fn a_call_that_was_found_absent_yields_to_its_replacement_in_doubt(
+    world: World,
+) -> Result<()> {
+    async fn pay_with_key(api: Service, tool: String, release: Release) -> ToolResult {
+        let call = idem::call(Key::from_args(&tool, arguments(release, "O7"))?);
+        call.provider_dedupes(DAY)
+            .verify(async |first: &Run| Ok(api.look_up(&first.provider_key())))
+            .run(async || api.perform_with_key(&tool, idem::current()?.provider_key()).await)
+            .await
+            .map(|returned| returned.value)
+    }
+
+    let (worker, api) = (world.impatient_worker(), &world.api);
+    let [step, order, both] = [(Plain, Plain, None), (InKey, Plain, None), (InKey, InKey, None)];
+    for (count, (before, after)) in (1..).zip([(step, order), (order, step), (order, both)]) {
+        let pay = |release| worker.start(|api| pay_with_key(api, format!("pay-{count}"), release));
+        let mut stall = api.pause_then_refuse_next(ToolError::TimedOut);
+        let stalled = pay(before);
+        stall.reached().await;
+        world.clock.advance(LEASE);
+        assert_matches!(refusal(pay(after).await?), Error::Held(_));
+        world.clock.advance(LEASE + SETTLE);
+
+        api.lose_next_reply();
+        assert_matches!(pay(after).await?, Err(ToolError::LostReply));
+        stall.open();
+        assert_matches!(stalled.await?, Err(ToolError::TimedOut));
+
+        assert_matches!(refusal(pay(before).await?), Error::Held(_));
+        assert_eq!((pay(after).await??, api.count()), (count, count));
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! What a model that has read of a doubt may do once that doubt has an outcome.
 
-use idem::{Error, Resolution};
+use idem::store::StoreErrorKind;
+use idem::{Error, Resolution, idempotent};
 
 use crate::support::*;
 
 on_every_store!(
     a_doubt_that_is_resolved_after_the_model_read_it_holds_a_rewording,
     an_outcome_without_a_result_does_not_block_a_real_repeat,
+    a_failure_that_was_never_recorded_does_not_stand_for_a_later_run,
 );
 
 const MEMO: &str = "March rent";
@@ -42,5 +44,37 @@ async fn an_outcome_without_a_result_does_not_block_a_real_repeat(world: World) 
         assert_eq!(pay().await?, 2);
     }
     assert_eq!(api.effects(), [MEMO, MEMO]);
+    Ok(())
+}
+
+#[idempotent(once = "conversation", classify = sort_error)]
+async fn pay_deposit(#[idem(skip)] api: &Service, memo: &str) -> ToolResult {
+    api.perform(memo).await
+}
+
+async fn a_failure_that_was_never_recorded_does_not_stand_for_a_later_run(
+    world: World,
+) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for (count, tool) in [(1, "pay_rent"), (2, "pay_deposit")] {
+        let pay = async |memo| match tool {
+            "pay_rent" => pay_rent(api, memo).await,
+            _ => pay_deposit(api, memo).await,
+        };
+        let (cut_off, mut transcript) = (world.worker(), Transcript::default());
+        let mut decline = api.pause_then_refuse_next(ToolError::Declined);
+        let (declined, ()) = tokio::join!(transcript.save(&cut_off, 1, pay(MEMO)), async {
+            decline.reached().await;
+            cut_off.link.fail(StoreErrorKind::Denied);
+            decline.open();
+        });
+        assert_matches!(declined, Err(ToolError::Declined));
+        world.clock.advance(LEASE);
+        worker.resolve_doubt(tool, Resolution::NotApplied).await?;
+        assert_eq!(Transcript::default().lose(&worker, 1, pay(MEMO)).await?, count);
+
+        assert_held_by(transcript.lose(&worker, 1, pay("Rent for March")).await, &[MEMO]);
+        assert_eq!((transcript.lose(&worker, 1, pay(MEMO)).await?, api.count()), (count, count));
+    }
     Ok(())
 }

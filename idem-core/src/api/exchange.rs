@@ -199,7 +199,7 @@ impl Exchange {
                 // The position is one in this request's turn.
                 Shown::Mention { placed, .. } => placed.position = None,
                 Shown::Choice { .. } => {}
-                Shown::Result { .. } | Shown::Outcome { .. } | Shown::Rounds { .. } => return None,
+                _ => return None,
             }
             Some(Notice { turn: step.turn().id().to_owned(), tool: tool.clone(), shown })
         });

@@ -139,12 +139,13 @@ impl Begin {
     pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
         let mut caller = self.blank(txn)?;
 
-        if self.answer.is_some()
-            && let Some((_, record)) = standing(txn, caller.key)?
-        {
-            // The verdict may end that round.
-            self.hear(txn, record)?;
-        }
+        // A verdict comes first, since it may end a round or take a rival out of the way.
+        let asked_about = match self.answer.as_ref().map(|heard| heard.about) {
+            Some(Some(key)) => txn.get(key)?,
+            Some(None) => standing(txn, caller.key)?.map(|(_, record)| record),
+            None => None,
+        };
+        asked_about.map(|record| self.hear(txn, record)).transpose()?;
         let mut choice = self.choose_round(txn, &caller)?;
         if let Some(refusal) = choice.refusal.take() {
             return Ok(refusal);

@@ -76,8 +76,7 @@ impl Stamped {
     pub(super) fn has_result_of(&self, entry: &Record) -> bool {
         let has_run = !matches!(entry.state(), State::NotApplied | State::AwaitingApproval);
         let is_marked = || self.marks.contains(&short(entry.attached_to().unwrap_or(entry.key).0));
-        // A mark names every run of its key, so a marked number is spent even if it came to nothing.
-        (has_run && entry.position.is_some_and(|it| self.own.results.contains(it))) || is_marked()
+        has_run && (entry.position.is_some_and(|it| self.own.results.contains(it)) || is_marked())
     }
 }
 

@@ -60,8 +60,9 @@ pub(super) struct Survey<'a> {
     completing: Option<KeyId>,
     /// The call has no request for approval of its own, so an identical one can serve it.
     can_join_queue: bool,
-    /// The call finishes what may have begun then, so no open call that is keyed in another way holds it up.
-    under_way_since: Option<Timestamp>,
+    /// The call finishes what may have begun, and what has stood in other calls' way ever since. So no
+    /// call that is keyed in another way has taken its place, and none holds it up.
+    is_under_way: bool,
     /// The last position on the shelf, as far as it was read.
     pub(super) last_position: u64,
     /// Another turn's record that answers the call, or else the first of this turn's that does.
@@ -99,7 +100,7 @@ impl<'a> Survey<'a> {
             passing,
             completing: None,
             can_join_queue: own.key == caller.key && !is_resend && !own.is_approved(),
-            under_way_since: (is_resend && own.may_have_effect()).then_some(own.created_at),
+            is_under_way: is_resend && own.may_have_effect() && !own.runs.is_revived,
             last_position: 0,
             answer,
             twin,
@@ -108,9 +109,8 @@ impl<'a> Survey<'a> {
         };
         if begin.has_shelf() {
             survey.read_shelf(txn)?;
-        } else if caller.kind == Kind::Business {
-            let mut rivals = deploy::rivals(txn, sight, caller, MOST_RIVALS)?;
-            rivals.retain(|rival| survey.yields_to(rival));
+        } else if caller.kind == Kind::Business && !survey.is_under_way {
+            let rivals = deploy::rivals(txn, sight, caller, MOST_RIVALS)?;
             survey.rivals.extend(rivals.into_iter().map(|rival| (rival, Meeting::Holds)));
         }
         if let Some(stamped) =
@@ -166,14 +166,6 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    /// Whether `rival`, which is keyed in another way, holds the call. One that succeeded after the
-    /// call began may have taken its place.
-    fn yields_to(&self, rival: &Rival) -> bool {
-        let other = &rival.placed.record;
-        self.under_way_since
-            .is_none_or(|since| other.state() == State::Done && other.runs.ended_at > since)
-    }
-
     fn is_decided(&self) -> bool {
         self.answer.is_some() || self.rivals.len() >= MOST_RIVALS
     }
@@ -187,7 +179,7 @@ impl<'a> Survey<'a> {
             while let Some(entry) = scan.next(txn)? {
                 let Some(position) = entry.position else {
                     let rival = deploy::rival(txn, (self.sight, self.caller), &entry)?
-                        .filter(|rival| self.yields_to(rival) && !self.is_decided());
+                        .filter(|_| !self.is_under_way && !self.is_decided());
                     self.rivals.extend(rival.map(|rival| (rival, Meeting::Holds)));
                     continue;
                 };
@@ -266,9 +258,7 @@ impl<'a> Survey<'a> {
         if let Some(position) = record.position.filter(|_| is_ours && self.begin.has_shelf()) {
             if self.sight.has_read_at(position) && record.key != self.own {
                 match deploy::retried_doubt(self.sight, self.caller, Arc::clone(&record)) {
-                    Some(rival) if self.yields_to(&rival) => {
-                        self.rivals.push((rival, Meeting::Holds))
-                    }
+                    Some(rival) if !self.is_under_way => self.rivals.push((rival, Meeting::Holds)),
                     _ => self.passing.push(record),
                 }
             }
@@ -333,7 +323,7 @@ impl<'a> Survey<'a> {
         }
         let is_identical = record.has_arguments_of(self.caller);
         let is_redeployed = !is_identical
-            && self.under_way_since.is_none()
+            && !self.is_under_way
             && deploy::is_retried_twin(self.sight, self.caller, &record);
         let meeting =
             if is_redeployed { Some(Meeting::Holds) } else { terms.meet(earlier, is_identical) };

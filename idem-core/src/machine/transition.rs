@@ -156,7 +156,7 @@ fn claim(record: &Record, lease: Lease, permit: Option<Permit>) -> Option<Transi
         next.passed_by = None;
         next.unwinding.take_if(|_| permit.is_none());
         let runs = &mut next.runs;
-        runs.foretold = None;
+        (runs.foretold, runs.is_revived) = (None, false);
         if permit.is_none() {
             // Providers replay a failure to the key that met it.
             runs.generation = runs.generation.saturating_add(u32::from(runs.count > 0));
@@ -434,6 +434,9 @@ fn logged(
 
 impl Record {
     fn enter(&mut self, life: Life, now: Timestamp) {
+        let was_ruled_out = matches!(self.state(), State::NotApplied | State::Rejected);
+        self.runs.is_revived =
+            life.state().is_unresolved() && (self.runs.is_revived || was_ruled_out);
         self.expires_at = (!life.state().is_unresolved()).then(|| now.plus(self.retention()));
         (self.life, self.changed_at) = (life, now);
     }

@@ -276,6 +276,9 @@ pub(crate) struct Runs {
     /// It was taken as done, and its only run then reported that nothing happened.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_disputed: bool,
+    /// The latest run was ruled out, and is open again. Other calls may have gone ahead in between.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_revived: bool,
     /// How a provider says that the run under way ends. It counts if the run itself cannot tell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) foretold: Option<Box<Life>>,
@@ -293,6 +296,7 @@ impl Runs {
             generation: 0,
             overtaken: None,
             is_disputed: false,
+            is_revived: false,
             first_at: now,
             ended_at: now,
             latest,

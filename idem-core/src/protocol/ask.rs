@@ -15,6 +15,8 @@ use crate::model::{Record, State, StoreErrorKind};
 const CONFIRMATIONS: u32 = 3;
 /// After this many verdicts, a call is held by what is left without asking about it.
 const MOST_VERDICTS: u32 = 8;
+/// In a stall this long, a relay's client may have given up in silence, and asked in another turn.
+const STALL: Duration = Duration::from_secs(5);
 
 type Seated<'a> = Option<(&'a mut Seat, &'a mut Step)>;
 
@@ -28,7 +30,16 @@ pub(super) struct Asking {
     /// Its right to verify, until the store has heard the verdict.
     inquiry: Option<Inquiry>,
     verdicts: u32,
+    pace: Pace,
     stage: Stage,
+}
+
+/// Whether a relayed request has kept moving. Other callers cancel what they no longer want.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Pace {
+    Unwatched,
+    DueAt(Duration),
+    Stalled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -83,7 +94,11 @@ struct Grant {
 impl Asking {
     pub(super) fn new(begin: Begin, wait: Duration) -> Self {
         let (excused, inquiry, verdicts) = Default::default();
-        Self { begin, wait, excused, inquiry, verdicts, stage: Stage::Waiting }
+        let pace = match begin.policy.reports_delivery {
+            true => Pace::DueAt(Duration::ZERO),
+            false => Pace::Unwatched,
+        };
+        Self { begin, wait, excused, inquiry, verdicts, pace, stage: Stage::Waiting }
     }
 
     pub(super) fn lease(&self) -> Option<(KeyId, Token)> {
@@ -101,6 +116,7 @@ impl Asking {
         (key, is_detached): (KeyId, bool),
         mut seated: Seated<'_>,
     ) -> Move {
+        self.keep_pace(now, now);
         let token = self.begin.token;
         let withdraw = |key| Op::Withdraw { key, token };
         match (std::mem::replace(&mut self.stage, Stage::Waiting), event) {
@@ -191,6 +207,14 @@ impl Asking {
         }
     }
 
+    /// Notes an event that came `now`, and when the `next` is due.
+    fn keep_pace(&mut self, now: Duration, next: Duration) {
+        if let Pace::DueAt(due) = self.pace {
+            let has_stalled = now.saturating_sub(due) >= STALL.max(self.begin.lease / 2);
+            self.pace = if has_stalled { Pace::Stalled } else { Pace::DueAt(next) };
+        }
+    }
+
     fn ask(&mut self, now: Duration, seated: Seated<'_>) -> Move {
         if let Some(trail) = seated.as_ref().and_then(|(_, step)| step.trail_to_carry()).cloned() {
             let Begin { retention, window, .. } = self.begin;
@@ -267,6 +291,7 @@ impl Asking {
             }
             Begun::Unknown { settles_in: Some(span), .. } if span < patience => {
                 self.stage = Stage::Settling;
+                self.keep_pace(now, now.saturating_add(span));
                 return Move::Do(Action::Wait(Until::Elapsed(span)));
             }
             Begun::Wait(placed) => Conclusion::InFlight(placed.record),
@@ -327,11 +352,12 @@ impl Asking {
 
     fn start(&self, Grant { placed, asked_at, made_at }: Grant, now: Duration) -> Move {
         let (record, token) = (Arc::clone(&placed.record), self.begin.token);
+        let give_back = |why| Move::leave(why, vec![Op::Withdraw { key: record.key, token }]);
+        if self.pace == Pace::Stalled {
+            return give_back(Conclusion::TooSlow);
+        }
         if self.begin.has_missed_window(&record, made_at.plus(now.saturating_sub(asked_at))) {
-            return Move::leave(
-                Conclusion::WindowClosed,
-                vec![Op::Withdraw { key: record.key, token }],
-            );
+            return give_back(Conclusion::WindowClosed);
         }
         Move::Run(Running::new(placed, token), record)
     }

@@ -31,6 +31,8 @@ pub(crate) enum Shown {
     Choice { key: KeyId, runs: u32 },
     /// An outcome that came without its result, so that repeating the call may still be a retry.
     Outcome { record: Arc<Record>, delivers: bool },
+    /// A final failure that the ledger has yet to record. It is due a receipt, and is otherwise a mention.
+    Failure { record: Arc<Record> },
     /// What an outcome says of the rounds of the key `root`.
     Rounds { root: KeyId, progress: Progress },
 }
@@ -42,6 +44,7 @@ impl Shown {
             Self::Result { placed, outcome, .. } => (&placed.record, *outcome),
             Self::Mention { placed: Placed { record, .. }, delivers: true, .. }
             | Self::Outcome { record, delivers: true } => (record, record.state()),
+            Self::Failure { record } => (record, State::Failed),
             _ => return None,
         };
         let is_news = record.index().watch.is_some() && record.meets_other_turns();
@@ -62,7 +65,7 @@ impl Shown {
                 [record.mention()].into_iter().chain(how).collect()
             }
             Self::Outcome { record, .. } => vec![record.mention_without_result()],
-            Self::Choice { .. } | Self::Rounds { .. } => Vec::new(),
+            Self::Choice { .. } | Self::Failure { .. } | Self::Rounds { .. } => Vec::new(),
         }
     }
 }
@@ -160,7 +163,7 @@ impl Seen {
                     .for_each(|mark| set_member(&mut self.marks, mark, is_seen));
             }
             Shown::Mention { placed, .. } => (placed, true),
-            Shown::Rounds { .. } => return,
+            Shown::Failure { .. } | Shown::Rounds { .. } => return,
             Shown::Choice { key, runs } => {
                 let doubts = Arc::make_mut(&mut self.doubts);
                 let _ = if is_seen { doubts.insert(*key, *runs) } else { doubts.remove(key) };

@@ -102,7 +102,7 @@ pub(crate) enum Conclusion {
     Spent,
     /// The store failed, and nothing ran.
     Unanswered,
-    /// The store took longer than a lease to answer, and nothing ran.
+    /// Its claim came too late to act on, and nothing ran.
     TooSlow,
     /// The provider's window closed while the store answered, and nothing ran.
     WindowClosed,
@@ -339,6 +339,14 @@ impl Call {
                 match conclusion.outcome() {
                     // The identical call must go on getting this answer, and only the remainder runs.
                     Some((_, State::Partly)) => vec![mention(placed)],
+                    // The ledger may never hear of this failure, and then lets the record run again.
+                    Some((record, outcome @ (State::Failed | State::Rejected)))
+                        if record.state().is_unresolved() =>
+                    {
+                        let failure = Shown::Failure { record: record.outline() };
+                        let failure = (outcome == State::Failed).then_some(failure);
+                        [mention(placed)].into_iter().chain(failure).collect()
+                    }
                     outcome => Vec::from_iter(outcome.map(|(_, outcome)| result(placed, outcome))),
                 }
             }

@@ -7,6 +7,7 @@ mod ask;
 mod attempt;
 mod call;
 mod checkpoint;
+mod numbering;
 mod pass;
 mod run;
 mod stamped;

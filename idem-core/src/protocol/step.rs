@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Shown};
+use super::numbering::Numbering;
 use super::pass::Wary;
 use super::stamped::Evidence;
 use crate::base::{Digest, KeyId, Kind, Numbers, Recipe};
@@ -60,17 +61,6 @@ struct Calls {
     positions: Numbers,
     vacant: Numbers,
     identical: BTreeMap<Digest, Numbering>,
-}
-
-/// The numbers of identical calls.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Numbering {
-    ranks: BTreeMap<String, usize>,
-    by_rank: Vec<u64>,
-    /// Those, and the ones whose results the attempt has.
-    taken: Numbers,
-    /// Those of them that a search of the stamps may only have stridden over.
-    presumed: Numbers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -280,49 +270,28 @@ impl Step {
         if let Some(wary) = &self.wary {
             taken = wary.taken(&taken);
         }
-        let presumed = if self.is_stamped() { taken.clone() } else { Numbers::default() };
+        let is_stamped = self.is_stamped();
         let numbering = self.calls(&key.tool).identical.entry(key.identity);
-        let Numbering { ranks, by_rank, taken, .. } =
-            numbering.or_insert_with(|| Numbering { taken, presumed, ..Numbering::default() });
-        let next = ranks.len();
-        let rank = match call_id {
+        let numbering = numbering.or_insert_with(|| Numbering::after(taken, is_stamped));
+        match call_id {
             // Code does not retry a call that it still waits for, so it means this one as another.
-            _ if is_body => by_rank.len(),
-            Some(call_id) => *ranks.entry(call_id.to_owned()).or_insert(next),
-            None => 0,
-        };
-        if rank == by_rank.len() {
-            let free = taken.gaps(0).next().map_or(u64::MAX, |gap| *gap.start());
-            taken.insert(free);
-            by_rank.push(free);
+            _ if is_body => numbering.of_another_call(),
+            call_id => numbering.of_call(call_id),
         }
-        (rank, by_rank[rank])
     }
 
     /// Gives the call the number of an unseen twin, unless the attempt or another call has that.
     pub(super) fn renumber(&mut self, seat: &Seat, occurrence: u64) -> bool {
-        let Some(numbering) = self.calls(&seat.tool).identical.get_mut(&seat.arguments) else {
-            return false;
-        };
-        let Some(own) = numbering.by_rank.get_mut(seat.rank) else { return false };
-        if !numbering.taken.contains(occurrence) || numbering.presumed.contains(occurrence) {
-            numbering.presumed.remove(occurrence);
-            numbering.taken.remove(std::mem::replace(own, occurrence));
-            numbering.taken.insert(occurrence);
-        }
-        *own == occurrence
+        let numbering = self.calls(&seat.tool).identical.get_mut(&seat.arguments);
+        numbering.is_some_and(|it| it.change(seat.rank, occurrence))
     }
 
     /// The stamps have the result of the call's number, so it takes the first free one from `next` on.
     pub(super) fn move_on(&mut self, seat: &Seat, next: u64) {
         let numbering = self.calls(&seat.tool).identical.entry(seat.arguments).or_default();
-        let free = numbering.taken.gaps(next).next().map_or(u64::MAX, |gap| *gap.start());
         // Its retry within this step may have moved on already.
-        if let Some(own) =
-            numbering.by_rank.get_mut(seat.rank).filter(|it| Some(**it) == seat.recipe.occurrence())
-        {
-            *own = free;
-            numbering.taken.insert(free);
+        if numbering.of_rank(seat.rank) == seat.recipe.occurrence() {
+            numbering.move_on(seat.rank, next);
         }
     }
 
@@ -330,8 +299,8 @@ impl Step {
     pub(super) fn reseat(&mut self, seat: &mut Seat) {
         let namespace = Arc::clone(&self.namespace);
         let calls = self.calls(&seat.tool);
-        let number = calls.identical.get(&seat.arguments).and_then(|it| it.by_rank.get(seat.rank));
-        if let Some((old, &occurrence)) = seat.recipe.occurrence().zip(number)
+        let number = calls.identical.get(&seat.arguments).and_then(|it| it.of_rank(seat.rank));
+        if let Some((old, occurrence)) = seat.recipe.occurrence().zip(number)
             && old != occurrence
         {
             calls.all.remove(&seat.key).and_then(|(arrival, _)| calls.unplaced.remove(&arrival));
@@ -468,7 +437,7 @@ impl Step {
         let Recipe::Nested { occurrence, .. } = seat.recipe else { return };
         if !self.has_result_of(seat) {
             let numbering = self.calls(&seat.tool).identical.entry(seat.arguments);
-            numbering.or_default().taken.remove(occurrence);
+            numbering.or_default().free(occurrence);
         }
     }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use idem::store::MemoryStore;
 use idem::{Ledger, Options, Query, Resolution};
-use idem_core::testing::TestClock;
+use idem_core::testing::{Link, TestClock};
 use idem_mcp::guard::Response;
 use serde_json::json;
+use tokio::runtime::Handle;
 
 use crate::support::*;
 
@@ -147,4 +148,26 @@ async fn a_hold_has_no_hidden_characters() {
     let hold = host.respond("{}", ok()).await;
     assert_says(&hold, "held", "u202e");
     assert!(text(&hold).is_ascii());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_stalls_is_not_sent_unless_its_client_makes_it_again() {
+    for stall in [Link::stall_command, Link::stall_reply] {
+        let world = World::new("");
+        let link = Link::to(world.store.clone());
+        let options = Options::new().sweep_every(None).gauges_every(None);
+        let ledger = Ledger::new(Arc::clone(&link), options.runtime(Handle::current())).unwrap();
+        let host = world.server.beside(ledger, "", Some("1"));
+        assert_eq!(host.call(&cents(1)).await, "untouched");
+        host.ledger.flush().await;
+
+        let mut gate = stall(&link);
+        let (_, reply) = host.open(&cents(40), async { ok() }).unwrap();
+        gate.reached().await;
+        tokio::time::advance(MINUTE).await;
+        gate.open();
+        assert_says(&reply.await.unwrap().response, "refused", "did not run");
+        assert_eq!(host.effects(), 1);
+        assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
+    }
 }

@@ -109,7 +109,7 @@ impl Caller {
                  did not run; retry that tool for its outcome",
             ),
             Conclusion::TooSlow => away(
-                "the ledger took longer than a lease to answer, so the tool did not run; \
+                "the call was held up for too long before it could start, so the tool did not run; \
                  try again, or lengthen `Options::lease`",
             ),
             Conclusion::WindowClosed => away(
