@@ -1,6 +1,7 @@
 """Closures and methods whose calls differ in something that is no argument."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import idem_rs as idem
 import pydantic
@@ -10,6 +11,7 @@ import pytest
 @dataclass
 class User:
     id: str
+    client: object = object()
 
 
 class Model(pydantic.BaseModel):
@@ -35,7 +37,10 @@ def test_a_business_key_that_lacks_captured_data_is_refused(scoped, customer):
     assert effects == []
 
 
-@pytest.mark.parametrize(("path", "make"), [("customer", str), ("customer.id", User)])
+@pytest.mark.parametrize(
+    ("path", "make"),
+    [("customer", str), ("customer.id", User), ("customer.id", lambda it: {"id": it})],
+)
 def test_what_is_captured_can_be_in_the_key(scoped, path, make):
     effects = []
     tools = [refund_for(make(it), effects, key=(path, "order")) for it in ("ana", "ben", "ana")]
@@ -85,7 +90,56 @@ def test_an_instance_that_is_data_needs_a_role(scoped):
     for pay in (Account("ana").pay_anyone, idem.idempotent(key="invoice")(Account("ana").pay)):
         with pytest.raises(idem.Invalid, match="uses `self`, a .*Account"):
             pay("I1")
-    with pytest.raises(idem.Invalid, match=r"`self\.di` has a role, and cannot be read"):
+    with pytest.raises(idem.Invalid, match=r"`self\.di` has a role, and there is no `di`"):
         Account("ana").pay_by_typo("I1")
     assert [Account(it).pay_own("I1") for it in ("ana", "ben", "ana")] == [1, 2, 1]
     assert effects == ["ana", "ben"]
+
+
+def test_every_call_is_checked_and_so_are_helpers(scoped):
+    customer = None
+
+    def send(order):
+        return f"{order} for {customer}"
+
+    refund = idem.idempotent(name="refund", key="order")(lambda order: send(order))
+    assert refund("O1") == "O1 for None"
+    customer = "ana"
+    with pytest.raises(idem.Invalid, match="uses `customer`"):
+        refund("O2")
+
+
+def test_a_keyword_cannot_stand_in_for_what_is_captured(scoped):
+    effects = []
+    with pytest.raises(idem.Invalid, match="`customer` is captured"):
+        refund_for("ana", effects, key=("customer", "order"))("O7", customer="ben")
+    assert effects == []
+
+
+@pytest.mark.parametrize(
+    ("roles", "cause"),
+    [
+        ({"key": ("customer", "order"), "skip": "customer.id"}, "all of `customer` has one"),
+        ({"key": "order", "ignore": "customer"}, "cannot be ignored"),
+        ({"key": "order", "secret": "customer.id"}, "uses `customer`"),
+    ],
+)
+def test_a_role_that_would_not_do_what_it_says_is_refused(scoped, roles, cause):
+    with pytest.raises(idem.Invalid, match=cause):
+        refund_for(Model(id="ana"), [], **roles)("O7")
+
+
+def test_an_undoing_finds_a_key_that_is_renamed_to_match(scoped):
+    user, customer = User("ana"), "ana"
+    names = {"key": ("user.id", "seat"), "rename": {"user.id": "customer"}}
+    book = idem.idempotent(name="book", **names)(lambda seat: user.id)
+    cancel = idem.idempotent(name="cancel", key=("customer", "seat"), undoes="book")
+    assert (book("4A"), cancel(lambda seat: customer)("4A")) == ("ana", "ana")
+    with pytest.raises(idem.Undone):
+        book("4A")
+
+
+def test_the_manuals_example_runs(script):
+    page = (Path(__file__).parents[2] / "docs/python-and-typescript.md").read_text()
+    (example,) = [it.removeprefix("python") for it in page.split("```") if "tools_for" in it]
+    assert script(f"{example}effect('passed')") == ["passed"]

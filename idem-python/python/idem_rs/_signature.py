@@ -26,23 +26,22 @@ class Signature:
         self.roles = {
             role: _listed(options.get(role) or ()) for role in ("key", "ignore", "secret", "skip")
         }
-        receiver = next((name for name in list(parameters)[:1] if name in ("self", "cls")), None)
-        self._surroundings = Surroundings(function, receiver)
-        declared = itertools.chain(*self.roles.values())
-        self._surrounding_paths = {it for it in declared if self._surroundings.has(it)}
-        self._is_key_checked = not self.roles["key"]
-        if receiver and receiver not in self._surrounding_paths:
+        self._surroundings = Surroundings(function, self.roles)
+        if (receiver := self._surroundings.receiver) and receiver not in self._surroundings.paths:
             self.roles["skip"].append(receiver)
         self._flattened = _listed(options.get("flatten") or ())
         self._flattened += [name for name, it in parameters.items() if it.kind == it.VAR_KEYWORD]
         named = [*self.roles.values(), options.get("rename") or (), options.get("default") or ()]
-        present = [*parameters, *sorted(self._surrounding_paths - parameters.keys())]
+        present = [*parameters, *sorted(self._surroundings.paths - parameters.keys())]
         self._check(self._flattened or itertools.chain(*named), present)
 
     def _check(self, names: typing.Iterable[str], present: Collection[str]) -> None:
         if strays := set(names).difference(present):
             known = ", ".join(present) or "none"
-            raise Invalid(f"`{min(strays)}` has a role, and is no argument; these are: {known}")
+            raise Invalid(
+                f"`{min(strays)}` has a role, and is no argument, nor a variable that the "
+                f"function's body takes from around it; these are: {known}"
+            )
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self._signature.bind(*args, **kwargs)
@@ -51,12 +50,11 @@ class Signature:
 
     def members(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         """Every argument by name, and whatever else has a role."""
-        if not self._is_key_checked:
-            self._surroundings.check_named(self._surrounding_paths, bound.arguments)
-            self._is_key_checked = True
         members = self._with_fields(bound) if self._flattened else bound.arguments
-        if paths := self._surrounding_paths - members.keys():
-            members = members | {it: self._surroundings.read(it, bound.arguments) for it in paths}
+        if outer := self._surroundings.members(bound.arguments):
+            if twice := outer.keys() & members.keys() - {self._surroundings.receiver}:
+                raise Invalid(f"`{min(twice)}` is captured, so a call cannot pass it as well")
+            members = members | outer
         # A misspelt secret would be stored.
         self._check(self.roles["secret"], members)
         return members
@@ -100,7 +98,7 @@ class Signature:
                 own = bound.arguments[name]
                 bound.arguments[name] = _as_first(name, own, text, self._hints)
                 continue
-            for holder in self._flattened if name not in self._surrounding_paths else ():
+            for holder in self._flattened if name not in self._surroundings.paths else ():
                 bound.arguments[holder] = _with_field(bound.arguments[holder], name, text)
 
 

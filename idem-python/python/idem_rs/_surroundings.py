@@ -5,70 +5,116 @@ import dis
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from collections.abc import Set as AbstractSet
-from operator import attrgetter
-from types import SimpleNamespace
+from types import CellType, FunctionType
 from typing import Any
 
-from ._arguments import argument_json
+from ._arguments import argument_json, fields_of
 from ._errors import Invalid
 
 
 class Surroundings:
-    def __init__(self, function: Callable[..., Any], receiver: str | None) -> None:
-        """`receiver` is the parameter that takes the instance or the class, if there is one."""
-        self._function, self._receiver = function, receiver
-        inner = inspect.unwrap(function)
-        self._code = getattr(inner, "__code__", None)
-        captured = self._code.co_freevars if self._code else ()
-        self._cells = dict(zip(captured, getattr(inner, "__closure__", None) or (), strict=True))
+    def __init__(self, function: Callable[..., Any], roles: Mapping[str, Collection[str]]) -> None:
+        self._function = function
+        #: The parameter that takes the instance or the class, if there is one.
+        self.receiver = next(iter(inspect.signature(function).parameters), None)
+        if self.receiver not in ("self", "cls"):
+            self.receiver = None
+        self._cells, counters = _captures(getattr(function, "__func__", function))
+        roots = {*self._cells, "self" if inspect.ismethod(function) else self.receiver}
+        #: Those that have a role, such as `customer` or `self.customer.id`.
+        self.paths = {it for names in roles.values() for it in names if _root(it) in roots}
+        self._check_roles(roles)
+        named = self.paths | counters | {_root(it) for it in roles["key"]}
+        self._unnamed = sorted(it for it in roots - named if it and roles["key"])
 
-    def has(self, path: str) -> bool:
-        """Whether `path`, such as `customer` or `self.customer.id`, starts at one of them."""
-        instance = "self" if inspect.ismethod(self._function) else self._receiver
-        return _root(path) in (*self._cells, instance)
+    def _check_roles(self, roles: Mapping[str, Collection[str]]) -> None:
+        for path in sorted(self.paths):
+            if path in roles["ignore"]:
+                raise Invalid(
+                    f"`{path}` cannot be ignored, since a re-send could not be given "
+                    "its first value; name it in `skip`"
+                )
+            for whole in self.paths.difference(roles["skip"]):
+                if path.startswith(f"{whole}."):
+                    raise Invalid(
+                        f"`{path}` cannot have a role of its own, since all of `{whole}` has one; "
+                        f"name only the attributes of `{whole}` that count"
+                    )
 
-    def read(self, path: str, arguments: Mapping[str, Any]) -> Any:
-        try:
-            return attrgetter(path)(SimpleNamespace(**self._values(arguments)))
-        except AttributeError as error:
-            raise Invalid(f"`{path}` has a role, and cannot be read: {error}") from error
-
-    def check_named(self, paths: Collection[str], arguments: Mapping[str, Any]) -> None:
-        """Two customers would share a business key that leaves out which of them it is for."""
-        instructions = dis.get_instructions(self._code) if self._code else ()
-        counters = {it.argval for it in instructions if it.opname == "STORE_DEREF"}
-        accounted = counters | {_root(path) for path in paths}
-        for name, value in self._values(arguments).items():
-            if name not in accounted and _may_identify(value):
+    def members(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The value at each of `paths`."""
+        values = self._values(arguments)
+        for name in self._unnamed:
+            if _may_identify(value := values.get(name)):
+                has_fields = isinstance(value, Mapping) or fields_of(value)
+                part = f"what identifies it, such as `{name}.id`," if has_fields else "it"
                 raise Invalid(
                     f"`{self._function.__name__}` uses `{name}`, a {type(value).__qualname__} "
                     "that its business key lacks, so nothing ran: calls that differ only in that "
-                    f"would replay each other. Add `{name}` or an attribute such as `{name}.id` "
-                    "to `key`, or name it in `skip` if the key is unique without it"
+                    f"would replay each other. Add {part} to `key`, or name `{name}` in `skip` "
+                    "if the key is unique without it"
                 )
+        return {path: _read(values, path) for path in self.paths}
 
     def _values(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        values = dict[str, Any]()
-        for name, cell in self._cells.items():
-            # A cell is empty until its variable is assigned.
-            with contextlib.suppress(ValueError):
-                values[name] = cell.cell_contents
+        values = _contents(self._cells)
         if inspect.ismethod(self._function):
             values["self"] = self._function.__self__
-        elif self._receiver:
-            values[self._receiver] = arguments[self._receiver]
+        elif self.receiver:
+            values[self.receiver] = arguments[self.receiver]
         return values
+
+
+def _captures(function: Any) -> tuple[dict[str, CellType], set[str]]:
+    """What it and the helpers of its file capture, and which of those they assign to themselves."""
+    cells, assigned, tool = dict[str, CellType](), set[str](), inspect.unwrap(function)
+    functions = [tool] if isinstance(tool, FunctionType) else []
+    for next_function in functions:
+        code = next_function.__code__
+        own = dict(zip(code.co_freevars, next_function.__closure__ or (), strict=True))
+        cells = own | cells
+        assigned |= {it.argval for it in dis.get_instructions(code) if it.opname == "STORE_DEREF"}
+        functions += [
+            it
+            for it in _contents(own).values()
+            if isinstance(it, FunctionType)
+            and it.__code__.co_filename == code.co_filename
+            and it not in functions
+        ]
+    for shadowed in inspect.signature(function).parameters:
+        cells.pop(shadowed, None)
+    return cells, assigned
+
+
+def _contents(cells: Mapping[str, CellType]) -> dict[str, Any]:
+    values = dict[str, Any]()
+    for name, cell in cells.items():
+        # A cell is empty until its variable is assigned.
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
 
 
 def _root(path: str) -> str:
     return path.partition(".")[0]
 
 
-def _may_identify(value: object) -> bool:
-    """Data may. A client does not, nor does a flag, or a place where things are collected."""
+def _read(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        try:
+            value = value[name] if isinstance(value, Mapping) else getattr(value, name)
+        except (KeyError, AttributeError) as error:
+            raise Invalid(f"`{path}` has a role, and there is no `{name}` to read") from error
+    return value
+
+
+def _may_identify(value: object, is_field: bool = False) -> bool:
+    """Data may. A client does not, nor does a flag, or a list in which things are collected."""
     if value is None or isinstance(value, bool | list | AbstractSet):
         return False
+    if (fields := fields_of(value)) is not None:
+        return is_field or any(_may_identify(it, is_field=True) for it in fields.values())
     try:
-        return argument_json("", value) != "{}"
+        return isinstance(value, Mapping) or bool(argument_json("", value))
     except Invalid:
         return False
