@@ -148,6 +148,7 @@ fn the_promises_hold_in_rare_races() {
     let races = [
         (170, Checkouts, Macro, "the store fails a part's replay in a retry that compensates"),
         (111, Imports, Toolbox, "the call for a remainder is partly done too"),
+        (2753, Deploys, Toolbox, "a retry verifies the doubt that it read before a deploy"),
         (4805, Deploys, Builder, "the other release runs a call that was found absent"),
         (2779, Seats, Http, "a fenced run is throttled, and its successor is declined"),
         (11423, Deploys, Http, "a claim arrives after its call was found absent and replaced"),

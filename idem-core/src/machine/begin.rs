@@ -106,6 +106,8 @@ pub(crate) enum Begun {
     Taken {
         next: u64,
     },
+    /// Its verdict has moved a record on the shelf, where only the next command's scans will find it.
+    Moved,
     /// The outlines of what is in the call's way.
     Rivals {
         rivals: Vec<Rival>,
@@ -139,13 +141,9 @@ impl Begin {
     pub(super) fn decide(&self, txn: &mut Txn<'_>) -> Result<Begun, StoreError> {
         let mut caller = self.blank(txn)?;
 
-        // A verdict comes first, since it may end a round or take a rival out of the way.
-        let asked_about = match self.answer.as_ref().map(|heard| heard.about) {
-            Some(Some(key)) => txn.get(key)?,
-            Some(None) => standing(txn, caller.key)?.map(|(_, record)| record),
-            None => None,
-        };
-        asked_about.map(|record| self.hear(txn, record)).transpose()?;
+        if self.hear_first(txn, caller.key)? {
+            return Ok(Begun::Moved);
+        }
         let mut choice = self.choose_round(txn, &caller)?;
         if let Some(refusal) = choice.refusal.take() {
             return Ok(refusal);
@@ -183,20 +181,39 @@ impl Begin {
         Ok((next != own).then_some(next))
     }
 
+    /// A verdict comes first, since it may end a round of the key `own`, or settle a rival. Returns
+    /// whether it has moved that rival.
+    fn hear_first(&self, txn: &mut Txn<'_>, own: KeyId) -> Result<bool, StoreError> {
+        let Some(heard) = &self.answer else { return Ok(false) };
+        if let Some((_, record)) = standing(txn, own)? {
+            self.hear(txn, record)?;
+        }
+        if let Some(other) = heard.about.map(|key| txn.get(key)).transpose()?.flatten()
+            && let Some(verdict) = self.verdict_on(&other)
+        {
+            let position = other.position;
+            return Ok(txn.announce(other, verdict)?.position != position);
+        }
+        Ok(false)
+    }
+
     /// `record`, after what this call's `verify` has said, if that was about it.
     pub(super) fn hear(
         &self,
         txn: &mut Txn<'_>,
         record: Arc<Record>,
     ) -> Result<Arc<Record>, StoreError> {
-        let Some(Heard { token, finding, .. }) =
-            self.answer.clone().filter(|_| self.has_asked_about(&record))
-        else {
-            return Ok(record);
-        };
-        let (finding, believable_at) =
-            (self.storable(finding, &record), Some(record.believable_at(self.settle, self.lease)));
-        txn.apply(record, Change::Answer { token, finding, believable_at })
+        match self.verdict_on(&record) {
+            Some(verdict) => txn.apply(record, verdict),
+            None => Ok(record),
+        }
+    }
+
+    fn verdict_on(&self, record: &Record) -> Option<Change> {
+        let Heard { token, finding, .. } =
+            self.answer.clone().filter(|_| self.has_asked_about(record))?;
+        let believable_at = Some(record.believable_at(self.settle, self.lease));
+        Some(Change::Answer { token, finding: self.storable(finding, record), believable_at })
     }
 
     /// What `verify` found of `record`, less what could have a secret in it that this call does not know.

@@ -62,7 +62,6 @@ impl Outcome {
             Self::Partly => "partly",
             Self::Undone => "undone",
             Self::AwaitingApproval => "awaiting_approval",
-
             Self::ResultUnavailable => "result_unavailable",
             Self::Refused => "refused",
             Self::Dropped => "dropped",
@@ -88,7 +87,6 @@ impl Outcome {
             Error::Partly(_) => Self::Partly,
             Error::Undone(_) => Self::Undone,
             Error::AwaitingApproval(_) => Self::AwaitingApproval,
-
             Error::ResultUnavailable(_) => Self::ResultUnavailable,
             _ => Self::Refused,
         }

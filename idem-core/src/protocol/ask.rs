@@ -259,6 +259,7 @@ impl Asking {
                 seated.into_iter().for_each(|(seat, step)| step.move_on(seat, next));
                 return Move::Do(Action::Wait(Until::CaughtUp));
             }
+            Begun::Moved => return Move::Do(Action::Wait(Until::CaughtUp)),
             // A refusal had no effect, so its repeat needs no pass.
             Begun::Settled(placed)
                 if placed.record.state() == State::Rejected

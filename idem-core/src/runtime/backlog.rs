@@ -116,7 +116,7 @@ impl Engine {
         Place { engine: Arc::clone(self), number, key }
     }
 
-    /// Applies `ops` in the background , and keeps `tenure` until they land.
+    /// Applies `ops` in the background, and keeps `tenure` until they land.
     pub(super) fn owe(
         self: &Arc<Self>,
         namespace: Arc<str>,
