@@ -8,7 +8,7 @@ use idem::blocking::block_on;
 use idem::store::wire::{FORMAT, Outcome};
 use idem::store::{Clock, Command, MemoryStore, Reply, Store, StoreError, StoreFuture};
 use idem::{
-    Class, Entry, Error, HistoryQuery, Key, Ledger, Page, Query, Record, Resolution, Verdict,
+    Class, Entry, Error, HistoryQuery, Key, Ledger, Page, Query, Record, Resolution, Run, Verdict,
 };
 use idem_core::testing::TestClock;
 use serde::Serialize;
@@ -150,6 +150,14 @@ fn step_keys(recorder: &Recorder, ledger: &Ledger) -> Result<()> {
         json!({ "recall": { "tool": "charge", "stamped": stamped, "calls": [[recipe, 0]] } }),
     );
     ledger.turn("c", "2")?.step().scope_blocking(|| call(ledger, charge(6), None));
+    let refund = |cents: u32| Key::step("refund", cents).unwrap();
+    ledger.turn("c", "2")?.step().scope_blocking(|| call(ledger, refund(4), Some(Class::Unknown)));
+    let reworded = ledger
+        .call(refund(5))
+        .verify_blocking(|first: &Run| Ok(Verdict::Happened(first.provider_key())));
+    let held =
+        ledger.turn("c", "2")?.step().scope_blocking(|| reworded.run_blocking(|| panic!("it ran")));
+    assert_matches!(held, Err(Error::Held(_)));
     block_on(ledger.outline(newest))?;
     block_on(ledger.recap("c", "1"))?;
     assert!(block_on(ledger.erase_damaged(newest)).is_err());
