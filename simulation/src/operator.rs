@@ -61,12 +61,15 @@ pub fn check_places(world: &World, records: &[Arc<Record>]) {
     }
 }
 
-async fn resolve(world: &World, record: &Record, receipt: Option<usize>) {
+/// Returns whether the ledger took the resolution.
+async fn resolve(world: &World, record: &Record, receipt: Option<usize>) -> bool {
     let found = receipt.map_or(Resolution::NotApplied, |it| Resolution::done(it).unwrap());
-    if let Ok(record) = world.operator.resolve(record, found, "operator", "asked").await {
+    let resolved = world.operator.resolve(record, found, "operator", "asked").await;
+    if let Ok(record) = &resolved {
         world.count("resolution");
         world.trace(format_args!("{:.6} {record}", record.key()));
     }
+    resolved.is_ok()
 }
 
 /// Another turn does not resume a call that a jump has carried out of the retry window, and two
@@ -76,15 +79,20 @@ fn may_never_resume(world: &World, tool: Tool) -> bool {
     !world.is_faulty() && (has_jumped || tool.replan == Replan::Block)
 }
 
-/// Charges what the call has reserved, if anything, on that call's behalf.
+/// Charges what the call has reserved, if anything, on that call's behalf. It is resolved first, since
+/// a retry may resume it until then.
 async fn finish_by_hand(world: &World, parent: &Record) {
     world.count("finished by hand");
-    let [reserved, mut receipt] =
+    let [reserved, charged] =
         [Leg::Reserve, Leg::Charge].map(|leg| world.provider.lock().made_by(parent.key(), leg));
-    if let (Some(reserved), None) = (reserved, receipt) {
+    let unpaid = reserved.filter(|_| charged.is_none());
+    let receipt = charged.or(unpaid.map(|_| world.provider.lock().next_receipt()));
+    if resolve(world, parent, receipt).await
+        && let Some(reserved) = unpaid
+    {
         let effect = Effect { leg: Leg::Charge, ..world.provider.lock().effect_of(reserved) };
         let sender = world.provider.lock().sender_of(reserved);
-        receipt = send(world, effect, sender, String::new(), false).await.ok();
+        let sent = send(world, effect, sender, String::new(), false).await.ok();
+        world.require(sent == receipt, || "the operator recorded another receipt".into());
     }
-    resolve(world, parent, receipt).await;
 }

@@ -76,6 +76,10 @@ impl Provider {
         self.effects.iter().position(|it| it.sender.call == Some(call) && it.effect.leg == leg)
     }
 
+    pub fn next_receipt(&self) -> usize {
+        self.effects.len()
+    }
+
     pub fn effect_of(&self, receipt: usize) -> Effect {
         self.effects[receipt].effect
     }

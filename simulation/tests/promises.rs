@@ -153,6 +153,7 @@ fn the_promises_hold_in_rare_races() {
         (108414, Host::Mcp, "a reply is flushed after its client has moved on"),
         (219399, Host::HttpWithStamps, "the search for a free number strides over a doubt"),
         (270584, Host::Mcp, "a later turn overtakes a request that its client left"),
+        (615408, Host::Lanes, "a retry resumes a call that an operator is about to finish"),
         (1006178, Host::Lanes, "a failure that was read is found absent, and its call is repeated"),
         (1104497, Host::Stamps, "a `once` record leaves a turn in which it was known as absent"),
     ];
