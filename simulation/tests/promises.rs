@@ -154,6 +154,7 @@ fn the_promises_hold_in_rare_races() {
         (219399, Host::HttpWithStamps, "the search for a free number strides over a doubt"),
         (270584, Host::Mcp, "a later turn overtakes a request that its client left"),
         (615408, Host::Lanes, "a retry resumes a call that an operator is about to finish"),
+        (920079, Host::HttpWithStamps, "a lost turn has run an earlier turn's `once` record"),
         (1006178, Host::Lanes, "a failure that was read is found absent, and its call is repeated"),
         (1104497, Host::Stamps, "a `once` record leaves a turn in which it was known as absent"),
     ];

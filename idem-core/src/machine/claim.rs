@@ -99,14 +99,16 @@ impl Call<'_> {
         let (link, record) = match (&self.link, position) {
             (Some(link), Some(_)) if link.shares_turn_with(&self.caller) => {
                 let mut link = Record::clone(link);
-                link.position = position;
+                (link.position, link.has_run_target) = (position, true);
                 (Some(txn.put(link)?), record)
             }
             (None, _) if !is_ours => {
                 self.attach(txn, record, last_position).map(|[a, b]| (Some(a), b))?
             }
             (_, Some(position)) if !is_on_our_shelf => {
-                remind(txn, &self.caller, record, position).map(|[a, b]| (Some(a), b))?
+                let [link, record] = remind(txn, &self.caller, record, position)?;
+                let link = Record { has_run_target: true, ..Arc::unwrap_or_clone(link) };
+                (Some(txn.put(link)?), record)
             }
             (link, _) => (link.clone(), record),
         };

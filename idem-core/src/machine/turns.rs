@@ -131,8 +131,8 @@ impl Enter {
     }
 }
 
-/// Whether a shelf's `entry` is a call of its turn, and no reminder of another turn's.
+/// Whether a shelf's `entry` is a call of its turn, and no mere reminder of another turn's.
 pub(super) fn stands_for_a_call(entry: &Record) -> bool {
-    entry.position.is_some()
-        && entry.attached_to().is_none_or(|it| entry.key != reminder_key(it, entry))
+    let is_reminder = entry.attached_to().is_some_and(|it| entry.key == reminder_key(it, entry));
+    entry.position.is_some() && (!is_reminder || entry.has_run_target)
 }

@@ -126,6 +126,7 @@ impl Flat {
             position: self.position,
             passed_by: None,
             answered_turns: self.attached_turns.unwrap_or_default(),
+            has_run_target: false,
             repeated_as: None,
             shape: None,
             round: Default::default(),

@@ -168,6 +168,9 @@ pub struct Record {
     /// The latest other turns that it has answered.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) answered_turns: Vec<String>,
+    /// On a link: a call of its turn has run the record that it leads to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_run_target: bool,
     /// The record of the latest repeat that `again` made of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) repeated_as: Option<KeyId>,
@@ -226,6 +229,7 @@ impl Record {
             unwinding: None,
             passed_by: None,
             answered_turns: Vec::new(),
+            has_run_target: false,
             repeated_as: None,
             parent: None,
             parent_generation: 0,
