@@ -30,13 +30,13 @@ pub(super) struct Asking {
     /// Its right to verify, until the store has heard the verdict.
     inquiry: Option<Inquiry>,
     verdicts: u32,
-    pace: Pace,
+    headway: Headway,
     stage: Stage,
 }
 
 /// Whether a relayed request has kept moving. Other callers cancel what they no longer want.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Pace {
+enum Headway {
     Unwatched,
     DueAt(Duration),
     Stalled,
@@ -94,11 +94,11 @@ struct Grant {
 impl Asking {
     pub(super) fn new(begin: Begin, wait: Duration) -> Self {
         let (excused, inquiry, verdicts) = Default::default();
-        let pace = match begin.policy.reports_delivery {
-            true => Pace::DueAt(Duration::ZERO),
-            false => Pace::Unwatched,
+        let headway = match begin.policy.reports_delivery {
+            true => Headway::DueAt(Duration::ZERO),
+            false => Headway::Unwatched,
         };
-        Self { begin, wait, excused, inquiry, verdicts, pace, stage: Stage::Waiting }
+        Self { begin, wait, excused, inquiry, verdicts, headway, stage: Stage::Waiting }
     }
 
     pub(super) fn lease(&self) -> Option<(KeyId, Token)> {
@@ -116,7 +116,7 @@ impl Asking {
         (key, is_detached): (KeyId, bool),
         mut seated: Seated<'_>,
     ) -> Move {
-        self.keep_pace(now, now);
+        self.note_headway(now, now);
         let token = self.begin.token;
         let withdraw = |key| Op::Withdraw { key, token };
         match (std::mem::replace(&mut self.stage, Stage::Waiting), event) {
@@ -208,10 +208,12 @@ impl Asking {
     }
 
     /// Notes an event that came `now`, and when the `next` is due.
-    fn keep_pace(&mut self, now: Duration, next: Duration) {
-        if let Pace::DueAt(due) = self.pace {
-            let has_stalled = now.saturating_sub(due) >= STALL.max(self.begin.lease / 2);
-            self.pace = if has_stalled { Pace::Stalled } else { Pace::DueAt(next) };
+    fn note_headway(&mut self, now: Duration, next: Duration) {
+        if let Headway::DueAt(due) = self.headway {
+            // A slow `verify` would be as slow for every retry, and none would ever run.
+            let has_stalled = self.stage != Stage::Verifying
+                && now.saturating_sub(due) >= STALL.max(self.begin.lease / 2);
+            self.headway = if has_stalled { Headway::Stalled } else { Headway::DueAt(next) };
         }
     }
 
@@ -292,7 +294,7 @@ impl Asking {
             }
             Begun::Unknown { settles_in: Some(span), .. } if span < patience => {
                 self.stage = Stage::Settling;
-                self.keep_pace(now, now.saturating_add(span));
+                self.note_headway(now, now.saturating_add(span));
                 return Move::Do(Action::Wait(Until::Elapsed(span)));
             }
             Begun::Wait(placed) => Conclusion::InFlight(placed.record),
@@ -354,7 +356,7 @@ impl Asking {
     fn start(&self, Grant { placed, asked_at, made_at }: Grant, now: Duration) -> Move {
         let (record, token) = (Arc::clone(&placed.record), self.begin.token);
         let give_back = |why| Move::leave(why, vec![Op::Withdraw { key: record.key, token }]);
-        if self.pace == Pace::Stalled {
+        if self.headway == Headway::Stalled {
             return give_back(Conclusion::TooSlow);
         }
         if self.begin.has_missed_window(&record, made_at.plus(now.saturating_sub(asked_at))) {

@@ -171,3 +171,19 @@ async fn a_request_that_stalls_is_not_sent_unless_its_client_makes_it_again() {
         assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_verify_that_cannot_tell_stops_neither_a_resend_nor_a_pass() {
+    let world = World::new("");
+    let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());
+    let ledger = Ledger::new(Arc::clone(&world.store), options).unwrap();
+    let tool = "provider_dedupes = '1h'\nverify = { tool = 'charges', find = 'paid {cents}' }";
+    let host = world.server.beside(ledger, tool, None);
+    *host.reader.takes.lock().unwrap() = MINUTE / 3;
+
+    host.respond(&cents(40), lost()).await;
+    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
+    host.respond(&cents(50), lost()).await;
+    assert_eq!((host.insist(&cents(51)).await.as_str(), host.effects()), ("untouched", 4));
+    assert_eq!(host.reader.asked.lock().unwrap().len(), 3);
+}

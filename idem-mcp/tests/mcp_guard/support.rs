@@ -1,6 +1,7 @@
 //! A host that drives the guard as the proxy does, in front of a server that counts its calls.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use idem_mcp::guard::{
     Answer, Delivery, Guard, Outgoing, Peers, Reply, Request, Response, Scope, Server,
@@ -79,11 +80,14 @@ pub struct Host {
 pub struct Reader {
     pub result: Mutex<Value>,
     pub asked: Mutex<Vec<Value>>,
+    pub takes: Mutex<Duration>,
 }
 
 impl Peers for Reader {
     async fn read(&self, tool: &str, arguments: Box<RawValue>) -> Answer {
         self.asked.lock().unwrap().push(json!([tool, arguments]));
+        let takes = *self.takes.lock().unwrap();
+        tokio::time::sleep(takes).await;
         result(&*self.result.lock().unwrap())
     }
 
