@@ -106,9 +106,8 @@ impl Call<'_> {
                 self.attach(txn, record, last_position).map(|[a, b]| (Some(a), b))?
             }
             (_, Some(position)) if !is_on_our_shelf => {
-                let [link, record] = remind(txn, &self.caller, record, position)?;
-                let link = Record { has_run_target: true, ..Arc::unwrap_or_clone(link) };
-                (Some(txn.put(link)?), record)
+                let runner = Record { has_run_target: true, ..self.caller.clone() };
+                remind(txn, &runner, record, position).map(|[a, b]| (Some(a), b))?
             }
             (link, _) => (link.clone(), record),
         };

@@ -280,7 +280,6 @@ impl<'a> Survey<'a> {
         if record.key == self.own || !self.met.insert(record.key) {
             return Ok(());
         }
-        let record = self.begin.hear(txn, record)?;
         if [via, record.key].iter().any(|key| self.sight.siblings.contains_key(key)) {
             position.inspect(|position| self.cleared.siblings.insert(*position));
             return Ok(());

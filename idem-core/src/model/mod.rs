@@ -24,6 +24,7 @@ mod settings;
 mod store_error;
 mod successes;
 mod trail;
+mod wording;
 
 pub use conflict::{Bound, Conflict};
 pub use count::{Count, Grain};
