@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::failure::Failure;
+use crate::glance::{FileId, Glance};
 
 pub(crate) const LOG: &str = "-wal";
 pub(crate) const INDEX: &str = "-shm";
@@ -22,9 +23,6 @@ static OPEN: Mutex<Vec<Arc<Identity>>> = Mutex::new(Vec::new());
 
 /// The file of each [`Location`].
 static LOCATED: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
-
-/// Device and inode. No other file can be given them while this one is open.
-type FileId = (u64, u64);
 
 /// A ledger's file, before it is opened.
 pub(crate) struct Location {
@@ -63,7 +61,7 @@ impl Location {
         const WRITE_VERSION_AT: usize = 18;
         let real = fs::canonicalize(path)?;
         let (log, ledger) = (fs::metadata(beside(&real, LOG)).ok(), fs::metadata(&real)?);
-        let (file, mut located, mut header) = (id(&ledger), LOCATED.lock(), Vec::new());
+        let (file, mut located, mut header) = (Glance::of(&ledger).id, LOCATED.lock(), Vec::new());
         let log = match log.filter(|log| log.len() > 0) {
             None => Log::Empty,
             Some(_) if cfg!(unix) && located.contains(&file) => Log::Own,
@@ -187,25 +185,13 @@ impl Drop for Listing {
 }
 
 fn id_at(name: &Path) -> io::Result<Option<FileId>> {
-    match fs::metadata(name) {
-        Ok(metadata) => Ok(Some(id(&metadata))),
+    match Glance::at(name) {
+        Ok(file) => Ok(Some(file.id)),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)
         }
         Err(error) => Err(error),
     }
-}
-
-#[cfg(unix)]
-fn id(metadata: &Metadata) -> FileId {
-    use std::os::unix::fs::MetadataExt;
-    (metadata.dev(), metadata.ino())
-}
-
-/// Windows does not let a file that SQLite has open be deleted or renamed.
-#[cfg(not(unix))]
-fn id(_: &Metadata) -> FileId {
-    (0, 0)
 }
 
 /// A copy can keep a file's time of modification, and not its time of change.

@@ -8,11 +8,11 @@ use tokio::sync::oneshot;
 
 use crate::failure::Failure;
 use crate::file::{disown, while_busy};
-use crate::identity::Listing;
+use crate::identity::{LOG, Listing};
 use crate::known::Known;
 use crate::rows::{Rows, run};
 use crate::scrub::Scrubber;
-use crate::{Database, Snapshot};
+use crate::{Database, Snapshot, log_room};
 
 pub(crate) type Outcome = Result<Reply, StoreError>;
 
@@ -151,6 +151,10 @@ impl Session {
             self.database.identity.check().and(begun)
         })?;
         let Self { connection, database, known, .. } = self;
+        if needs_sync {
+            // It only saves time, and the commit reports a disk that is full.
+            let _ = log_room::make(&database.identity.location.beside(LOG));
+        }
         known.refresh(connection)?;
         let (snapshot, mut outcomes) = (Snapshot::of(connection)?, Vec::with_capacity(batch.len()));
         let mut rows = Rows::new(snapshot, &database.path, database.clock.now(), known);

@@ -1,5 +1,7 @@
 //! What is stored where, and what a call has to touch.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::time::Duration;
 
 use idem_core::blocking::block_on;
@@ -111,4 +113,25 @@ fn claims_and_outcomes_are_synced_and_notes_are_not() {
     }
     // A claim, an outcome, a replay, a claim and an outcome. 2 is FULL, and 1 is NORMAL.
     assert_eq!(site.ask::<String>("SELECT group_concat(what, ', ') FROM commits"), "2, 2, 1, 2, 2");
+}
+
+#[test]
+fn few_commits_grow_the_log_and_the_room_at_its_end_survives_a_crash() {
+    let (site, after_crash) = (Site::new(), Site::new());
+    let [log, its_copy] = [&site, &after_crash].map(|it| it.path.with_extension("db-wal"));
+    let (ledger, mut lengths) = (site.open(), BTreeSet::new());
+    for order in 0..100 {
+        site.charge(&ledger, order, 10).unwrap();
+        lengths.insert(fs::metadata(&log).unwrap().len());
+    }
+    assert!(lengths.len() < 20, "{lengths:?}");
+    assert!(fs::read(&log).unwrap().ends_with(&[0; 8192]));
+
+    fs::copy(&site.path, &after_crash.path).unwrap();
+    fs::copy(log, its_copy).unwrap();
+    let ledger = after_crash.open();
+    for order in 0..=100 {
+        assert_eq!(after_crash.charge(&ledger, order, 10).unwrap(), receipt(order, 10));
+    }
+    assert_eq!((after_crash.charges.get(), places(&ledger)), (1, vec![]));
 }
