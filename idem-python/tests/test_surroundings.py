@@ -1,7 +1,12 @@
 """Closures and methods whose calls differ in something that is no argument."""
 
+import asyncio
+import functools
+import logging
+import threading
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import idem_rs as idem
 import pydantic
@@ -18,6 +23,32 @@ class Model(pydantic.BaseModel):
     id: str
 
 
+class Private(pydantic.BaseModel):
+    _id: str = "ana"
+
+
+class Plain:
+    def __init__(self, id):
+        self.id = id
+
+    def pay(self):
+        pass
+
+
+class Slotted:
+    __slots__ = ("__id", "unset")
+
+    def __init__(self, id):
+        self.__id = id
+
+
+CUSTOMERS = [
+    *("ana", 7, ("eu", 7), {"id": 7}, User("ana"), Model(id="ana"), Private()),
+    *(Plain("ana"), Plain(Plain("ana")), Plain("ana").pay, Slotted(7), SimpleNamespace(id=7)),
+    functools.partial(print, "ana"),
+]
+
+
 def refund_for(customer, effects, **options):
     @idem.idempotent(**options)
     def refund(order, **details):
@@ -27,19 +58,30 @@ def refund_for(customer, effects, **options):
     return refund
 
 
-@pytest.mark.parametrize("customer", ["ana", 7, ("eu", 7), {"id": 7}, User("ana"), Model(id="ana")])
+@pytest.mark.parametrize("customer", CUSTOMERS)
 def test_a_business_key_that_lacks_captured_data_is_refused(scoped, customer):
     effects = []
     refund = refund_for(customer, effects, key="order")
     for _ in range(2):
-        with pytest.raises(idem.Invalid, match="`refund` uses `customer`.*`key`.*`skip`"):
+        with pytest.raises(idem.Invalid, match='`refund` uses `customer`.*`key`.*skip="customer"'):
             refund("O7")
     assert effects == []
 
 
+def test_so_is_a_once_key(ledger):
+    with ledger.turn("chat", "1").step(), pytest.raises(idem.Invalid, match="as an argument"):
+        refund_for("ana", [], once="conversation")("O7")
+
+
+def test_what_cannot_say_whose_call_it_is_needs_no_role(scoped):
+    tools = [logging.getLogger("shop"), threading.Event(), asyncio.Queue(), scoped]
+    for order, it in enumerate([*tools, Plain([]), Plain, functools, print, [].append]):
+        assert refund_for(it, [], key="order")(order) == 1
+
+
 @pytest.mark.parametrize(
     ("path", "make"),
-    [("customer", str), ("customer.id", User), ("customer.id", lambda it: {"id": it})],
+    [("customer", str), *[("customer.id", it) for it in (User, Plain, lambda id: {"id": id})]],
 )
 def test_what_is_captured_can_be_in_the_key(scoped, path, make):
     effects = []
@@ -72,13 +114,11 @@ def test_clients_counters_and_step_keys_need_no_role(scoped):
         assert refund_for("ana", [])("O7") == 1
 
 
-def test_an_instance_that_is_data_needs_a_role(scoped):
+@pytest.mark.parametrize("base", [User, Plain])
+def test_an_instance_that_holds_data_needs_a_role(scoped, base):
     effects = []
 
-    @dataclass
-    class Account:
-        id: str
-
+    class Account(base):
         def pay(self, invoice):
             effects.append(self.id)
             return len(effects)

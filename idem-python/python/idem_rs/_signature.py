@@ -26,7 +26,9 @@ class Signature:
         self.roles = {
             role: _listed(options.get(role) or ()) for role in ("key", "ignore", "secret", "skip")
         }
-        self._surroundings = Surroundings(function, self.roles)
+        self._surroundings = Surroundings(
+            function, parameters, self.roles, bool(options.get("once"))
+        )
         if (receiver := self._surroundings.receiver) and receiver not in self._surroundings.paths:
             self.roles["skip"].append(receiver)
         self._flattened = _listed(options.get("flatten") or ())

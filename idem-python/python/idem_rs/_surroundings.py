@@ -5,27 +5,49 @@ import dis
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from collections.abc import Set as AbstractSet
-from types import CellType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from ._arguments import argument_json, fields_of
 from ._errors import Invalid
 
+#: Their objects never say whose call it is.
+_MACHINERY = (
+    "asyncio",
+    "concurrent",
+    "idem_rs",
+    "logging",
+    "multiprocessing",
+    "queue",
+    "threading",
+)
+
 
 class Surroundings:
-    def __init__(self, function: Callable[..., Any], roles: Mapping[str, Collection[str]]) -> None:
-        self._function = function
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        parameters: Collection[str],
+        roles: Mapping[str, Collection[str]],
+        is_once: bool,
+    ) -> None:
+        self._function, self._is_once = function, is_once
         #: The parameter that takes the instance or the class, if there is one.
-        self.receiver = next(iter(inspect.signature(function).parameters), None)
+        self.receiver = next(iter(parameters), None)
         if self.receiver not in ("self", "cls"):
             self.receiver = None
-        self._cells, counters = _captures(getattr(function, "__func__", function))
-        roots = {*self._cells, "self" if inspect.ismethod(function) else self.receiver}
+        cells, counters = _captures(getattr(function, "__func__", function))
+        roots = {
+            *cells.keys() - parameters,
+            "self" if inspect.ismethod(function) else self.receiver,
+        }
         #: Those that have a role, such as `customer` or `self.customer.id`.
         self.paths = {it for names in roles.values() for it in names if _root(it) in roots}
         self._check_roles(roles)
         named = self.paths | counters | {_root(it) for it in roles["key"]}
-        self._unnamed = sorted(it for it in roots - named if it and roles["key"])
+        self._unnamed = sorted(it for it in roots - named if it and (roles["key"] or is_once))
+        read = {*self._unnamed, *map(_root, self.paths)}
+        self._cells = {name: cells[name] for name in read & cells.keys()}
 
     def _check_roles(self, roles: Mapping[str, Collection[str]]) -> None:
         for path in sorted(self.paths):
@@ -46,15 +68,18 @@ class Surroundings:
         values = self._values(arguments)
         for name in self._unnamed:
             if _may_identify(value := values.get(name)):
-                has_fields = isinstance(value, Mapping) or fields_of(value)
-                part = f"what identifies it, such as `{name}.id`," if has_fields else "it"
-                raise Invalid(
-                    f"`{self._function.__name__}` uses `{name}`, a {type(value).__qualname__} "
-                    "that its business key lacks, so nothing ran: calls that differ only in that "
-                    f"would replay each other. Add {part} to `key`, or name `{name}` in `skip` "
-                    "if the key is unique without it"
-                )
+                raise self._refusal(name, value)
         return {path: _read(values, path) for path in self.paths}
+
+    def _refusal(self, name: str, value: object) -> Invalid:
+        is_whole = _is_data(value) and not isinstance(value, Mapping)
+        part = "it" if is_whole else f"what identifies it, such as `{name}.id`,"
+        fix = f"Pass {part} as an argument" if self._is_once else f"Add {part} to `key`"
+        return Invalid(
+            f"`{self._function.__name__}` uses `{name}`, a {type(value).__qualname__} that its key "
+            "lacks, so nothing ran: calls that differ only in that would replay each other. "
+            f'{fix}. If it is a client, or the key is unique without it, write `skip="{name}"`'
+        )
 
     def _values(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         values = _contents(self._cells)
@@ -81,8 +106,6 @@ def _captures(function: Any) -> tuple[dict[str, CellType], set[str]]:
             and it.__code__.co_filename == code.co_filename
             and it not in functions
         ]
-    for shadowed in inspect.signature(function).parameters:
-        cells.pop(shadowed, None)
     return cells, assigned
 
 
@@ -108,13 +131,32 @@ def _read(value: Any, path: str) -> Any:
     return value
 
 
-def _may_identify(value: object, is_field: bool = False) -> bool:
-    """Data may. A client does not, nor does a flag, or a list in which things are collected."""
-    if value is None or isinstance(value, bool | list | AbstractSet):
+def _may_identify(value: object) -> bool:
+    """Data may, and so may an object that holds any. Nothing tells a customer from a client."""
+    if _is_data(value):
+        return True
+    return any(_is_data(it) or _attributes(it) for it in _attributes(value))
+
+
+def _is_data(value: object) -> bool:
+    """A flag is not, nor is a list in which things are collected."""
+    if (
+        value is None
+        or isinstance(value, bool | list | AbstractSet)
+        or fields_of(value) is not None
+    ):
         return False
-    if (fields := fields_of(value)) is not None:
-        return is_field or any(_may_identify(it, is_field=True) for it in fields.values())
     try:
         return isinstance(value, Mapping) or bool(argument_json("", value))
     except Invalid:
         return False
+
+
+def _attributes(value: object) -> list[object]:
+    kind = type(value)
+    is_code = isinstance(value, BuiltinFunctionType | FunctionType | ModuleType | type)
+    if is_code or _root(kind.__module__) in _MACHINERY:
+        return []
+    slots = [it for base in kind.__mro__ for it in vars(base).items()]
+    names = [name for name, it in slots if isinstance(it, MemberDescriptorType)]
+    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, it, None) for it in names)]
