@@ -119,6 +119,7 @@ impl Scope {
         }
         let (ledger, key) = (self.ledger_or(default)?, tool.key(&arguments)?);
         tool.take_name(&ledger)?;
+        let unvouched = tool.unvouched(&arguments)?;
         let frame = self.frame.clone().filter(|_| self.reports_to_frame);
         if let Some((step, call_id)) = &self.step {
             frame.iter().for_each(|frame| frame.announce(tool, &arguments));
@@ -139,7 +140,13 @@ impl Scope {
         let (tool, place) = (tool.clone(), frame.map(|frame| frame.start_call()));
         Ok(Task::new(|port| {
             self.ambient.scope(async move {
-                let (outcome, receipt) = idem::with_receipt(guard(call, tool, scope, port)).await;
+                let guarded = async {
+                    if let Some(undoing) = unvouched {
+                        undoing.check(&ledger.core).await?;
+                    }
+                    guard(call, tool, scope, port).await
+                };
+                let (outcome, receipt) = idem::with_receipt(guarded).await;
                 place.into_iter().for_each(|place| place.end(receipt.clone()));
                 let end = match outcome {
                     Ok(Value::Own(_)) | Err(Failure::Own(_)) => End::Own,

@@ -18,6 +18,7 @@ mod shapes;
 mod task;
 mod tool;
 mod turn;
+mod undoing;
 mod world;
 
 pub use fork::{after_fork, before_fork};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::Ledger;
 use crate::problem::{Problem, Result, Span, parse, raw};
+use crate::undoing::{self, KeyNames, Unvouched};
 
 /// JSON text by the name of its parameter.
 pub(crate) type Members = BTreeMap<String, String>;
@@ -76,6 +77,10 @@ impl Tool {
                 "`undoes` finds the other tool's call by its business key; name the same `key` here",
             ),
             (
+                it.undoes.as_ref() == Some(&it.name),
+                "it undoes itself; name the tool whose effect it takes back",
+            ),
+            (
                 it.on_unknown.is_some() && (it.safe_to_repeat || it.resumable),
                 "its call in doubt always runs again, so the model has nothing to decide; remove one of the options",
             ),
@@ -88,7 +93,23 @@ impl Tool {
             return Err(Problem::invalid(format!("`{}` is refused: {fix}", it.name)));
         }
         drop(Key::part(&it.name)?);
-        Ok(Self(Arc::new(it)))
+        let tool = Self(Arc::new(it));
+        if !tool.is_part() {
+            undoing::declare(tool.name(), tool.key_names());
+        }
+        Ok(tool)
+    }
+
+    fn key_names(&self) -> KeyNames {
+        self.0.key.iter().map(|name| self.0.rename.get(name).unwrap_or(name).clone()).collect()
+    }
+
+    /// Present if it undoes a tool that this process does not know to have the same key.
+    pub(crate) fn unvouched(&self, members: &Members) -> Result<Option<Unvouched>> {
+        let Some(undone) = &self.0.undoes else { return Ok(None) };
+        let misfit = undoing::misfit(self.name(), &self.key_names(), undone);
+        let unvouched = |misfit| Ok(Unvouched { undone: self.key_as(undone, members)?, misfit });
+        misfit.map(unvouched).transpose()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -121,10 +142,12 @@ impl Tool {
     }
 
     pub(crate) fn key(&self, members: &Members) -> Result<Key> {
+        if self.is_part() { Ok(Key::part(self.name())?) } else { self.key_as(self.name(), members) }
+    }
+
+    /// The key that the call would have if its tool were called `tool`.
+    fn key_as(&self, tool: &str, members: &Members) -> Result<Key> {
         let it = &*self.0;
-        if self.is_part() {
-            return Ok(Key::part(&it.name)?);
-        }
         if let Some(name) = it.key.iter().find(|name| !members.contains_key(*name)) {
             return Err(Problem::invalid(format!(
                 "the key argument `{name}` is missing, so nothing ran; pass it"
@@ -146,7 +169,7 @@ impl Tool {
                 arguments.default_to(stored, &raw(default)?);
             }
         }
-        let key = Key::from_args(&it.name, arguments)?;
+        let key = Key::from_args(tool, arguments)?;
         Ok(match it.once {
             Some(Within::Turn) => key.once(Once::Turn)?,
             Some(Within::Conversation) => key.once(Once::Conversation)?,

@@ -176,6 +176,16 @@ story("what would be left out of a key, or stored by mistake, is refused", async
   assert.deepEqual((await ledger.records()).records, []);
 });
 
+story("an undoing that could not find its call is refused", async (_, effects) => {
+  const undoing = (name, options) => idempotent({ name, ...options }, () => effects.push(name));
+  const call = { flight: "F1", seat: "4A" };
+  await idempotent({ name: "hold-seat", key: ["flight", "seat"] }, () => 1)(call);
+  await assert.rejects(undoing("by-seat", { key: "seat", undoes: "hold-seat" })(call), /give both the same key/);
+  await assert.rejects(undoing("misspelt", { key: ["flight", "seat"], undoes: "hold" })(call), /correct the name/);
+  await undoing("fitting", { key: ["seat", "flight"], undoes: "hold-seat" })(call);
+  assert.deepEqual(effects, ["fitting"]);
+});
+
 story("an exit keeps an acknowledgement, and the command shows the calls", async (_, __, file) => {
   const program = `const { idempotent, open } = require("idem-rs");
     open(process.argv[1]).then(async (ledger) => {

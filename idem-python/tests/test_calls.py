@@ -183,7 +183,7 @@ def test_verify_gets_the_run_and_the_skipped_arguments(scoped):
         async def find(self, run):
             return idem.Happened(self.refunds[run.provider_key])
 
-        @idem.idempotent(key="order", verify=find)
+        @idem.idempotent(key="order", skip="self", verify=find)
         async def refund(self, order):
             self.refunds[idem.current().provider_key] = Decimal(len(self.refunds))
             raise TimeoutError
@@ -225,6 +225,32 @@ def test_a_seat_is_booked_cancelled_and_booked_again(ledger):
             for tool in (book, cancel, book):
                 tool("4A")
     assert effects == ["book", "cancel", "book"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"key": "seat", "undoes": "reserve"}, "key `seat` .* which has the key `flight`, `seat`"),
+        ({"key": ("trip", "seat"), "undoes": "reserve"}, "give both the same key"),
+        ({"key": ("flight", "seat"), "undoes": "resreve"}, "correct the name"),
+    ],
+)
+def test_an_undoing_that_could_not_find_its_call_is_refused(scoped, options, cause):
+    effects = []
+    cancel = idem.idempotent(name="release", **options)(lambda **call: effects.append("release"))
+    idem.idempotent(name="reserve", key=("flight", "seat"))(lambda flight, seat: 1)("F1", "4A")
+    with pytest.raises(idem.Invalid, match=cause):
+        cancel(flight="F1", trip="F1", seat="4A")
+    assert effects == []
+
+
+def test_an_undoing_runs_if_it_finds_its_call_or_has_that_tools_key(scoped):
+    rent = idem.idempotent(name="rent", key="bike")(lambda bike: "rented")
+    by_number = idem.idempotent(name="park", key="number", undoes="rent")(lambda number: "parked")
+    by_bike = idem.idempotent(name="dock", key="bike", undoes="rent")(lambda bike: "docked")
+    assert (rent(7), by_number(7), by_bike(8)) == ("rented", "parked", "docked")
+    with pytest.raises(idem.Undone):
+        rent(7)
 
 
 def test_a_renamed_or_added_argument_keeps_the_key(tmp_path):
@@ -374,6 +400,7 @@ def test_an_argument_with_no_canonical_form_is_named_and_nothing_runs(scoped, va
         ({"key": "order", "ignore": "order"}, "both"),
         ({"key": "order", "once": "turn"}, "already runs once"),
         ({"undoes": "book"}, "same `key`"),
+        ({"key": "order", "undoes": "pay"}, "undoes itself"),
         ({"provider_dedupes": 86400}, "provider_dedupes: write a duration with its unit"),
         ({"verify": True}, "must be a function"),
     ],
