@@ -32,6 +32,10 @@ pub(crate) fn check(
         ),
     };
     let (ours, tool) = (undo.key_names(), tools.get(undone));
+    let is_secret = |of: &Contract, field: &str| of.roles.secret.iter().any(|it| it == field);
+    let is_exposed = |field: &str| {
+        tool.is_some_and(|tool| is_secret(&tool.contract, field)) && !is_secret(undo, field)
+    };
     match (&ours, tool.and_then(|tool| tool.contract.key_names())) {
         _ if *undone == undo.name => {
             Err(format!("`{name}` undoes itself; name the tool whose effect it takes back"))
@@ -46,6 +50,10 @@ pub(crate) fn check(
         )),
         (Some(ours), _) if ours.is_empty() => Err(format!(
             "`{name}` undoes `{other}`, and has no key; give both the same key arguments"
+        )),
+        (Some(ours), _) if let Some(field) = ours.iter().find(|it| is_exposed(it)) => Err(format!(
+            "`{name}` undoes `{other}`, whose key `{}` is secret; name it in `secret` here too",
+            excerpt(field, 80)
         )),
         _ => Ok(()),
     }

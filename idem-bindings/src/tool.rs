@@ -101,7 +101,17 @@ impl Tool {
     }
 
     fn key_names(&self) -> KeyNames {
-        self.0.key.iter().map(|name| self.0.rename.get(name).unwrap_or(name).clone()).collect()
+        let it = &*self.0;
+        let describe = |name: &String| {
+            let stored = it.rename.get(name).unwrap_or(name);
+            match (it.secret.contains(name), it.default.get(name)) {
+                (false, None) => format!("`{stored}`"),
+                (false, Some(default)) => format!("`{stored}` (by default {default})"),
+                (true, None) => format!("`{stored}` (secret)"),
+                (true, Some(_)) => format!("`{stored}` (secret, with a default)"),
+            }
+        };
+        it.key.iter().map(describe).collect()
     }
 
     /// Present if it undoes a tool that this process does not know to have the same key.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use idem::{Error, Invalid, Key};
 use parking_lot::Mutex;
 
-/// The stored names of a tool's key arguments.
+/// A tool's key arguments, each with all that shapes the key: its stored name, `secret` and its default.
 pub(crate) type KeyNames = BTreeSet<String>;
 
 /// Those of this process's tools. Tools on different ledgers may share a name.
@@ -19,7 +19,7 @@ pub(crate) fn declare(tool: &str, key: KeyNames) {
 pub(crate) fn misfit(undo: &str, ours: &KeyNames, undone: &str) -> Option<String> {
     let describe = |names: &KeyNames| match names.is_empty() {
         true => "no key".to_owned(),
-        false => format!("the key `{}`", Vec::from_iter(names.iter().cloned()).join("`, `")),
+        false => format!("the key {}", Vec::from_iter(names.iter().cloned()).join(", ")),
     };
     let declared = DECLARED.lock();
     let theirs = declared.get(undone);
@@ -32,8 +32,8 @@ pub(crate) fn misfit(undo: &str, ours: &KeyNames, undone: &str) -> Option<String
             describe(theirs)
         )),
         None => Some(format!(
-            "`{undo}` undoes `{undone}`, and neither this process nor a call with this key has that \
-             name, so nothing ran; correct the name, or import that tool"
+            "`{undo}` undoes `{undone}`, which has no call with this key and is not declared in this \
+             process, so nothing ran; correct the name or the key, or import that tool"
         )),
     }
 }

@@ -232,6 +232,7 @@ def test_a_seat_is_booked_cancelled_and_booked_again(ledger):
     [
         ({"key": "seat", "undoes": "reserve"}, "key `seat` .* which has the key `flight`, `seat`"),
         ({"key": ("trip", "seat"), "undoes": "reserve"}, "give both the same key"),
+        ({"key": ("flight", "seat"), "default": {"seat": "4A"}, "undoes": "reserve"}, "by default"),
         ({"key": ("flight", "seat"), "undoes": "resreve"}, "correct the name"),
     ],
 )
@@ -242,6 +243,12 @@ def test_an_undoing_that_could_not_find_its_call_is_refused(scoped, options, cau
     with pytest.raises(idem.Invalid, match=cause):
         cancel(flight="F1", trip="F1", seat="4A")
     assert effects == []
+
+
+def test_so_is_one_that_would_look_for_a_secret_key_in_clear(scoped):
+    idem.idempotent(name="enrol", key="card", secret="card")(lambda card: 1)("4242")
+    with pytest.raises(idem.Invalid, match=r"which has the key `card` \(secret\)"):
+        idem.idempotent(name="expel", key="card", undoes="enrol")(lambda card: 1)("4242")
 
 
 def test_an_undoing_runs_if_it_finds_its_call_or_has_that_tools_key(scoped):

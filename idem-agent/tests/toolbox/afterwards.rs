@@ -105,6 +105,7 @@ async fn undoes_must_name_a_tool_with_the_same_key() -> anyhow::Result<()> {
             empty().register(cancel())?.register(Tool::read("book", async |()| anyhow::Ok(()))),
             "which has no key",
         ),
+        (empty().register(airline.tool("book").secret("trip"))?.register(cancel()), "is secret"),
         (empty().register(airline.tool("book").undoes("book")), "undoes itself"),
     ];
     for (toolbox, cause) in refusals {

@@ -16,6 +16,10 @@ pub(super) fn check(
     let Some(undone) = &entry.undoes else { return Ok(()) };
     let (place, undone) = (undone.span().start, undone.get_ref().as_str());
     let key = |entry: &Entry| BTreeSet::from_iter(entry.roles().key);
+    let is_secret = |entry: &Entry, field: &String| entry.roles().secret.contains(field);
+    let is_exposed = |field: &&String| {
+        tools.get(undone).is_some_and(|it| is_secret(it, field)) && !is_secret(entry, field)
+    };
     let [tool, other] = [name, undone].map(|name| quote(name, 80));
     let fix = match (key(entry), tools.get(undone).map(key)) {
         _ if name == undone => {
@@ -29,6 +33,10 @@ pub(super) fn check(
             "{tool} has {} and undoes {other}, which has {}; give both the same `key`",
             in_words(&ours),
             in_words(&theirs)
+        ),
+        (ref ours, _) if let Some(field) = ours.iter().find(is_exposed) => format!(
+            "{tool} undoes {other}, whose key {} is secret; put it in `secret` here too",
+            quote(field, 80)
         ),
         _ => return Ok(()),
     };

@@ -81,6 +81,11 @@ fn a_mistake_is_named_with_its_line() {
             4,
             "the key \"id\"",
         ),
+        (
+            "[tools.pay]\nkey = 'id'\nsecret = 'id'\n[tools.refund]\nundoes = 'pay'\nkey = 'id'",
+            5,
+            "whose key \"id\" is secret",
+        ),
         ("[tools.refund]\napproval = 'yes'", 2, "a boolean"),
         ("server = 'a/b'", 1, "`server` takes"),
         ("repeats = 'always'", 1, "`always`"),
