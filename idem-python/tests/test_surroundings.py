@@ -42,10 +42,16 @@ class Slotted:
         self.__id = id
 
 
+class Lazy:
+    def __getattribute__(self, name):
+        raise RuntimeError("outside a request")
+
+
 CUSTOMERS = [
     *("ana", 7, ("eu", 7), {"id": 7}, User("ana"), Model(id="ana"), Private()),
     *(Plain("ana"), Plain(Plain("ana")), Plain("ana").pay, Slotted(7), SimpleNamespace(id=7)),
     functools.partial(print, "ana"),
+    Plain(Lazy()),
 ]
 
 
@@ -147,6 +153,43 @@ def test_every_call_is_checked_and_so_are_helpers(scoped):
     customer = "ana"
     with pytest.raises(idem.Invalid, match="uses `customer`"):
         refund("O2")
+
+
+def test_so_is_a_helper_that_is_decorated_or_has_a_variable_of_the_same_name(scoped):
+    def sender(order):
+        def send():
+            return order
+
+        return send
+
+    inner, send = refund_for("ana", [], key=("customer", "order")), sender("ana's")
+    with pytest.raises(idem.Invalid, match="uses `customer`"):
+        idem.idempotent(name="outer", key="order")(lambda order: inner(order))("O7")
+    with pytest.raises(idem.Invalid, match="uses `order_in_send`"):
+        idem.idempotent(name="mail", key="order")(lambda order: send())("O7")
+
+
+def test_a_class_for_each_customer_needs_a_role(scoped):
+    class Shop:
+        def pay(cls, invoice):
+            return cls.tenant
+
+        pay_anyone = classmethod(idem.idempotent(key="invoice")(pay))
+        pay_own = classmethod(idem.idempotent(key=("cls.tenant", "invoice"))(pay))
+
+    shops = [type("Shop", (Shop,), {"tenant": it}) for it in ("ana", "ben")]
+    with pytest.raises(idem.Invalid, match="uses `cls`"):
+        shops[0].pay_anyone("I1")
+    assert [shop.pay_own("I1") for shop in shops] == ["ana", "ben"]
+
+
+@pytest.mark.parametrize(
+    ("customer", "path"),
+    [("ana", "customer"), (User("ana"), "customer.id"), ({"email": "a"}, "customer.email")],
+)
+def test_a_refusal_suggests_a_key_that_exists(scoped, customer, path):
+    with pytest.raises(idem.Invalid, match=f"`{path}`,? to `key`"):
+        refund_for(customer, [], key="order")("O7")
 
 
 def test_a_keyword_cannot_stand_in_for_what_is_captured(scoped):

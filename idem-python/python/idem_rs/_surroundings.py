@@ -4,23 +4,11 @@ import contextlib
 import dis
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from collections.abc import Set as AbstractSet
-from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
+from types import CellType, FunctionType
 from typing import Any
 
-from ._arguments import argument_json, fields_of
 from ._errors import Invalid
-
-#: Their objects never say whose call it is.
-_MACHINERY = (
-    "asyncio",
-    "concurrent",
-    "idem_rs",
-    "logging",
-    "multiprocessing",
-    "queue",
-    "threading",
-)
+from ._identity import may_identify, suggested_path
 
 
 class Surroundings:
@@ -36,11 +24,9 @@ class Surroundings:
         self.receiver = next(iter(parameters), None)
         if self.receiver not in ("self", "cls"):
             self.receiver = None
-        cells, counters = _captures(getattr(function, "__func__", function))
-        roots = {
-            *cells.keys() - parameters,
-            "self" if inspect.ismethod(function) else self.receiver,
-        }
+        cells, counters = _captures(getattr(function, "__func__", function), parameters)
+        self._owner = "self" if inspect.ismethod(function) else self.receiver
+        roots = {*cells, self._owner}
         #: Those that have a role, such as `customer` or `self.customer.id`.
         self.paths = {it for names in roles.values() for it in names if _root(it) in roots}
         self._check_roles(roles)
@@ -67,18 +53,19 @@ class Surroundings:
         """The value at each of `paths`."""
         values = self._values(arguments)
         for name in self._unnamed:
-            if _may_identify(value := values.get(name)):
-                raise self._refusal(name, value)
+            # The customer may be anywhere in an owner, even in which subclass it is.
+            if name == self._owner or may_identify(values.get(name)):
+                raise self._refusal(name, values[name])
         return {path: _read(values, path) for path in self.paths}
 
     def _refusal(self, name: str, value: object) -> Invalid:
-        is_whole = _is_data(value) and not isinstance(value, Mapping)
-        part = "it" if is_whole else f"what identifies it, such as `{name}.id`,"
-        fix = f"Pass {part} as an argument" if self._is_once else f"Add {part} to `key`"
+        path, skip = suggested_path(name, value), f'write `skip="{name}"`'
+        fix = f"Add {path} to `key`. If it is a client, or the key is unique without it, {skip}"
+        if self._is_once:
+            fix = f"Unless it is a client, pass {path} as an argument. Then {skip}"
         return Invalid(
             f"`{self._function.__name__}` uses `{name}`, a {type(value).__qualname__} that its key "
-            "lacks, so nothing ran: calls that differ only in that would replay each other. "
-            f'{fix}. If it is a client, or the key is unique without it, write `skip="{name}"`'
+            f"lacks, so nothing ran: calls that differ only in that would replay each other. {fix}"
         )
 
     def _values(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,19 +77,25 @@ class Surroundings:
         return values
 
 
-def _captures(function: Any) -> tuple[dict[str, CellType], set[str]]:
+def _captures(function: Any, parameters: Collection[str]) -> tuple[dict[str, CellType], set[str]]:
     """What it and the helpers of its file capture, and which of those they assign to themselves."""
     cells, assigned, tool = dict[str, CellType](), set[str](), inspect.unwrap(function)
     functions = [tool] if isinstance(tool, FunctionType) else []
-    for next_function in functions:
-        code = next_function.__code__
-        own = dict(zip(code.co_freevars, next_function.__closure__ or (), strict=True))
-        cells = own | cells
-        assigned |= {it.argval for it in dis.get_instructions(code) if it.opname == "STORE_DEREF"}
+    for user in functions:
+        code = user.__code__
+        own = dict(zip(code.co_freevars, user.__closure__ or (), strict=True))
+        stored = {it.argval for it in dis.get_instructions(code) if it.opname == "STORE_DEREF"}
+        for name, cell in own.items():
+            is_taken = name in parameters or cells.get(name, cell) is not cell
+            alias = f"{name}_in_{user.__name__}" if is_taken else name
+            cells[alias] = cell
+            assigned |= {alias} if name in stored else set()
+        values = _contents(own).values()
+        helpers = [inspect.unwrap(it) for it in values if type(it) is FunctionType]
         functions += [
             it
-            for it in _contents(own).values()
-            if isinstance(it, FunctionType)
+            for it in helpers
+            if type(it) is FunctionType
             and it.__code__.co_filename == code.co_filename
             and it not in functions
         ]
@@ -129,34 +122,3 @@ def _read(value: Any, path: str) -> Any:
         except (KeyError, AttributeError) as error:
             raise Invalid(f"`{path}` has a role, and there is no `{name}` to read") from error
     return value
-
-
-def _may_identify(value: object) -> bool:
-    """Data may, and so may an object that holds any. Nothing tells a customer from a client."""
-    if _is_data(value):
-        return True
-    return any(_is_data(it) or _attributes(it) for it in _attributes(value))
-
-
-def _is_data(value: object) -> bool:
-    """A flag is not, nor is a list in which things are collected."""
-    if (
-        value is None
-        or isinstance(value, bool | list | AbstractSet)
-        or fields_of(value) is not None
-    ):
-        return False
-    try:
-        return isinstance(value, Mapping) or bool(argument_json("", value))
-    except Invalid:
-        return False
-
-
-def _attributes(value: object) -> list[object]:
-    kind = type(value)
-    is_code = isinstance(value, BuiltinFunctionType | FunctionType | ModuleType | type)
-    if is_code or _root(kind.__module__) in _MACHINERY:
-        return []
-    slots = [it for base in kind.__mro__ for it in vars(base).items()]
-    names = [name for name, it in slots if isinstance(it, MemberDescriptorType)]
-    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, it, None) for it in names)]
