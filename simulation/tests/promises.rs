@@ -157,6 +157,7 @@ fn the_promises_hold_in_rare_races() {
         (920079, Host::HttpWithStamps, "a lost turn has run an earlier turn's `once` record"),
         (1006178, Host::Lanes, "a failure that was read is found absent, and its call is repeated"),
         (1104497, Host::Stamps, "a `once` record leaves a turn in which it was known as absent"),
+        (1377659, Host::HttpWithStamps, "a claim is sent again after its record became a link"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

@@ -160,6 +160,11 @@ impl Begin {
             return Ok(Begun::Taken { next });
         }
         let key = call.caller.key;
+        // A second run's end would be taken for the first's, whose record has become a link.
+        let claimed = txn.follow(key, |link| link.was_run_by(self.token))?;
+        if claimed.is_some_and(|it| it.attached_to().is_some()) {
+            return Ok(Begun::Spent);
+        }
         let record = txn.behind(key)?.map(|record| self.hear(txn, record)).transpose()?;
         let Some(record) = record.map(|record| call.forget_stale_failure(record)) else {
             return call.start(txn, Arc::new(call.caller.clone()));

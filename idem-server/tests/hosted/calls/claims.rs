@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 
 use idem_core::detached;
 use idem_core::store::{Command, Reply, Store, StoreFuture};
-use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record};
+use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record, Resolution};
 use serde_json::json;
 
 use super::{Client, LEASE, claim, path, refund, with};
@@ -103,6 +103,30 @@ async fn a_late_copy_of_a_request_starts_no_second_run() {
     for try_number in 1..3 {
         assert_eq!(client.post("/v1/calls", refund(try_number)).await.0, 409);
     }
+}
+
+#[tokio::test]
+async fn nor_does_one_whose_record_has_come_to_stand_for_another() {
+    let client = Client::start().await;
+    let call = |try_number, again: Option<&str>| {
+        let policy = json!({"wait_seconds": 0, "provider_dedupes_seconds": 3600});
+        with(refund(try_number), json!({"again": again, "policy": policy}))
+    };
+    let rule_out = async |grant: &serde_json::Value| {
+        let key = grant["key"].as_str().unwrap().parse().unwrap();
+        client.clock.advance(LEASE);
+        let record = client.ledger.record(key).await.unwrap().unwrap();
+        client.ledger.resolve(&record, Resolution::NotApplied, "ops", "asked").await.unwrap();
+    };
+    rule_out(&client.begin(call(1, Some("once more"))).await).await;
+    let first = client.begin(call(2, None)).await;
+    client.clock.advance(LEASE);
+    let resent = client.begin(call(3, Some("once more"))).await;
+    assert_eq!(resent["provider_key"], first["provider_key"].as_str().unwrap());
+    rule_out(&first).await;
+
+    assert_eq!(client.post("/v1/calls", call(1, Some("once more"))).await.0, 409);
+    assert_eq!(client.begin(call(4, Some("once more"))).await["answer"], "run");
 }
 
 #[tokio::test]
