@@ -158,6 +158,7 @@ fn the_promises_hold_in_rare_races() {
         (1006178, Host::Lanes, "a failure that was read is found absent, and its call is repeated"),
         (1104497, Host::Stamps, "a `once` record leaves a turn in which it was known as absent"),
         (1377659, Host::HttpWithStamps, "a claim is sent again after its record became a link"),
+        (1493374, Host::Mcp, "a decline arrives after its call was ruled out and sent again"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

@@ -203,8 +203,12 @@ pub async fn settle(
     let (engine, origin) = (ledger.engine(), Arc::new(origin));
     let call = protocol::Call::claimed(key, claim.0);
     let mut driver = Driver::new(engine, &ledger.namespace, Arc::clone(&origin), call);
-    let report =
-        protocol::Report { ending, has_read_provider_key, has_open_part: false, is_unblanked };
+    let report = protocol::Report {
+        ending,
+        has_read_provider_key,
+        is_unblanked,
+        ..protocol::Report::interrupted()
+    };
     let mut conclusion = match driver.resume(Event::Ended(report)).await {
         Stop::Over(Conclusion::Spent) => return Ok(None),
         Stop::Over(conclusion) => conclusion,

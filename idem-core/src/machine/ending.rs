@@ -18,11 +18,14 @@ pub(crate) struct End {
     /// Its sender does not know the call's secrets, if it has any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_unblanked: bool,
+    /// Its result is an error, which answers retries and proves no effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_error: bool,
 }
 
 impl End {
     pub(crate) fn of(ending: Ending) -> Self {
-        Self { ending, is_lost: false, is_unkeyed: false, is_unblanked: false }
+        Self { ending, is_lost: false, is_unkeyed: false, is_unblanked: false, is_error: false }
     }
 }
 

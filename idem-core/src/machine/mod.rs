@@ -261,7 +261,7 @@ impl Command {
                 match change(&mut txn, key, token, Change::End { token, end: end.clone() })? {
                     // The provider's word has outranked the run's error, and its caller wants the result.
                     Answer::Record(Some(record))
-                        if record.is_confirmed() && !end.ending.is_success() =>
+                        if record.is_confirmed() && (end.is_error || !end.ending.is_success()) =>
                     {
                         Answer::Record(Some(txn.whole(record)?))
                     }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::ending::{End, Ending, Finding};
 use crate::base::{Timestamp, Token};
 use crate::model::{
-    Delivery, Event, LatestRun, Lease, Life, Obstacle, Permit, Record, Restored, State, Unwinding,
+    Delivery, Event, Failure, LatestRun, Lease, Life, Obstacle, Permit, Record, Restored, State,
+    Unwinding,
 };
 pub(crate) use outside::confirms_a_second_effect;
 
@@ -229,9 +230,13 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     if !record.was_run_by(token) {
         return None;
     }
-    let End { mut ending, is_lost, is_unkeyed, is_unblanked } = report;
+    let End { mut ending, is_lost, is_unkeyed, is_unblanked, is_error } = report;
     if is_unblanked && record.has_secrets() {
         ending = ending.without_payloads();
+    }
+    if is_error && record.open_run(token).is_none() && !record.is_done_by(token) {
+        // Unlike a late success, it does not outrank a person, or the run that has taken its place.
+        ending = Ending::Unknown(Failure::new("the tool gave an error"));
     }
     let unwinding = record.unwinding.as_deref().filter(|_| record.open_run(token).is_some());
     if let Some(Unwinding { failure, parts }) = unwinding {

@@ -473,6 +473,10 @@ impl Record {
         matches!(self.life, Life::NotApplied { is_verified: true, .. })
     }
 
+    pub(crate) fn is_done_by(&self, token: Token) -> bool {
+        matches!(self.life, Life::Done { by: Some(it), .. } if it == token)
+    }
+
     /// Whether it was the command of `token` that showed a second effect.
     pub(crate) fn is_duplicated_by(&self, token: Token) -> bool {
         matches!(self.life, Life::Done { duplicated_by: Some(it), .. } if it == token)

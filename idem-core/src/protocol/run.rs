@@ -14,13 +14,16 @@ pub(crate) struct Report {
     pub(crate) has_open_part: bool,
     /// See [`End::is_unblanked`].
     pub(crate) is_unblanked: bool,
+    /// See [`End::is_error`].
+    pub(crate) is_error: bool,
 }
 
 impl Report {
     /// Of a run that never said how it ended.
     pub(crate) fn interrupted() -> Self {
         let ending = Ending::Unknown(Failure::new("the call was cancelled, or the tool panicked"));
-        Self { ending, has_read_provider_key: true, has_open_part: false, is_unblanked: false }
+        let (has_open_part, is_unblanked, is_error) = Default::default();
+        Self { ending, has_read_provider_key: true, has_open_part, is_unblanked, is_error }
     }
 }
 
@@ -77,6 +80,7 @@ impl Running {
                     self.claimed.take().map(|it| (it.record, it.position)).unzip();
                 let record = earlier.iter().fold(record, |record, whole| record.filled_from(whole));
                 let state = match end.ending {
+                    _ if end.is_error && !record.is_done_by(token) => State::Unknown,
                     Ending::Done(_) | Ending::DoneWithoutResult => State::Done,
                     // That refusal was another run's, and this one's error does not tell of it.
                     Ending::NotApplied(_)
@@ -133,5 +137,11 @@ fn end(report: Report, is_lost: bool) -> End {
         ending => ending,
     };
     let is_unkeyed = !report.has_read_provider_key && matches!(ending, Ending::Unknown(_));
-    End { ending, is_lost, is_unkeyed, is_unblanked: report.is_unblanked }
+    End {
+        ending,
+        is_lost,
+        is_unkeyed,
+        is_unblanked: report.is_unblanked,
+        is_error: report.is_error,
+    }
 }

@@ -150,10 +150,10 @@ impl Running {
             // Stored as done, a mistake would bind a business key to its wrong arguments.
             (Some(Errors::Outcome), true, _) => drop(self.claim.failed(Class::NotApplied, message)),
             // Errors often quote the arguments, and only a message has its secrets blanked.
-            (_, false, Some(result)) if !self.has_secrets => self.claim.succeeded(result),
+            (_, false, Some(result)) if !self.has_secrets => self.claim.answered_with_error(result),
             (_, false, _) => {
                 let message = self.claim.scrub(message);
-                self.claim.succeeded(&Object::failure(Some(&message)).finish());
+                self.claim.answered_with_error(&Object::failure(Some(&message)).finish());
             }
         }
         true

@@ -187,3 +187,25 @@ async fn a_slow_verify_that_cannot_tell_stops_neither_a_resend_nor_a_pass() {
     assert_eq!((host.insist(&cents(51)).await.as_str(), host.effects()), ("untouched", 4));
     assert_eq!(host.reader.asked.lock().unwrap().len(), 3);
 }
+
+#[tokio::test]
+async fn a_late_error_does_not_answer_for_the_run_that_took_its_place() {
+    for is_error_first in [true, false] {
+        let world = World::new("");
+        let [stalled, retrying, last] = [(); 3].map(|()| world.host(Some("1")));
+        let declined = stalled.slow(&cents(40)).await;
+        world.clock.advance(MINUTE);
+        let record = &last.ledger.records(Query::default()).await.unwrap().items[0];
+        last.ledger.resolve(record, Resolution::NotApplied, "ops", "declined").await.unwrap();
+        let charged = retrying.slow(&cents(40)).await;
+        let mut ends = [(declined, failure("declined")), (charged, ok())];
+        ends.rotate_left(usize::from(!is_error_first));
+        for (run, answer) in ends {
+            run.finish(answer).await;
+        }
+
+        assert_says(&last.respond(&cents(40), ok()).await, "replayed", "charged");
+        let record = last.ledger.record(record.key()).await.unwrap().unwrap();
+        assert_eq!((record.has_succeeded_twice(), last.effects()), (false, 2));
+    }
+}

@@ -31,6 +31,8 @@ pub struct Claim {
     position: Option<u64>,
     /// What is recorded if nothing more is said.
     ending: Ending,
+    /// The result that it has noted is an error.
+    is_error: bool,
     /// The failure whose compensations this run has not finished. The ledger may not have heard of it.
     unfinished: Option<Unwinding>,
 }
@@ -61,7 +63,7 @@ impl Claim {
             parent.0.open_parts.lock().insert(caller.driver.call.key());
         }
         let ending = Report::interrupted().ending;
-        Self { caller, current, position: None, ending, unfinished: None }
+        Self { caller, current, position: None, ending, is_error: false, unfinished: None }
     }
 
     /// The call, as its body sees it.
@@ -136,6 +138,12 @@ impl Claim {
         }
     }
 
+    /// Takes note of an error that retries are to get as the call's result.
+    pub fn answered_with_error(&mut self, error: &(impl Serialize + ?Sized)) {
+        self.succeeded(error);
+        self.is_error = true;
+    }
+
     /// Takes note of a success that has no result to store.
     pub fn succeeded_without_result(&mut self) {
         self.ending = Ending::DoneWithoutResult;
@@ -202,6 +210,7 @@ impl Claim {
             has_read_provider_key: first.has_given_provider_key(),
             has_open_part: !open_parts.lock().is_empty(),
             is_unblanked: false,
+            is_error: self.is_error,
         })
     }
 
