@@ -7,6 +7,7 @@ IDEM is the built command, and CHECKOUT the built example whose ledger it serves
 
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -124,13 +125,12 @@ def answer_the_customer(me: Operator, agent: Agent) -> None:
     me.follow("O7")
     me.sees("No duplicates", "effects")
     expect(page.get_by_role("link", name="charge")).to_have_count(1)
-    for phrase in (
-        "turn message-1",
-        "turn message-2",
-        "1 run, 39 replays",
-        "replayed ×7",
-    ):
+    for phrase in ("turn message-1", "turn message-2", "1 run, 39 replays"):
         expect(page.get_by_text(phrase)).to_be_visible()
+    # Replays are noted in timed batches, so only their sum over the lines is fixed.
+    lines = page.locator("article", has_text="39 replays").locator("li")
+    replays = re.findall(r"replayed(?: ×(\d+))?", " ".join(lines.all_inner_texts()))
+    assert sum(int(count or 1) for count in replays) == 39, replays
     me.follow("Search more widely")
     me.sees("Exact matches", "search")
     me.follow("chat-9")
