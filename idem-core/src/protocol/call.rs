@@ -301,6 +301,10 @@ impl Call {
             (record.round_id(), self.seat.as_ref().map(|seat| seat.progress[0].ended));
         let own = match outcome {
             State::Done | State::Partly => Progress { ended: 0, done: Some(id.number) },
+            // Its model has read this one before. Counted twice, it would stand for the next as well.
+            State::Rejected if id.root == self.key && Some(id.number) < before => {
+                Progress::default()
+            }
             // A link may have led it to another key's record, whose number says nothing of its own rounds.
             State::Rejected => {
                 Progress { ended: id.number.max(before.unwrap_or(0)).saturating_add(1), done: None }
