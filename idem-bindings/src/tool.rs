@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use idem::{Arguments, Call, Current, Key, OnUnknown, Once, Replan, Role};
+use idem_core::adapter::KeyShape;
 use serde::Deserialize;
 
 use crate::Ledger;
 use crate::problem::{Problem, Result, Span, parse, raw};
-use crate::undoing::{self, KeyNames, Unvouched};
+use crate::undoing::{self, Unvouched};
 
 /// JSON text by the name of its parameter.
 pub(crate) type Members = BTreeMap<String, String>;
@@ -38,6 +39,8 @@ struct Declaration {
     replan: Option<Replan>,
     wait: Option<Span>,
     timeout: Option<Span>,
+    #[serde(skip)]
+    key_shape: KeyShape,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -54,7 +57,7 @@ pub struct Tool(Arc<Declaration>);
 impl Tool {
     /// Reads a declaration, and refuses one that contradicts itself.
     pub fn new(declaration: &str) -> Result<Self> {
-        let it: Declaration = parse(declaration)?;
+        let mut it: Declaration = parse(declaration)?;
         let (has_key, spans) = (!it.key.is_empty(), [it.provider_dedupes, it.timeout]);
         let is_recorded = |name: &String| {
             it.key.contains(name) || it.ignore.contains(name) || it.secret.contains(name)
@@ -93,31 +96,20 @@ impl Tool {
             return Err(Problem::invalid(format!("`{}` is refused: {fix}", it.name)));
         }
         drop(Key::part(&it.name)?);
-        let tool = Self(Arc::new(it));
-        if !tool.is_part() {
-            undoing::declare(tool.name(), tool.key_names());
+        for name in &it.key {
+            let (stored, default) = (it.rename.get(name).unwrap_or(name), it.default.get(name));
+            it.key_shape.add(stored, it.secret.contains(name), default.map(String::as_str));
         }
-        Ok(tool)
-    }
-
-    fn key_names(&self) -> KeyNames {
-        let it = &*self.0;
-        let describe = |name: &String| {
-            let stored = it.rename.get(name).unwrap_or(name);
-            match (it.secret.contains(name), it.default.get(name)) {
-                (false, None) => format!("`{stored}`"),
-                (false, Some(default)) => format!("`{stored}` (by default {default})"),
-                (true, None) => format!("`{stored}` (secret)"),
-                (true, Some(_)) => format!("`{stored}` (secret, with a default)"),
-            }
-        };
-        it.key.iter().map(describe).collect()
+        if it.site.is_some() {
+            undoing::declare(&it.name, it.key_shape.clone());
+        }
+        Ok(Self(Arc::new(it)))
     }
 
     /// Present if it undoes a tool that this process does not know to have the same key.
     pub(crate) fn unvouched(&self, members: &Members) -> Result<Option<Unvouched>> {
         let Some(undone) = &self.0.undoes else { return Ok(None) };
-        let misfit = undoing::misfit(self.name(), &self.key_names(), undone);
+        let misfit = undoing::misfit(self.name(), &self.0.key_shape, undone);
         let unvouched = |misfit| Ok(Unvouched { undone: self.key_as(undone, members)?, misfit });
         misfit.map(unvouched).transpose()
     }

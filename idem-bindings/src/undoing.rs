@@ -3,39 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use idem::{Error, Invalid, Key};
+use idem_core::adapter::KeyShape;
 use parking_lot::Mutex;
 
-/// A tool's key arguments, each with all that shapes the key: its stored name, `secret` and its default.
-pub(crate) type KeyNames = BTreeSet<String>;
+/// The keys of this process's tools. Tools on different ledgers may share a name.
+static DECLARED: Mutex<BTreeMap<String, BTreeSet<KeyShape>>> = Mutex::new(BTreeMap::new());
 
-/// Those of this process's tools. Tools on different ledgers may share a name.
-static DECLARED: Mutex<BTreeMap<String, BTreeSet<KeyNames>>> = Mutex::new(BTreeMap::new());
-
-pub(crate) fn declare(tool: &str, key: KeyNames) {
+pub(crate) fn declare(tool: &str, key: KeyShape) {
     DECLARED.lock().entry(tool.to_owned()).or_default().insert(key);
 }
 
 /// Why `undo`, which is keyed by `ours`, may not fit the tool `undone`.
-pub(crate) fn misfit(undo: &str, ours: &KeyNames, undone: &str) -> Option<String> {
-    let describe = |names: &KeyNames| match names.is_empty() {
-        true => "no key".to_owned(),
-        false => format!("the key {}", Vec::from_iter(names.iter().cloned()).join(", ")),
-    };
+pub(crate) fn misfit(undo: &str, ours: &KeyShape, undone: &str) -> Option<String> {
     let declared = DECLARED.lock();
-    let theirs = declared.get(undone);
-    match theirs.and_then(BTreeSet::first) {
-        _ if theirs.is_some_and(|it| it.contains(ours)) => None,
-        Some(theirs) => Some(format!(
-            "`{undo}` has {} and undoes `{undone}`, which has {}, so nothing ran; give both the same \
-             key arguments, with `rename` if need be",
-            describe(ours),
-            describe(theirs)
-        )),
-        None => Some(format!(
+    let Some(keys) = declared.get(undone) else {
+        return Some(format!(
             "`{undo}` undoes `{undone}`, which has no call with this key and is not declared in this \
              process, so nothing ran; correct the name or the key, or import that tool"
-        )),
-    }
+        ));
+    };
+    let misfits = keys.iter().map(|theirs| ours.check_undoes([undo, undone], theirs).err());
+    misfits.collect::<Option<Vec<_>>>()?.pop()
 }
 
 /// An undoing for which only the ledger can vouch, as when another service makes the bookings.

@@ -221,6 +221,7 @@ impl Story {
             verifies_rivals: true,
             keyed_with: None,
             is_provisional: false,
+            respellings: Vec::new(),
             compensates: None,
             is_compensable: false,
             awaited: None,

@@ -1,6 +1,7 @@
 //! A business key that is done, undone and done again.
 
-use idem::{Error, Event, Key, Obstacle, Resolution, idempotent};
+use idem::{Arguments, Error, Event, Key, Obstacle, Resolution, Role, idempotent};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -19,6 +20,7 @@ on_every_store!(
     an_expired_booking_can_be_cancelled_and_made_again,
     an_operator_reopens_a_key,
     a_misdeclared_undo_does_not_run,
+    an_undo_whose_key_has_text_for_a_number_does_not_run,
     an_undo_in_doubt_from_before_a_booking_does_not_answer_its_cancellation,
     a_booking_is_undone_once_whichever_tools_undo_it,
     an_approval_to_undo_one_booking_is_not_for_the_next,
@@ -258,6 +260,39 @@ async fn a_misdeclared_undo_does_not_run(world: World) -> Result<()> {
         assert_mentions(refusal(worker.step().scope(call).await), &[cause]);
     }
     assert_eq!((api.count(), worker.all_records().await.len()), (0, 0));
+    Ok(())
+}
+
+async fn an_undo_whose_key_has_text_for_a_number_does_not_run(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    let call = async |tool: &str, value: &Value, is_secret: bool| {
+        let add = if is_secret { Arguments::add_secret } else { Arguments::add };
+        let key = Key::from_args(tool, add(&mut Arguments::new(), "id", Role::Key, value).clone())?;
+        let call = worker.call(key);
+        let call = if tool == "cancel" { call.undoes("take") } else { call };
+        ToolResult::Ok(call.run(async || api.perform(tool).await).await?.value)
+    };
+    let spellings = [
+        (json!(12), json!("12"), false),
+        (json!("-13"), json!(-13), false),
+        (json!(u64::MAX), json!(u64::MAX.to_string()), false),
+        (json!({ "7": ["F1", 1, "2"], "row": 3 }), json!({ "7": ["F1", "1", 2], "row": 3 }), false),
+        (json!(4_711_471_147_u64), json!("4711471147"), true),
+    ];
+    for (booked, respelt, is_secret) in spellings {
+        let booking = call("take", &booked, is_secret).await?;
+        assert_mentions(refusal(call("cancel", &respelt, is_secret).await), &["the same type"]);
+        assert_eq!(call("cancel", &booked, is_secret).await?, booking + 1);
+    }
+
+    // Where each spelling has a booking, each has a cancellation. A leading zero makes another id.
+    for tool in ["take", "cancel", "cancel"] {
+        for id in [json!(14), json!("14")] {
+            call(tool, &id, false).await?;
+        }
+    }
+    call("take", &json!(15), false).await?;
+    assert_eq!(call("cancel", &json!("015"), false).await?, 16);
     Ok(())
 }
 

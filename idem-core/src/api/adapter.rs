@@ -17,7 +17,7 @@ use super::scope::Entry;
 pub use super::scope::with_receipts;
 use super::{Ledger, Scope, Scoped};
 use crate::base::{Arguments, Invalid, canonical};
-pub use crate::base::{Roles, check_json, has_placeholder};
+pub use crate::base::{KeyShape, Roles, check_json, has_placeholder};
 pub use crate::model::{Bound, Policy};
 use crate::model::{Error, Key, Once};
 use crate::runtime::ToolLabel;

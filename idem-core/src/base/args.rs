@@ -148,8 +148,8 @@ impl Arguments {
         self.refusal.get_or_insert(refusal);
     }
 
-    /// The hash of the key arguments if there are any, and the payload.
-    pub(crate) fn seal(self) -> Result<(Option<Digest>, Payload), Invalid> {
+    /// The canonical value of the key arguments if there are any, and the payload.
+    pub(crate) fn seal(self) -> Result<(Option<String>, Payload), Invalid> {
         if let Some(refusal) = self.refusal {
             return Err(refusal);
         }
@@ -172,8 +172,8 @@ impl Arguments {
                 ));
             }
             [] => None,
-            [lone] => Some(Digest::of(&lone.canonical)),
-            _ => Some(Digest::of(&object(with_role(Role::Key), false)?)),
+            [lone] => Some(lone.canonical.clone()),
+            _ => Some(object(with_role(Role::Key), false)?),
         };
         let bound_secrets =
             || fields.iter().filter(|field| field.secret && field.role != Role::Ignore);

@@ -15,6 +15,7 @@ mod sealed;
 mod secrets;
 pub mod text;
 mod time;
+mod undoing;
 
 pub use args::{Args, Arguments, Role};
 pub(crate) use args::{Payload, check_business_value};
@@ -33,6 +34,8 @@ pub use secrets::has_placeholder;
 pub(crate) use secrets::{REDACTED, Secrets};
 pub(crate) use text::{excerpt, quote};
 pub use time::{Clock, SystemClock, Timestamp};
+pub use undoing::KeyShape;
+pub(crate) use undoing::{MAX_RESPELLINGS, respellings};
 
 /// Keeps a member out of the stored form while it has its default.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -32,6 +32,9 @@ pub(crate) struct Begin {
     pub(crate) window: Duration,
     /// Present for a call in a turn or in a tool's body, unless it is a part.
     pub(crate) sight: Option<Sight>,
+    /// For an undoing, its key's value with `12` for `"12"`, or the reverse.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) respellings: Vec<Digest>,
     /// For a compensation, the part that it takes back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) compensates: Option<KeyId>,
@@ -97,6 +100,8 @@ pub(crate) enum Begun {
         settles_in: Option<Duration>,
     },
     Conflict(Arc<Record>),
+    /// The call that it is to undo has a number where its own key has text, or the reverse.
+    Respelt,
     /// An identical call of this turn, with this number, has a record that the attempt has not seen.
     Twin {
         via: KeyId,
@@ -143,6 +148,9 @@ impl Begin {
 
         if self.hear_first(txn, caller.key)? {
             return Ok(Begun::Moved);
+        }
+        if self.is_respelt(txn)? {
+            return Ok(Begun::Respelt);
         }
         let mut choice = self.choose_round(txn, &caller)?;
         if let Some(refusal) = choice.refusal.take() {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::retention::BATCH;
 use super::{Begin, Command, Ending, Finding, Op, Ruling, Swap};
-use crate::base::{Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, Recipe, SEALED_TEXT};
+use crate::base::{
+    Json, MAX_JSON_BYTES, MAX_MESSAGE_BYTES, MAX_NAME_BYTES, MAX_RESPELLINGS, Recipe, SEALED_TEXT,
+};
 use crate::model::{Failure, Origin, Payloads, Slot, StoreError, StoreErrorKind};
 
 /// Not even an operator can resolve a call while its lease lasts.
@@ -105,6 +107,10 @@ fn begin(call: &Begin) -> Checked {
             StoreErrorKind::Denied,
             "the arguments are cut; send them whole",
         ));
+    }
+    if call.respellings.len() > MAX_RESPELLINGS {
+        let fix = format!("the key has too many spellings; send {MAX_RESPELLINGS} at most");
+        return Err(StoreError::new(StoreErrorKind::Denied, fix));
     }
     json(&call.arguments.shown)?;
     call.arguments.business_value.iter().try_for_each(json)?;

@@ -106,7 +106,12 @@ impl Payloads for Begun {
             Self::Rivals { rivals, .. } => {
                 rivals.iter_mut().for_each(|it| it.placed.record.visit(visit))
             }
-            Self::Twin { .. } | Self::Taken { .. } | Self::Moved | Self::Fenced | Self::Spent => {}
+            Self::Twin { .. }
+            | Self::Taken { .. }
+            | Self::Respelt
+            | Self::Moved
+            | Self::Fenced
+            | Self::Spent => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::begin::{Begin, Begun, Placed};
 use super::links::pin;
 use super::txn::{Found, Txn};
-use crate::base::{KeyId, Kind};
+use crate::base::{KeyId, Kind, Recipe};
 use crate::model::{Life, Record, Round, RoundId, State, StoreError};
 
 /// A round, and the record that answers for it.
@@ -355,6 +355,25 @@ impl Begin {
         let Some((_, aimed)) = aimed.filter(|(_, it)| it.is_undone()) else { return Ok(None) };
         let by = aimed.round.undoing.map(|key| txn.get(key)).transpose()?.flatten();
         Ok(by.is_none_or(|by| by.tool != self.tool).then_some(aimed))
+    }
+
+    /// Whether it would find nothing to undo, only because of how its key's numbers are spelt.
+    pub(super) fn is_respelt(&self, txn: &mut Txn<'_>) -> Result<bool, StoreError> {
+        let undone = self.policy.undoes.as_deref().filter(|_| !self.respellings.is_empty());
+        let Some(undone) = undone else { return Ok(false) };
+        let mut effect_of = |recipe: &Recipe| {
+            let found = last_effect(txn, recipe.id(txn.namespace, undone))?;
+            Ok::<_, StoreError>(found.map(|(_, it)| it).filter(|it| it.may_have_effect()))
+        };
+        if effect_of(&self.recipe)?.is_some() {
+            return Ok(false);
+        }
+        for &value in &self.respellings {
+            if effect_of(&Recipe::Business { value })?.is_some_and(|it| !it.is_undone()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The name of the same business key under the tool that the call undoes.

@@ -254,7 +254,7 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
     };
     let is_latest = record.runs.latest.is_some_and(|run| run.token == token);
     let is_recorded = match record.life {
-        Life::Done { by, .. } => by == Some(token),
+        Life::Done { .. } => record.is_done_by(token),
         _ => is_latest && record.open_run(token).is_none() && !ending.is_success(),
     };
     if is_recorded {

@@ -62,6 +62,7 @@ impl Key {
         );
         if has_secret_identity || is_own_affair {
             keyed.identity = Self::keyed(self.identity, &salt);
+            keyed.respellings.iter_mut().for_each(|it| *it = Self::keyed(*it, &salt));
         }
         if has_secret_plain || is_own_affair {
             keyed.payload.fingerprint = Self::keyed(self.payload.fingerprint, &salt);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Error;
 use crate::base::{
     Args, Arguments, Digest, Invalid, KeyId, Payload, REDACTED, Recipe, canonical,
-    check_business_value, check_name,
+    check_business_value, check_name, respellings,
 };
 /// What a call means to do. Calls with one key run once; the rest get the first one's result.
 ///
@@ -40,6 +40,8 @@ pub struct Key {
     pub(crate) form: Form,
     /// The hash of the business value, or else of the plain arguments.
     pub(crate) identity: Digest,
+    /// What the identity of a business key would be with `12` for `"12"`, or the reverse.
+    pub(crate) respellings: Vec<Digest>,
     pub(crate) payload: Payload,
     /// The canonical value of a business key that is not among the arguments.
     pub(crate) business_value: Option<String>,
@@ -74,8 +76,8 @@ impl Key {
         let value = canonical::encode(&value, 0)
             .map_err(|fault| Invalid::caused_by("the business key is refused", fault))?;
         check_business_value("the business key", &value)?;
-        let key = Self::new(tool.as_ref(), Form::Business, Arguments::new().seal()?.1)?;
-        Ok(Self { identity: Digest::of(&value), business_value: Some(value), ..key })
+        let key = Self::of_value(tool.as_ref(), &value, Arguments::new().seal()?.1)?;
+        Ok(Self { business_value: Some(value), ..key })
     }
 
     /// A step key, numbered by the [`Step`](crate::Step) in whose scope it runs.
@@ -106,9 +108,7 @@ impl Key {
     pub(crate) fn from_arguments(tool: &str, arguments: Arguments) -> Result<Self, Error> {
         match arguments.seal()? {
             (None, payload) => Self::new(tool, Form::Step, payload),
-            (Some(identity), payload) => {
-                Ok(Self { identity, ..Self::new(tool, Form::Business, payload)? })
-            }
+            (Some(value), payload) => Self::of_value(tool, &value, payload),
         }
     }
 
@@ -138,15 +138,21 @@ impl Key {
         Ok(Self { form: Form::Once(scope), ..self })
     }
 
+    fn of_value(tool: &str, canonical: &str, payload: Payload) -> Result<Self, Error> {
+        let (identity, respellings) = (Digest::of(canonical), respellings(canonical));
+        Ok(Self { identity, respellings, ..Self::new(tool, Form::Business, payload)? })
+    }
+
     fn new(tool: &str, form: Form, payload: Payload) -> Result<Self, Error> {
         let tool = check_name("tool name", tool)?.to_owned();
-        let (business_value, keyed_with) = Default::default();
+        let (respellings, business_value, keyed_with) = Default::default();
         let label = (form == Form::Part).then(|| tool.clone());
         Ok(Self {
             tool,
             label,
             form,
             identity: payload.fingerprint,
+            respellings,
             payload,
             business_value,
             keyed_with,

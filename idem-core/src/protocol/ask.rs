@@ -210,10 +210,18 @@ impl Asking {
     /// Notes an event that came `now`, and when the `next` is due.
     fn note_headway(&mut self, now: Duration, next: Duration) {
         if let Headway::DueAt(due) = self.headway {
+            self.headway = Headway::DueAt(next);
             // A slow `verify` would be as slow for every retry, and none would ever run.
-            let has_stalled = self.stage != Stage::Verifying
-                && now.saturating_sub(due) >= STALL.max(self.begin.lease / 2);
-            self.headway = if has_stalled { Headway::Stalled } else { Headway::DueAt(next) };
+            if self.stage != Stage::Verifying {
+                self.note_silence(now.saturating_sub(due));
+            }
+        }
+    }
+
+    /// Notes a `span` in which the process or the store did not move.
+    pub(super) fn note_silence(&mut self, span: Duration) {
+        if self.headway != Headway::Unwatched && span >= STALL.max(self.begin.lease / 2) {
+            self.headway = Headway::Stalled;
         }
     }
 
@@ -303,6 +311,7 @@ impl Asking {
             }
             Begun::Settled(placed) => Conclusion::Replayed { age: placed.record.age(at), placed },
             Begun::Conflict(record) => Conclusion::Conflict(record),
+            Begun::Respelt => Conclusion::Respelt,
             Begun::Barred(record) => Conclusion::Barred(record),
             Begun::Fenced | Begun::Run(..) | Begun::Rivals { .. } | Begun::Spent => {
                 Conclusion::Fenced

@@ -89,6 +89,8 @@ pub(crate) enum Conclusion {
         ask_again_in: Option<Duration>,
     },
     Conflict(Arc<Record>),
+    /// See [`Begun::Respelt`](crate::machine::Begun::Respelt).
+    Respelt,
     /// See [`Begun::Barred`](crate::machine::Begun::Barred).
     Barred(Arc<Record>),
     Held {
@@ -197,6 +199,13 @@ impl Call {
         }
     }
 
+    /// Its lease has gone without a renewal for `span`. While `verify` runs, nothing else shows a stall.
+    pub(crate) fn note_silence(&mut self, span: Duration) {
+        if let Phase::Asking(asking) = &mut self.phase {
+            asking.note_silence(span);
+        }
+    }
+
     /// `elapsed` is the time since the call was made, and `step` the one in which it has its seat.
     pub(crate) fn on(
         &mut self,
@@ -297,30 +306,26 @@ impl Call {
     }
 
     fn rounds_after(&self, record: &Record, outcome: State) -> impl Iterator<Item = Shown> + use<> {
-        let (id, before) =
-            (record.round_id(), self.seat.as_ref().map(|seat| seat.progress[0].ended));
-        let own = match outcome {
-            State::Done | State::Partly => Progress { ended: 0, done: Some(id.number) },
+        let id = record.round_id();
+        let own = match (outcome, self.seat.as_ref().map(|seat| seat.progress[0].ended)) {
+            (State::Done | State::Partly, _) => {
+                (id.root, Progress { ended: 0, done: Some(id.number) })
+            }
             // Its model has read this one before. Counted twice, it would stand for the next as well.
-            State::Rejected if id.root == self.key && Some(id.number) < before => {
-                Progress::default()
+            (State::Rejected, Some(ended)) if id.root == self.key && id.number < ended => {
+                (id.root, Progress::default())
             }
             // A link may have led it to another key's record, whose number says nothing of its own rounds.
-            State::Rejected => {
-                Progress { ended: id.number.max(before.unwrap_or(0)).saturating_add(1), done: None }
-            }
-            _ => Progress::default(),
+            (State::Rejected, ended) => (
+                ended.map_or(id.root, |_| self.key),
+                Progress { ended: id.number.max(ended.unwrap_or(0)).saturating_add(1), done: None },
+            ),
+            _ => (id.root, Progress::default()),
         };
         let undone = record.round.undoes.filter(|_| outcome == State::Done).map(|it| {
             (it.root, Progress { ended: it.number.saturating_add(1), done: Some(it.number) })
         });
-
-        let root =
-            if outcome == State::Rejected && self.seat.is_some() { self.key } else { id.root };
-        [(root, own)]
-            .into_iter()
-            .chain(undone)
-            .map(|(root, progress)| Shown::Rounds { root, progress })
+        [own].into_iter().chain(undone).map(|(root, progress)| Shown::Rounds { root, progress })
     }
 
     fn records_in(&self, conclusion: &Conclusion) -> Vec<Shown> {

@@ -132,6 +132,9 @@ impl Driver {
     }
 
     fn feed(&mut self, event: Event) -> Action {
+        if let (Event::Found(_), Some(tenure)) = (&event, &self.tenure) {
+            self.call.note_silence(tenure.longest_silence());
+        }
         let elapsed = self.elapsed();
         let action = match &self.stage {
             Some(stage) => stage.with(|step| self.call.on(event, elapsed, Some(step))),

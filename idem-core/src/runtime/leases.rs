@@ -27,6 +27,9 @@ struct Live {
     command: Command,
     granted_at: Instant,
     timeout: Duration,
+    /// When a renewal last came back, and the longest wait for one before that.
+    renewed_at: Instant,
+    longest_silence: Duration,
     /// A renewal is on its way, so a slow store is not sent more.
     in_flight: bool,
     /// Dropped with the claim, which wakes its receivers.
@@ -50,8 +53,16 @@ impl Engine {
         let (granted_at, mut leases) = (self.now(), self.leases.lock());
         leases.claims_made += 1;
         let order = leases.claims_made;
-        let live =
-            Live { order, command: renewal, granted_at, timeout, in_flight: false, ended: None };
+        let live = Live {
+            order,
+            command: renewal,
+            granted_at,
+            timeout,
+            renewed_at: granted_at,
+            longest_silence: Duration::ZERO,
+            in_flight: false,
+            ended: None,
+        };
         leases.live.insert(token, live);
         Tenure { engine: Arc::clone(self), token }
     }
@@ -80,8 +91,27 @@ impl Engine {
             self.warn(&Warning::Background { task: "renewing a lease", error });
         }
         if let Some(live) = self.leases.lock().live.get_mut(&token) {
-            live.in_flight = false;
+            live.longest_silence = live.longest_silence();
+            (live.renewed_at, live.in_flight) = (self.now(), false);
         }
+    }
+}
+
+impl Live {
+    fn longest_silence(&self) -> Duration {
+        self.longest_silence.max(self.renewed_at.elapsed())
+    }
+}
+
+impl Tenure {
+    /// The longest time for which it has gone without a renewal.
+    pub(super) fn longest_silence(&self) -> Duration {
+        self.engine
+            .leases
+            .lock()
+            .live
+            .get(&self.token)
+            .map_or(Duration::ZERO, Live::longest_silence)
     }
 }
 

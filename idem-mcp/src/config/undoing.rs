@@ -1,7 +1,8 @@
 //! Checks that an entry which has `undoes` and the entry that it names share a key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use idem_core::adapter::KeyShape;
 use idem_core::text::quote;
 use toml::Spanned;
 
@@ -15,35 +16,14 @@ pub(super) fn check(
 ) -> Result<(), (usize, String)> {
     let Some(undone) = &entry.undoes else { return Ok(()) };
     let (place, undone) = (undone.span().start, undone.get_ref().as_str());
-    let key = |entry: &Entry| BTreeSet::from_iter(entry.roles().key);
-    let is_secret = |entry: &Entry, field: &String| entry.roles().secret.contains(field);
-    let is_exposed = |field: &&String| {
-        tools.get(undone).is_some_and(|it| is_secret(it, field)) && !is_secret(entry, field)
+    let key = |entry: &Entry| KeyShape::from(&entry.roles());
+    let checked = match tools.get(undone) {
+        Some(theirs) => key(entry).check_undoes([name, undone], &key(theirs)),
+        None => Err(format!(
+            "{} undoes {}, which has no entry; correct the name, or add an entry with the same `key`",
+            quote(name, 80),
+            quote(undone, 80)
+        )),
     };
-    let [tool, other] = [name, undone].map(|name| quote(name, 80));
-    let fix = match (key(entry), tools.get(undone).map(key)) {
-        _ if name == undone => {
-            format!("{tool} undoes itself; name the tool whose effect it takes back")
-        }
-        (_, None) => format!(
-            "{tool} undoes {other}, which has no entry; correct the name, \
-             or add an entry with the same `key`"
-        ),
-        (ours, Some(theirs)) if ours.is_empty() || ours != theirs => format!(
-            "{tool} has {} and undoes {other}, which has {}; give both the same `key`",
-            in_words(&ours),
-            in_words(&theirs)
-        ),
-        (ref ours, _) if let Some(field) = ours.iter().find(is_exposed) => format!(
-            "{tool} undoes {other}, whose key {} is secret; put it in `secret` here too",
-            quote(field, 80)
-        ),
-        _ => return Ok(()),
-    };
-    Err((place, fix))
-}
-
-fn in_words(key: &BTreeSet<String>) -> String {
-    let fields: Vec<_> = key.iter().map(|field| quote(field, 80)).collect();
-    if fields.is_empty() { "no key".to_owned() } else { format!("the key {}", fields.join(", ")) }
+    checked.map_err(|fix| (place, fix))
 }

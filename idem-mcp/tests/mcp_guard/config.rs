@@ -79,12 +79,12 @@ fn a_mistake_is_named_with_its_line() {
         (
             "[tools.pay]\nkey = 'id'\n[tools.refund]\nundoes = 'pay'\nkey = 'order'",
             4,
-            "the key \"id\"",
+            "the key `id`",
         ),
         (
             "[tools.pay]\nkey = 'id'\nsecret = 'id'\n[tools.refund]\nundoes = 'pay'\nkey = 'id'",
             5,
-            "whose key \"id\" is secret",
+            "whose key `id` is secret",
         ),
         ("[tools.refund]\napproval = 'yes'", 2, "a boolean"),
         ("server = 'a/b'", 1, "`server` takes"),

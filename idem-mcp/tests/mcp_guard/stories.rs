@@ -173,6 +173,25 @@ async fn a_request_that_stalls_is_not_sent_unless_its_client_makes_it_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_is_frozen_while_it_verifies_is_not_sent() {
+    let world = World::new("");
+    let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());
+    let ledger = Ledger::new(Arc::clone(&world.store), options).unwrap();
+    let tool = "provider_dedupes = '1h'\nverify = { tool = 'charges', find = 'paid {cents}' }";
+    let host = world.server.beside(ledger, tool, None);
+    *host.reader.takes.lock().unwrap() = MINUTE / 3;
+    host.respond(&cents(40), lost()).await;
+
+    let (_, reply) = host.open(&cents(40), async { ok() }).unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(host.reader.asked.lock().unwrap().len(), 1);
+    tokio::time::advance(MINUTE).await;
+    assert_says(&reply.await.unwrap().response, "refused", "did not run");
+    assert_eq!(host.effects(), 1);
+    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_verify_that_cannot_tell_stops_neither_a_resend_nor_a_pass() {
     let world = World::new("");
     let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());

@@ -190,6 +190,10 @@ fn later_outcomes(ledger: &Ledger) -> Result<()> {
     let asked = ledger.call(payout("large")?).approval(true).run_blocking(|| Ok::<_, Error>(7));
     block_on(ledger.approve(asked.unwrap_err().record().unwrap(), "ada", "it is due"))?;
 
+    call(ledger, Key::business("book", 12)?, None);
+    let cancel = ledger.call(Key::business("cancel", "12")?).undoes("book");
+    assert_matches!(cancel.run_blocking(|| Ok::<_, Error>(7)), Err(Error::Invalid(_)));
+
     let order =
         ledger.call(Key::business("order", "O1")?).resumable().classify(|_| Class::Rejected);
     let failed = order.run_blocking(|| {

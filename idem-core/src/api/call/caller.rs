@@ -97,7 +97,7 @@ impl Caller {
         engine.start();
 
         let origin = origin(engine, scope, &recipe);
-        let Key { mut tool, payload, business_value, keyed_with, .. } = key;
+        let Key { mut tool, respellings, payload, business_value, keyed_with, .. } = key;
         scope.current.iter().for_each(|tool| tool.learn(&payload.secrets));
         if let Some(parent) = parent.as_ref().filter(|_| matches!(recipe, Recipe::Part { .. })) {
             tool = clip(&format!("{}/{tool}", parent.0.record.tool), 2 * MAX_NAME_BYTES);
@@ -122,6 +122,7 @@ impl Caller {
             settle: policy.settle.unwrap_or(options.settle_time()),
             retention: options.retention,
             window: options.retry_window,
+            respellings: if policy.undoes.is_some() { respellings } else { Vec::new() },
             policy,
             sight: None,
             compensates: None,

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::caller::{Caller, Details, left_behind};
 use super::claim::Claim;
 use super::inquiry::Inquiry;
-use crate::base::{KeyId, Kind};
+use crate::base::{Invalid, KeyId, Kind, excerpt};
 use crate::model::{
     Conflict, Doubt, Error, Hold, Outcome, Receipt, Record, Replan, State, StoreError,
     StoreErrorKind, Unavailable, Warning,
@@ -79,6 +79,11 @@ impl Caller {
                 Error::AwaitingApproval(Arc::clone(record))
             }
             Conclusion::Barred(record) => Error::Undone(Arc::clone(record)),
+            Conclusion::Respelt => Error::Invalid(Invalid::new(format!(
+                "`{}` did not run, because the call that it undoes has a number in its key where this \
+                 one has text, or the reverse; `12` is not `\"12\"`, so give both the same type",
+                excerpt(&self.begin.tool, 80)
+            ))),
             Conclusion::InFlight(record) => Error::InFlight(Arc::clone(record)),
             Conclusion::Unknown { placed, ask_again_in } => {
                 self.doubt(&placed.record, *ask_again_in)

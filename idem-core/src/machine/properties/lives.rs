@@ -284,6 +284,7 @@ fn call(record: &Record, policy: &Policy, now: Timestamp) -> Begun {
         verifies_rivals: true,
         keyed_with: None,
         is_provisional: false,
+        respellings: Vec::new(),
         compensates: None,
         is_compensable: false,
         awaited: None,

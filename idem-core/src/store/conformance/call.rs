@@ -68,6 +68,7 @@ impl Call {
             verifies_rivals: true,
             keyed_with: None,
             is_provisional: false,
+            respellings: Vec::new(),
             compensates: None,
             is_compensable: false,
             awaited: None,
