@@ -122,7 +122,9 @@ def test_classify_decides_what_a_retry_gets(scoped, sort, refusal, runs):
 def test_a_failure_inside_a_result_is_returned_and_not_replayed(scoped):
     statuses = [200, 503]
 
-    @idem.idempotent(key="order", classify_ok=lambda it: "not_applied" if it == 503 else None)
+    @idem.idempotent(
+        key="order", skip="statuses", classify_ok=lambda it: "not_applied" if it == 503 else None
+    )
     def pay(order):
         return statuses.pop()
 
@@ -232,7 +234,10 @@ def test_a_seat_is_booked_cancelled_and_booked_again(ledger):
     [
         ({"key": "seat", "undoes": "reserve"}, "key `seat` .* which has the key `flight`, `seat`"),
         ({"key": ("trip", "seat"), "undoes": "reserve"}, "give both the same key"),
-        ({"key": ("flight", "seat"), "default": {"seat": "4A"}, "undoes": "reserve"}, "by default"),
+        (
+            {"key": ("flight", "seat"), "default": {"seat": "4A"}, "undoes": "reserve"},
+            "same `default`",
+        ),
         ({"key": ("flight", "seat"), "undoes": "resreve"}, "correct the name"),
     ],
 )
@@ -247,8 +252,28 @@ def test_an_undoing_that_could_not_find_its_call_is_refused(scoped, options, cau
 
 def test_so_is_one_that_would_look_for_a_secret_key_in_clear(scoped):
     idem.idempotent(name="enrol", key="card", secret="card")(lambda card: 1)("4242")
-    with pytest.raises(idem.Invalid, match=r"which has the key `card` \(secret\)"):
+    with pytest.raises(idem.Invalid, match="whose key `card` is secret"):
         idem.idempotent(name="expel", key="card", undoes="enrol")(lambda card: 1)("4242")
+
+
+def test_so_is_one_whose_secret_key_has_another_default(scoped):
+    def tool(name, default, **options):
+        roles = {"key": ("card", "pin"), "secret": "pin", "default": {"pin": default}}
+        return idem.idempotent(name=name, **roles, **options)(lambda card, pin: 1)
+
+    tool("issue", "0000")("C1", "0000")
+    with pytest.raises(idem.Invalid, match="`pin` has another default") as refusal:
+        tool("revoke", "1111", undoes="issue")("C1", "0000")
+    assert "0000" not in str(refusal.value)
+
+
+def test_so_is_one_that_has_text_for_a_number(scoped):
+    effects = []
+    idem.idempotent(name="hire", key="car")(lambda car: 1)(12)
+    give_back = idem.idempotent(name="return", key="car", undoes="hire")
+    with pytest.raises(idem.Invalid, match="the same type"):
+        give_back(lambda car: effects.append(car))("12")
+    assert effects == []
 
 
 def test_an_undoing_runs_if_it_finds_its_call_or_has_that_tools_key(scoped):
@@ -300,7 +325,7 @@ def test_parts_resume_and_are_compensated_in_reverse(scoped):
     async def ship():
         raise shipping.pop()
 
-    @idem.idempotent(key="order", resumable=True, classify=classify)
+    @idem.idempotent(key="order", skip="shipping", resumable=True, classify=classify)
     async def checkout(order):
         for label in ("reserve", "charge"):
             undo = idem.Compensation(f"undo-{label}", lambda done: do(f"undo {done}"))

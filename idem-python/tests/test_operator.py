@@ -85,7 +85,9 @@ def test_exploring_passes_a_right_declaration_and_tells_the_story_of_a_wrong_one
         def run(world):
             refunds = {}
 
-            @idem.idempotent(key="order", skip="refunds", provider_dedupes="24h")
+            @idem.idempotent(
+                key="order", skip=("refunds", "is_key_honoured"), provider_dedupes="24h"
+            )
             def refund(order):
                 key = idem.current().provider_key
                 key = key if is_key_honoured else len(refunds)

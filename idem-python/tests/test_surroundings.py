@@ -3,7 +3,10 @@
 import asyncio
 import functools
 import logging
+import runpy
 import threading
+from collections import deque
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,7 +54,9 @@ CUSTOMERS = [
     *("ana", 7, ("eu", 7), {"id": 7}, User("ana"), Model(id="ana"), Private()),
     *(Plain("ana"), Plain(Plain("ana")), Plain("ana").pay, Slotted(7), SimpleNamespace(id=7)),
     functools.partial(print, "ana"),
-    Plain(Lazy()),
+    *(Plain(Lazy()), Plain(["ana"]), Plain(lambda: "ana"), ContextVar("customer")),
+    *(["ana"], {"ana"}, [], deque(["ana"]), True, type("Shop", (), {"id": "ana"}), {"id": 7}.get),
+    *(functools.wraps(Plain("ana").pay)(lambda: None), functools.singledispatch(print).dispatch),
 ]
 
 
@@ -80,8 +85,14 @@ def test_so_is_a_once_key(ledger):
 
 
 def test_what_cannot_say_whose_call_it_is_needs_no_role(scoped):
-    tools = [logging.getLogger("shop"), threading.Event(), asyncio.Queue(), scoped]
-    for order, it in enumerate([*tools, Plain([]), Plain, functools, print, [].append]):
+    tools = [
+        logging.getLogger("shop"),
+        threading.Event(),
+        threading.Lock(),
+        asyncio.Queue(),
+        scoped,
+    ]
+    for order, it in enumerate([*tools, KeyError, functools, functools.wraps, print, [].append]):
         assert refund_for(it, [], key="order")(order) == 1
 
 
@@ -167,6 +178,42 @@ def test_so_is_a_helper_that_is_decorated_or_has_a_variable_of_the_same_name(sco
         idem.idempotent(name="outer", key="order")(lambda order: inner(order))("O7")
     with pytest.raises(idem.Invalid, match="uses `order_in_send`"):
         idem.idempotent(name="mail", key="order")(lambda order: send())("O7")
+
+
+def test_a_helpers_defaults_are_checked_and_can_be_in_the_key(scoped):
+    def refund_by(send, **options):
+        return idem.idempotent(name="refund", **options)(lambda order: send())
+
+    senders = [lambda to=it: to for it in ("ana", "ben")] + [lambda *, to="cy": to]
+    for send in senders:
+        with pytest.raises(idem.Invalid, match="uses `to`"):
+            refund_by(send, key="order")("O7")
+    assert [refund_by(it, key=("to", "order"))("O7") for it in senders] == ["ana", "ben", "cy"]
+
+
+def test_so_is_what_a_decorator_of_another_file_holds(scoped, tmp_path):
+    (tmp_path / "auth.py").write_text(
+        "import functools\n"
+        "def on_behalf_of(customer):\n"
+        "    return lambda tool: functools.wraps(tool)(lambda order: f'{tool(order)} {customer}')\n"
+    )
+    on_behalf_of = runpy.run_path(str(tmp_path / "auth.py"))["on_behalf_of"]
+    tools = [on_behalf_of(it)(lambda order: "paid") for it in ("ana", "ben")]
+    with pytest.raises(idem.Invalid, match="uses `customer`"):
+        idem.idempotent(name="pay", key="order")(tools[0])("O7")
+    guard = idem.idempotent(name="pay", key=("customer", "order"))
+    assert [guard(it)("O7") for it in tools] == ["paid ana", "paid ben"]
+
+
+def test_only_a_list_or_a_set_is_taken_for_a_collection(scoped):
+    def adder_to(cart):
+        return idem.idempotent(name="add", key="item")(
+            lambda item: any(cart.add(it) for it in item)
+        )
+
+    assert adder_to(set())("mug") is False
+    with pytest.raises(idem.Invalid, match="uses `cart`"):
+        adder_to(SimpleNamespace(add=print))("cup")
 
 
 def test_a_class_for_each_customer_needs_a_role(scoped):

@@ -1,10 +1,11 @@
 """Whether a value could say whose call it is, as a customer does."""
 
-from collections.abc import Mapping
-from collections.abc import Set as AbstractSet
-from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType
+import inspect
+from collections.abc import Collection, Mapping
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from ._arguments import argument_json, fields_of
+from ._captures import ADDERS
 from ._errors import Invalid
 
 #: Their objects never do.
@@ -15,48 +16,50 @@ _MACHINERY = [
     "logging",
     "multiprocessing",
     "queue",
+    "thread",
     "threading",
 ]
 
 
-def may_identify(value: object) -> bool:
-    """Data may, and so may an object that holds any. Nothing tells a customer from a client."""
-    try:
-        held = _attributes(value).values()
-        return _is_data(value) or any(_is_data(it) or _attributes(it) for it in held)
-    except Exception:
-        # A proxy for the current user, outside a request.
-        return True
+def may_identify(value: object, followed: Collection[FunctionType]) -> bool:
+    """Nearly anything may, since nothing tells a customer from a client.
+
+    What the `followed` functions hold is judged apart.
+    """
+    # Not `isinstance`, which asks a proxy for the current user what it stands for.
+    kind = type(value)
+    if kind is FunctionType and isinstance(value, FunctionType):
+        inner = inspect.unwrap(value)
+        if type(inner) is not FunctionType:
+            return may_identify(inner, followed)
+        return bool(inner.__closure__) and inner not in followed
+    if kind is BuiltinFunctionType and isinstance(value, BuiltinFunctionType):
+        return value.__name__ not in ADDERS and may_identify(value.__self__, followed)
+    if issubclass(kind, type) and isinstance(value, type):
+        return not issubclass(value, BaseException)
+    is_machinery = kind.__module__.partition(".")[0].lstrip("_") in _MACHINERY
+    return not (is_machinery or kind in (type(None), object, ModuleType))
 
 
 def suggested_path(name: str, value: object) -> str:
     """What of `name` could go into a key."""
     try:
-        parts = value if isinstance(value, Mapping) else _attributes(value)
-        if not parts and _is_data(value):
+        if _is_plain(value):
             return f"`{name}`"
-        public = [it for it, part in parts.items() if it[0] != "_" and _is_data(part)]
-        return f"what identifies it, such as `{name}.{'id' if 'id' in public else public[0]}`,"
+        parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+        public = [it for it, part in parts.items() if str(it)[:1].isalpha() and _is_plain(part)]
     except Exception:
+        # A proxy for the current user, outside a request.
+        public = []
+    if not public:
         return "the attribute that identifies it"
+    return f"what identifies it, such as `{name}.{'id' if 'id' in public else public[0]}`,"
 
 
-def _is_data(value: object) -> bool:
-    """A flag is not, nor is a list in which things are collected."""
-    if value is None or isinstance(value, bool | list | AbstractSet):
+def _is_plain(value: object) -> bool:
+    if value is None or isinstance(value, Mapping) or fields_of(value) is not None:
         return False
     try:
-        is_plain = fields_of(value) is None
-        return is_plain and (isinstance(value, Mapping) or bool(argument_json("", value)))
+        return bool(argument_json("", value))
     except Invalid:
         return False
-
-
-def _attributes(value: object) -> dict[str, object]:
-    kind = type(value)
-    is_code = isinstance(value, BuiltinFunctionType | FunctionType | ModuleType | type)
-    if is_code or kind.__module__.partition(".")[0] in _MACHINERY:
-        return {}
-    members = [it for base in kind.__mro__ for it in vars(base).items()]
-    slots = [name for name, it in members if isinstance(it, MemberDescriptorType)]
-    return {**getattr(value, "__dict__", {}), **{it: getattr(value, it, None) for it in slots}}

@@ -1,12 +1,10 @@
 """What a function has besides its arguments: its instance, and the variables that it captures."""
 
-import contextlib
-import dis
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from types import CellType, FunctionType
 from typing import Any
 
+from ._captures import Captures, contents
 from ._errors import Invalid
 from ._identity import may_identify, suggested_path
 
@@ -24,13 +22,14 @@ class Surroundings:
         self.receiver = next(iter(parameters), None)
         if self.receiver not in ("self", "cls"):
             self.receiver = None
-        cells, counters = _captures(getattr(function, "__func__", function), parameters)
+        self._captures = Captures(getattr(function, "__func__", function), parameters)
+        cells = self._captures.cells
         self._owner = "self" if inspect.ismethod(function) else self.receiver
         roots = {*cells, self._owner}
         #: Those that have a role, such as `customer` or `self.customer.id`.
         self.paths = {it for names in roles.values() for it in names if _root(it) in roots}
         self._check_roles(roles)
-        named = self.paths | counters | {_root(it) for it in roles["key"]}
+        named = self.paths | self._captures.assigned | {_root(it) for it in roles["key"]}
         self._unnamed = sorted(it for it in roots - named if it and (roles["key"] or is_once))
         read = {*self._unnamed, *map(_root, self.paths)}
         self._cells = {name: cells[name] for name in read & cells.keys()}
@@ -53,10 +52,15 @@ class Surroundings:
         """The value at each of `paths`."""
         values = self._values(arguments)
         for name in self._unnamed:
-            # The customer may be anywhere in an owner, even in which subclass it is.
-            if name == self._owner or may_identify(values.get(name)):
+            if self._may_identify(name, values.get(name)):
                 raise self._refusal(name, values[name])
         return {path: _read(values, path) for path in self.paths}
+
+    def _may_identify(self, name: str, value: object) -> bool:
+        if type(value) in (list, set) and name in self._captures.added_to:
+            return False
+        # The customer may be anywhere in an owner, even in which subclass it is.
+        return name == self._owner or may_identify(value, self._captures.followed)
 
     def _refusal(self, name: str, value: object) -> Invalid:
         path, skip = suggested_path(name, value), f'write `skip="{name}"`'
@@ -69,46 +73,12 @@ class Surroundings:
         )
 
     def _values(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        values = _contents(self._cells)
+        values = contents(self._cells)
         if inspect.ismethod(self._function):
             values["self"] = self._function.__self__
         elif self.receiver:
             values[self.receiver] = arguments[self.receiver]
         return values
-
-
-def _captures(function: Any, parameters: Collection[str]) -> tuple[dict[str, CellType], set[str]]:
-    """What it and the helpers of its file capture, and which of those they assign to themselves."""
-    cells, assigned, tool = dict[str, CellType](), set[str](), inspect.unwrap(function)
-    functions = [tool] if isinstance(tool, FunctionType) else []
-    for user in functions:
-        code = user.__code__
-        own = dict(zip(code.co_freevars, user.__closure__ or (), strict=True))
-        stored = {it.argval for it in dis.get_instructions(code) if it.opname == "STORE_DEREF"}
-        for name, cell in own.items():
-            is_taken = name in parameters or cells.get(name, cell) is not cell
-            alias = f"{name}_in_{user.__name__}" if is_taken else name
-            cells[alias] = cell
-            assigned |= {alias} if name in stored else set()
-        values = _contents(own).values()
-        helpers = [inspect.unwrap(it) for it in values if type(it) is FunctionType]
-        functions += [
-            it
-            for it in helpers
-            if type(it) is FunctionType
-            and it.__code__.co_filename == code.co_filename
-            and it not in functions
-        ]
-    return cells, assigned
-
-
-def _contents(cells: Mapping[str, CellType]) -> dict[str, Any]:
-    values = dict[str, Any]()
-    for name, cell in cells.items():
-        # A cell is empty until its variable is assigned.
-        with contextlib.suppress(ValueError):
-            values[name] = cell.cell_contents
-    return values
 
 
 def _root(path: str) -> str:
