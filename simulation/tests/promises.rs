@@ -159,6 +159,7 @@ fn the_promises_hold_in_rare_races() {
         (1104497, Host::Stamps, "a `once` record leaves a turn in which it was known as absent"),
         (1377659, Host::HttpWithStamps, "a claim is sent again after its record became a link"),
         (1493374, Host::Mcp, "a decline arrives after its call was ruled out and sent again"),
+        (2091513, Host::Http, "a clock that is set back makes an abandoned run look alive"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

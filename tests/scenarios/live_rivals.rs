@@ -14,6 +14,7 @@ on_every_store!(
     a_call_waits_for_a_running_rival_and_runs_if_that_is_not_applied,
     a_call_that_cannot_wait_is_held_by_a_running_rival,
     trying_again_waits_out_the_lease_of_a_crashed_owner,
+    a_clock_that_is_set_back_does_not_make_a_crashed_owner_look_alive,
     live_turns_on_one_worker_do_not_hold_each_other,
     live_turns_on_two_workers_do_not_hold_each_other,
     a_live_turn_does_not_stall_the_recovery_of_another,
@@ -131,6 +132,22 @@ async fn trying_again_waits_out_the_lease_of_a_crashed_owner(world: World) -> Re
     world.clock.advance(2 * LEASE);
     assert_matches!(refusal(identical.await?), Error::Unknown(_));
     assert_eq!(assert_held_by(reworded.await?, &WORDINGS[..1]).records[0].state(), State::Unknown);
+    assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_clock_that_is_set_back_does_not_make_a_crashed_owner_look_alive(
+    world: World,
+) -> Result<()> {
+    let owner = world.worker();
+    let mut bank = world.api.pause_next(Moment::AfterEffect);
+    let task = owner.start(async |api| pay_rent(&api, WORDINGS[0]).await);
+    bank.reached().await;
+    owner.crash(task).await;
+    world.clock.rewind(3 * HOUR);
+
+    let retry = world.impatient_worker().attempt_at(2);
+    assert_held_by(shown(&retry, pay_rent(&world.api, WORDINGS[1])).await, &WORDINGS[..1]);
     assert_eq!(world.api.count(), 1);
     Ok(())
 }

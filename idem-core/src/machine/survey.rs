@@ -18,7 +18,9 @@ use super::turns::{stands_for_a_call, uncleared};
 use super::txn::{Scan, Txn};
 use super::{deploy, notes};
 use crate::base::{Digest, KeyId, Kind, Numbers, Timestamp};
-use crate::model::{Delivery, Life, OnUnknown, Record, State, StoreError, conversation_places};
+use crate::model::{
+    Delivery, Lease, Life, OnUnknown, Record, State, StoreError, conversation_places,
+};
 
 /// How many records a hold has room for. The others go on holding.
 const SHOWN: usize = 5;
@@ -398,7 +400,7 @@ impl<'a> Survey<'a> {
             (Life::Partly { .. }, _) if !is_recent => Standing::Delivered,
             _ if self.sight.delivered.contains(&record.key) => Standing::Delivered,
             (Life::Pending { lease, .. }, _) => {
-                Standing::Running { may_be_lost: self.may_be_lost(record, lease.until, txn.now) }
+                Standing::Running { may_be_lost: self.may_be_lost(record, lease, txn.now) }
             }
             (_, None) => Standing::InDoubt,
             (_, Some(Delivery::Lost)) => Standing::Lost { is_offered: false },
@@ -418,8 +420,9 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether the result of a running `record`, which is leased `until` then, may reach nobody.
-    fn may_be_lost(&self, record: &Record, until: Timestamp, now: Timestamp) -> bool {
+    /// Whether the result of a running `record`, which has the lease `held`, may reach nobody.
+    fn may_be_lost(&self, record: &Record, held: &Lease, now: Timestamp) -> bool {
+        let &Lease { since, until, .. } = held;
         let (lease, worker) = (self.begin.lease, &self.caller.origin.worker);
         // A relay's live requests are this call's siblings, so the client has cancelled any other.
         let is_cancelled =
@@ -427,7 +430,9 @@ impl<'a> Survey<'a> {
         // Its owner may be the process whose place this one has taken.
         let is_inherited =
             self.sight.uptime.is_some_and(|uptime| until.plus(uptime) < now.plus(lease));
-        until < now.plus(lease / 2) || is_cancelled || is_inherited
+        // A lease from the future says nothing of its owner: the clock has been set back.
+        let is_renewed = (since..=until).contains(&now.plus(lease / 2));
+        !is_renewed || is_cancelled || is_inherited
     }
 
     /// Whether another call of the step is about to be answered by `record`. Each takes one only.
