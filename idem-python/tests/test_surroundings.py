@@ -92,7 +92,9 @@ def test_what_cannot_say_whose_call_it_is_needs_no_role(scoped):
         asyncio.Queue(),
         scoped,
     ]
-    for order, it in enumerate([*tools, KeyError, functools, functools.wraps, print, [].append]):
+    for order, it in enumerate(
+        [*tools, KeyError, deque, functools, functools.wraps, print, [].append]
+    ):
         assert refund_for(it, [], key="order")(order) == 1
 
 
@@ -145,7 +147,7 @@ def test_an_instance_that_holds_data_needs_a_role(scoped, base):
         pay_by_typo = idem.idempotent(key=("self.di", "invoice"))(pay)
 
     for pay in (Account("ana").pay_anyone, idem.idempotent(key="invoice")(Account("ana").pay)):
-        with pytest.raises(idem.Invalid, match="uses `self`, a .*Account"):
+        with pytest.raises(idem.Invalid, match=r"uses `self` \(.*Account"):
             pay("I1")
     with pytest.raises(idem.Invalid, match=r"`self\.di` has a role, and there is no `di`"):
         Account("ana").pay_by_typo("I1")
@@ -232,11 +234,47 @@ def test_a_class_for_each_customer_needs_a_role(scoped):
 
 @pytest.mark.parametrize(
     ("customer", "path"),
-    [("ana", "customer"), (User("ana"), "customer.id"), ({"email": "a"}, "customer.email")],
+    [
+        ("ana", "customer"),
+        (SimpleNamespace(name="billing", owner="ana"), "customer.<its name>"),
+        (Plain("ana").pay, "customer.__self__.<its name>"),
+    ],
 )
-def test_a_refusal_suggests_a_key_that_exists(scoped, customer, path):
+def test_a_refusal_guesses_at_no_attribute(scoped, customer, path):
     with pytest.raises(idem.Invalid, match=f"`{path}`,? to `key`"):
         refund_for(customer, [], key="order")("O7")
+
+
+@pytest.mark.parametrize("customer", ["ana", 7])
+def test_a_customer_that_the_tool_assigns_is_no_counter(scoped, customer):
+    @idem.idempotent(key="order")
+    def refund(order):
+        nonlocal customer
+        customer = customer or "guest"
+
+    with pytest.raises(idem.Invalid, match="uses `customer`"):
+        refund("O7")
+
+
+def test_a_list_that_the_tool_also_reads_needs_a_role(scoped):
+    recipients = ["ana"]
+
+    @idem.idempotent(key="order")
+    def mail(order):
+        recipients.append("audit")
+        return recipients[0]
+
+    with pytest.raises(idem.Invalid, match="uses `recipients`"):
+        mail("O7")
+
+
+def test_a_call_of_super_needs_none(scoped):
+    class Account(Plain):
+        @idem.idempotent(key=("self.id", "invoice"))
+        def pay(self, invoice):
+            return super().pay() or self.id
+
+    assert [Account(it).pay("I1") for it in ("ana", "ben")] == ["ana", "ben"]
 
 
 def test_a_keyword_cannot_stand_in_for_what_is_captured(scoped):

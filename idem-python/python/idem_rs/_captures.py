@@ -3,7 +3,6 @@
 import contextlib
 import dis
 import inspect
-import itertools
 import sysconfig
 from collections.abc import Collection, Iterator, Mapping
 from types import CellType, CodeType, FunctionType
@@ -17,12 +16,17 @@ _INSTALLED = tuple(sysconfig.get_path(it) for it in ("stdlib", "purelib", "platl
 class Captures:
     def __init__(self, function: Any, parameters: Collection[str]) -> None:
         self.cells = dict[str, CellType]()
-        #: Those that the code assigns, such as a counter, and those that it adds to.
-        self.assigned, self.added_to = set[str](), set[str]()
+        self._incremented, self._read = set[str](), set[str]()
         self._parameters, self._tool = parameters, inspect.unwrap(function)
         #: The functions whose own captures are among these.
         self.followed = list[FunctionType]()
         self._follow(function)
+
+    def is_tally(self, name: str, value: object) -> bool:
+        """Whether it is a counter, or a list or a set of which the code reads only the length."""
+        if type(value) is int:
+            return name in self._incremented
+        return type(value) in (list, set) and name not in self._read
 
     def _follow(self, function: Any) -> None:
         if (inner := getattr(function, "__wrapped__", None)) is not None:
@@ -34,6 +38,8 @@ class Captures:
         self.followed.append(function)
         code = function.__code__
         own = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        # The compiler makes this one, for `super()`.
+        own.pop("__class__", None)
         if function is not self._tool and "<" in function.__qualname__:
             own |= {name: CellType(it) for name, it in _defaults(function).items()}
         for name, cell in own.items():
@@ -41,7 +47,7 @@ class Captures:
             alias = f"{name}_in_{function.__name__.strip('<>')}" if is_taken else name
             while self.cells.setdefault(alias, cell) is not cell:
                 alias += "_"
-            self._note_changes(code, name, alias)
+            self._note_uses(code, name, alias)
         for value in contents(own).values():
             if type(value) is FunctionType:
                 self._follow(value)
@@ -51,12 +57,22 @@ class Captures:
         is_installed = function.__code__.co_filename.startswith(_INSTALLED)
         return package == _package(self._tool) or not (is_installed or package == __package__)
 
-    def _note_changes(self, code: CodeType, name: str, alias: str) -> None:
-        for one, after in itertools.pairwise(_instructions(code, name)):
-            if one.argval == name and one.opname == "STORE_DEREF":
-                self.assigned.add(alias)
-            if one.argval == name and one.opname == "LOAD_DEREF" and after.argval in ADDERS:
-                self.added_to.add(alias)
+    def _note_uses(self, code: CodeType, name: str, alias: str) -> None:
+        if name not in code.co_freevars:
+            # A default.
+            self._read.add(alias)
+        steps = list(_instructions(code, name))
+        for before, one, after in zip([steps[0], *steps], steps, steps[1:], strict=False):
+            if one.argval != name:
+                continue
+            is_increment = before.argrepr == "+=" or before.opname == "INPLACE_ADD"
+            if one.opname == "STORE_DEREF" and is_increment:
+                self._incremented.add(alias)
+            is_tallied = (before.opname, before.argval) == ("LOAD_GLOBAL", "len") or (
+                after.opname in ("LOAD_ATTR", "LOAD_METHOD") and after.argval in ADDERS
+            )
+            if one.opname == "LOAD_DEREF" and not is_tallied:
+                self._read.add(alias)
 
 
 def contents(cells: Mapping[str, CellType]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Whether a value could say whose call it is, as a customer does."""
 
 import inspect
-from collections.abc import Collection, Mapping
-from types import BuiltinFunctionType, FunctionType, ModuleType
+import sys
+from collections.abc import Collection
+from decimal import Decimal
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from uuid import UUID
 
-from ._arguments import argument_json, fields_of
 from ._captures import ADDERS
-from ._errors import Invalid
 
 #: Their objects never do.
 _MACHINERY = [
@@ -36,30 +37,19 @@ def may_identify(value: object, followed: Collection[FunctionType]) -> bool:
     if kind is BuiltinFunctionType and isinstance(value, BuiltinFunctionType):
         return value.__name__ not in ADDERS and may_identify(value.__self__, followed)
     if issubclass(kind, type) and isinstance(value, type):
-        return not issubclass(value, BaseException)
+        return not (issubclass(value, BaseException) or _is_pythons_own(value))
     is_machinery = kind.__module__.partition(".")[0].lstrip("_") in _MACHINERY
     return not (is_machinery or kind in (type(None), object, ModuleType))
 
 
+def _is_pythons_own(kind: type) -> bool:
+    is_exported = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return is_exported and kind.__module__.partition(".")[0] in sys.stdlib_module_names
+
+
 def suggested_path(name: str, value: object) -> str:
-    """What of `name` could go into a key."""
-    try:
-        if _is_plain(value):
-            return f"`{name}`"
-        parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-        public = [it for it, part in parts.items() if str(it)[:1].isalpha() and _is_plain(part)]
-    except Exception:
-        # A proxy for the current user, outside a request.
-        public = []
-    if not public:
-        return "the attribute that identifies it"
-    return f"what identifies it, such as `{name}.{'id' if 'id' in public else public[0]}`,"
-
-
-def _is_plain(value: object) -> bool:
-    if value is None or isinstance(value, Mapping) or fields_of(value) is not None:
-        return False
-    try:
-        return bool(argument_json("", value))
-    except Invalid:
-        return False
+    """What of `name` could go into a key. A guess at an attribute would be copied, right or wrong."""
+    if type(value) in (str, int, float, bool, tuple, list, set, Decimal, UUID):
+        return f"`{name}`"
+    owner = f"{name}.__self__" if type(value) is MethodType else name
+    return f"each attribute or item that says whose call it is, as `{owner}.<its name>`,"

@@ -29,7 +29,7 @@ class Surroundings:
         #: Those that have a role, such as `customer` or `self.customer.id`.
         self.paths = {it for names in roles.values() for it in names if _root(it) in roots}
         self._check_roles(roles)
-        named = self.paths | self._captures.assigned | {_root(it) for it in roles["key"]}
+        named = self.paths | {_root(it) for it in roles["key"]}
         self._unnamed = sorted(it for it in roots - named if it and (roles["key"] or is_once))
         read = {*self._unnamed, *map(_root, self.paths)}
         self._cells = {name: cells[name] for name in read & cells.keys()}
@@ -57,7 +57,7 @@ class Surroundings:
         return {path: _read(values, path) for path in self.paths}
 
     def _may_identify(self, name: str, value: object) -> bool:
-        if type(value) in (list, set) and name in self._captures.added_to:
+        if self._captures.is_tally(name, value):
             return False
         # The customer may be anywhere in an owner, even in which subclass it is.
         return name == self._owner or may_identify(value, self._captures.followed)
@@ -68,7 +68,7 @@ class Surroundings:
         if self._is_once:
             fix = f"Unless it is a client, pass {path} as an argument. Then {skip}"
         return Invalid(
-            f"`{self._function.__name__}` uses `{name}`, a {type(value).__qualname__} that its key "
+            f"`{self._function.__name__}` uses `{name}` ({type(value).__qualname__}), which its key "
             f"lacks, so nothing ran: calls that differ only in that would replay each other. {fix}"
         )
 
