@@ -150,13 +150,13 @@ impl Tool {
     /// The key that the call would have if its tool were called `tool`.
     fn key_as(&self, tool: &str, members: &Members) -> Result<Key> {
         let it = &*self.0;
-        if let Some(name) = it.key.iter().find(|name| !members.contains_key(*name)) {
-            return Err(Problem::invalid(format!(
-                "the key argument `{name}` is missing, so nothing ran; pass it"
-            )));
-        }
+        let omitted = it.key.iter().filter(|name| !members.contains_key(*name)).map(|name| {
+            let fix = || format!("the key argument `{name}` is missing, so nothing ran; pass it");
+            it.default.get_key_value(name).ok_or_else(|| Problem::invalid(fix()))
+        });
         let mut arguments = Arguments::new();
-        for (name, json) in members {
+        for member in omitted.chain(members.iter().map(Ok)) {
+            let (name, json) = member?;
             let role = match (it.key.contains(name), it.ignore.contains(name)) {
                 (true, _) => Role::Key,
                 (_, true) => Role::Ignore,

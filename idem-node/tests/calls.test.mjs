@@ -186,6 +186,13 @@ story("an undoing that could not find its call is refused", async (_, effects) =
   assert.deepEqual(effects, ["fitting"]);
 });
 
+story("a key argument that has a default can be left out", async (_, effects) => {
+  const book = idempotent({ name: "berth", key: ["cabin", "deck"], default: { deck: 1 } }, () => effects.push("book"));
+  const results = [await book({ cabin: "A" }), await book({ cabin: "A", deck: 1 }), await book({ cabin: "A", deck: 2 })];
+  assert.deepEqual(results, [1, 1, 2]);
+  await assert.rejects(book({ deck: 2 }), /`cabin` is missing/);
+});
+
 story("an exit keeps an acknowledgement, and the command shows the calls", async (_, __, file) => {
   const program = `const { idempotent, open } = require("idem-rs");
     open(process.argv[1]).then(async (ledger) => {

@@ -21,6 +21,7 @@ on_every_store!(
     an_operator_reopens_a_key,
     a_misdeclared_undo_does_not_run,
     an_undo_whose_key_has_text_for_a_number_does_not_run,
+    nor_does_one_where_either_spelling_is_a_default,
     an_undo_in_doubt_from_before_a_booking_does_not_answer_its_cancellation,
     a_booking_is_undone_once_whichever_tools_undo_it,
     an_approval_to_undo_one_booking_is_not_for_the_next,
@@ -293,6 +294,29 @@ async fn an_undo_whose_key_has_text_for_a_number_does_not_run(world: World) -> R
     }
     call("take", &json!(15), false).await?;
     assert_eq!(call("cancel", &json!("015"), false).await?, 16);
+
+    // An earlier cancellation does not answer for a booking that is spelt otherwise.
+    for (tool, id) in [("take", json!("17")), ("cancel", json!("17")), ("take", json!(17))] {
+        call(tool, &id, false).await?;
+    }
+    assert_mentions(refusal(call("cancel", &json!("17"), false).await), &["the same type"]);
+    Ok(())
+}
+
+async fn nor_does_one_where_either_spelling_is_a_default(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    for (seat, booked, respelt) in [("4A", json!(1), json!("1")), ("4B", json!("1"), json!(1))] {
+        let key = |tool, deck: &Value| {
+            let mut arguments = Arguments::new();
+            arguments.add("seat", Role::Key, seat).add("deck", Role::Key, deck);
+            Key::from_args(tool, arguments.default_to("deck", &1).clone())
+        };
+        worker.call(key("take", &booked)?).run(async || api.perform("take").await).await?;
+        let cancel = worker.call(key("cancel", &respelt)?).undoes("take");
+        let cancelled = cancel.run(async || api.perform("cancel").await).await;
+        assert_mentions(refusal(cancelled), &["the same type"]);
+    }
+    assert_eq!(api.count(), 2);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::canonical::{self, Fault, Writer};
-use super::{Digest, Invalid, REDACTED, Secrets, check_name, excerpt};
+use super::{Digest, Invalid, REDACTED, Secrets, check_name, excerpt, respellings};
 
 /// A set of named arguments, each with a role. Derive it, or build an [`Arguments`].
 #[diagnostic::on_unimplemented(
@@ -75,9 +75,48 @@ pub(super) struct Field {
     pub(super) name: String,
     pub(super) role: Role,
     pub(super) secret: bool,
-    /// It has its default, so it is stored and takes no part in a hash.
-    pub(super) is_default: bool,
+    default: Option<String>,
     canonical: String,
+}
+
+impl Field {
+    /// One that has its default is stored, and takes no part in a hash.
+    fn is_default(&self) -> bool {
+        self.default.as_ref() == Some(&self.canonical)
+    }
+}
+
+/// The hash of a business key's value.
+pub(crate) struct Identity {
+    pub(crate) hash: Digest,
+    /// What it would be with `12` for `"12"`, or the reverse.
+    pub(crate) respellings: Vec<Digest>,
+}
+
+impl Identity {
+    pub(crate) fn of(canonical: &str) -> Self {
+        let respellings = respellings(&[canonical]).map(|it| Digest::of(&it.concat())).collect();
+        Self { hash: Digest::of(canonical), respellings }
+    }
+
+    /// Absent if each of the `keys` has its default.
+    fn of_arguments(keys: &[&Field]) -> Result<Option<Self>, Invalid> {
+        let values = Vec::from_iter(keys.iter().map(|field| field.canonical.as_str()));
+        let respelt = respellings(&values).filter_map(|values| {
+            let respell = |(&field, canonical): (&&Field, _)| Field { canonical, ..field.clone() };
+            hash_of_key(&Vec::from_iter(keys.iter().zip(values).map(respell))).ok()?
+        });
+        let hash = hash_of_key(keys.iter().copied())?;
+        Ok(hash.map(|hash| Self { hash, respellings: respelt.collect() }))
+    }
+}
+
+fn hash_of_key<'a>(keys: impl IntoIterator<Item = &'a Field>) -> Result<Option<Digest>, Invalid> {
+    Ok(match Vec::from_iter(keys.into_iter().filter(|field| !field.is_default())).as_slice() {
+        [] => None,
+        [lone] => Some(Digest::of(&lone.canonical)),
+        several => Some(Digest::of(&object(several.iter().copied(), false)?)),
+    })
 }
 
 impl Arguments {
@@ -112,7 +151,7 @@ impl Arguments {
     pub fn default_to(&mut self, name: &str, default: &(impl Serialize + ?Sized)) -> &mut Self {
         let default = canonical::encode(default, 1).ok();
         for field in self.fields.iter_mut().filter(|field| field.name == name) {
-            field.is_default = default.as_ref() == Some(&field.canonical);
+            field.default.clone_from(&default);
         }
         self
     }
@@ -129,7 +168,7 @@ impl Arguments {
                 name: name.to_owned(),
                 role,
                 secret,
-                is_default: false,
+                default: None,
                 canonical,
             }),
             Err(fault) => {
@@ -148,15 +187,15 @@ impl Arguments {
         self.refusal.get_or_insert(refusal);
     }
 
-    /// The canonical value of the key arguments if there are any, and the payload.
-    pub(crate) fn seal(self) -> Result<(Option<String>, Payload), Invalid> {
+    /// The hash of the key arguments if there are any, and the payload.
+    pub(crate) fn seal(self) -> Result<(Option<Identity>, Payload), Invalid> {
         if let Some(refusal) = self.refusal {
             return Err(refusal);
         }
         let mut fields = self.fields;
         fields.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let with_role =
-            |role| fields.iter().filter(move |field| field.role == role && !field.is_default);
+            |role| fields.iter().filter(move |field| field.role == role && !field.is_default());
         let names = |test: fn(&Field) -> bool| {
             fields.iter().filter(|field| test(field)).map(|field| field.name.clone()).collect()
         };
@@ -165,22 +204,19 @@ impl Arguments {
             let what = format_args!("the key argument `{}`", excerpt(&field.name, 80));
             check_business_value(what, &field.canonical)?;
         }
-        let business = match with_role(Role::Key).collect::<Vec<_>>().as_slice() {
-            [] if fields.iter().any(|field| field.role == Role::Key) => {
-                return Err(Invalid::new(
-                    "every key argument has its default, so unrelated calls would share one record; take `default` off one of them",
-                ));
-            }
-            [] => None,
-            [lone] => Some(lone.canonical.clone()),
-            _ => Some(object(with_role(Role::Key), false)?),
-        };
+        let keys = Vec::from_iter(fields.iter().filter(|field| field.role == Role::Key));
+        let business = Identity::of_arguments(&keys)?;
+        if business.is_none() && !keys.is_empty() {
+            return Err(Invalid::new(
+                "every key argument has its default, so unrelated calls would share one record; take `default` off one of them",
+            ));
+        }
         let bound_secrets =
             || fields.iter().filter(|field| field.secret && field.role != Role::Ignore);
         let payload = Payload {
             shown: object(fields.iter(), true)?,
             fingerprint: Digest::of(&object(with_role(Role::Plain), false)?),
-            keys: names(|field| field.role == Role::Key && !field.is_default),
+            keys: names(|field| field.role == Role::Key && !field.is_default()),
             ignored: names(|field| field.role == Role::Ignore),
             secret: names(|field| field.secret),
             secrets: Secrets::of(fields.iter().filter(|it| it.secret).map(|it| &*it.canonical)),

@@ -18,7 +18,7 @@ mod time;
 mod undoing;
 
 pub use args::{Args, Arguments, Role};
-pub(crate) use args::{Payload, check_business_value};
+pub(crate) use args::{Identity, Payload, check_business_value};
 pub(crate) use cipher::Cipher;
 pub use id::KeyId;
 pub(crate) use id::{Digest, Token};

@@ -4,32 +4,34 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::scalars::{Scalar, scalars};
-use super::{Digest, Roles, excerpt};
+use super::{Roles, excerpt};
 
 /// How many whole numbers of a key are tried both ways. Each doubles the look-ups.
 const RESPELT_NUMBERS: usize = 4;
 pub(crate) const MAX_RESPELLINGS: usize = (1 << RESPELT_NUMBERS) - 1;
 
-/// The hashes of `canonical` with some of its whole numbers as text, or the reverse.
-pub(crate) fn respellings(canonical: &str) -> Vec<Digest> {
-    let is_whole = |scalar: &Scalar| {
-        let digits = canonical[scalar.range.clone()].trim_start_matches('-');
-        scalar.names_at_depth.is_none() && digits.parse::<u128>().is_ok()
-    };
-    let numbers = Vec::from_iter(scalars(canonical).filter(is_whole).take(RESPELT_NUMBERS));
-    let respell = |chosen: usize| {
-        let mut text = canonical.to_owned();
-        for (_, number) in numbers.iter().enumerate().rev().filter(|(at, _)| chosen >> at & 1 == 1)
-        {
-            let (range, digits) = (number.range.clone(), &canonical[number.range.clone()]);
+/// The canonical `values` of a key, with some of their whole numbers as text, or the reverse.
+pub(crate) fn respellings(values: &[&str]) -> impl Iterator<Item = Vec<String>> {
+    let numbers = values.iter().enumerate().flat_map(|(at, value)| {
+        let is_whole = |it: &Scalar| {
+            let digits = value[it.range.clone()].trim_start_matches('-');
+            it.names_at_depth.is_none() && digits.parse::<u128>().is_ok()
+        };
+        scalars(value).filter(is_whole).map(move |number| (at, number))
+    });
+    let numbers = Vec::from_iter(numbers.take(RESPELT_NUMBERS));
+    (1..1 << numbers.len()).map(move |chosen: usize| {
+        let mut respelt = Vec::from_iter(values.iter().copied().map(str::to_owned));
+        let last_first = numbers.iter().enumerate().rev();
+        for (_, (at, number)) in last_first.filter(|(bit, _)| chosen >> bit & 1 == 1) {
+            let (range, digits) = (number.range.clone(), &values[*at][number.range.clone()]);
             match number.is_string {
-                true => text.replace_range(range.start - 1..=range.end, digits),
-                false => text.replace_range(range, &format!("\"{digits}\"")),
+                true => respelt[*at].replace_range(range.start - 1..=range.end, digits),
+                false => respelt[*at].replace_range(range, &format!("\"{digits}\"")),
             }
         }
-        Digest::of(&text)
-    };
-    (1..1 << numbers.len()).map(respell).collect()
+        respelt
+    })
 }
 
 /// A tool's key arguments by their stored names, with all else that shapes its key.

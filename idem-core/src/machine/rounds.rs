@@ -361,15 +361,17 @@ impl Begin {
     pub(super) fn is_respelt(&self, txn: &mut Txn<'_>) -> Result<bool, StoreError> {
         let undone = self.policy.undoes.as_deref().filter(|_| !self.respellings.is_empty());
         let Some(undone) = undone else { return Ok(false) };
-        let mut effect_of = |recipe: &Recipe| {
+        let mut stands = |recipe: &Recipe| {
             let found = last_effect(txn, recipe.id(txn.namespace, undone))?;
-            Ok::<_, StoreError>(found.map(|(_, it)| it).filter(|it| it.may_have_effect()))
+            Ok::<_, StoreError>(
+                found.is_some_and(|(_, it)| it.may_have_effect() && !it.is_undone()),
+            )
         };
-        if effect_of(&self.recipe)?.is_some() {
+        if stands(&self.recipe)? {
             return Ok(false);
         }
         for &value in &self.respellings {
-            if effect_of(&Recipe::Business { value })?.is_some_and(|it| !it.is_undone()) {
+            if stands(&Recipe::Business { value })? {
                 return Ok(true);
             }
         }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::Error;
 use crate::base::{
-    Args, Arguments, Digest, Invalid, KeyId, Payload, REDACTED, Recipe, canonical,
-    check_business_value, check_name, respellings,
+    Args, Arguments, Digest, Identity, Invalid, KeyId, Payload, REDACTED, Recipe, canonical,
+    check_business_value, check_name,
 };
 /// What a call means to do. Calls with one key run once; the rest get the first one's result.
 ///
@@ -40,7 +40,7 @@ pub struct Key {
     pub(crate) form: Form,
     /// The hash of the business value, or else of the plain arguments.
     pub(crate) identity: Digest,
-    /// What the identity of a business key would be with `12` for `"12"`, or the reverse.
+    /// See [`Identity::respellings`].
     pub(crate) respellings: Vec<Digest>,
     pub(crate) payload: Payload,
     /// The canonical value of a business key that is not among the arguments.
@@ -76,7 +76,8 @@ impl Key {
         let value = canonical::encode(&value, 0)
             .map_err(|fault| Invalid::caused_by("the business key is refused", fault))?;
         check_business_value("the business key", &value)?;
-        let key = Self::of_value(tool.as_ref(), &value, Arguments::new().seal()?.1)?;
+        let key =
+            Self::of_business(tool.as_ref(), Identity::of(&value), Arguments::new().seal()?.1)?;
         Ok(Self { business_value: Some(value), ..key })
     }
 
@@ -108,7 +109,7 @@ impl Key {
     pub(crate) fn from_arguments(tool: &str, arguments: Arguments) -> Result<Self, Error> {
         match arguments.seal()? {
             (None, payload) => Self::new(tool, Form::Step, payload),
-            (Some(value), payload) => Self::of_value(tool, &value, payload),
+            (Some(identity), payload) => Self::of_business(tool, identity, payload),
         }
     }
 
@@ -138,8 +139,8 @@ impl Key {
         Ok(Self { form: Form::Once(scope), ..self })
     }
 
-    fn of_value(tool: &str, canonical: &str, payload: Payload) -> Result<Self, Error> {
-        let (identity, respellings) = (Digest::of(canonical), respellings(canonical));
+    fn of_business(tool: &str, identity: Identity, payload: Payload) -> Result<Self, Error> {
+        let Identity { hash: identity, respellings } = identity;
         Ok(Self { identity, respellings, ..Self::new(tool, Form::Business, payload)? })
     }
 
