@@ -158,6 +158,7 @@ fn the_promises_hold_in_rare_races() {
         (98051, Deploys, Macro, "a doubt that the model has read is found absent, and runs again"),
         (343289, Deploys, Toolbox, "a late error puts a replaced call back in doubt"),
         (1996491, Imports, Builder, "a decline is read twice, and the next is not read at all"),
+        (3268343, Deploys, Http, "a doubt that was read before a deploy regains its lease"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

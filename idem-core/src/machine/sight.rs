@@ -161,6 +161,8 @@ impl Record {
 
     /// Marks it as shown to an identical call, in a hold or as a doubt.
     pub(crate) fn mention_as_twin(&self) -> KeyId {
-        KeyId::of("seen-twin", &[self.mention().as_bytes(), self.state().as_str().as_bytes()])
+        // A run whose owner has regained its lease is the doubt that was shown.
+        let state = if self.state().is_unresolved() { State::Unknown } else { self.state() };
+        KeyId::of("seen-twin", &[self.mention().as_bytes(), state.as_str().as_bytes()])
     }
 }
