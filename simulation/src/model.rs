@@ -22,7 +22,7 @@ pub enum Model {
 }
 
 /// A call's arguments.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wording {
     #[serde(flatten)]
     pub charge: Charge,
@@ -142,6 +142,7 @@ impl Transcript {
                 self.keep(charge, receipt);
                 self.copies.entry(charge).and_modify(|copies| copies.extend(request.copy));
                 let record = answer.record.as_ref().map(|record| record.key());
+                let record = record.or_else(|| self.repeated_by(request, answer));
                 self.open.retain(|(open, _)| Some(*open) != record);
             }
             (_, Told::Declined) => drop(self.declined.insert((charge, memo))),
@@ -149,6 +150,12 @@ impl Transcript {
             (Model::Heeding, _) => answer.shown().iter().for_each(|record| self.learn(record)),
             (Model::Heedless, _) => {}
         }
+    }
+
+    /// The open call that an answer is for, if the ledger was away and it came without a record.
+    fn repeated_by(&self, request: &Request, answer: &Answer) -> Option<KeyId> {
+        let twins = self.open.iter().filter(|(_, open)| *open == request.wording);
+        twins.map(|&(key, _)| key).max_by_key(|&key| Some(key) == answer.key)
     }
 
     fn is_copied(&self, charge: Charge) -> bool {

@@ -160,6 +160,7 @@ fn the_promises_hold_in_rare_races() {
         (1377659, Host::HttpWithStamps, "a claim is sent again after its record became a link"),
         (1493374, Host::Mcp, "a decline arrives after its call was ruled out and sent again"),
         (2091513, Host::Http, "a clock that is set back makes an abandoned run look alive"),
+        (2976098, Host::Lanes, "one of two doubts gets a result that the ledger does not hear of"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;
