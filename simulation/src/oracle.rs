@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
-use idem::OnUnknown;
+use idem::{OnUnknown, Once};
 
 use crate::answer::{Answer, Told, receipt_in};
 use crate::model::Transcript;
@@ -102,8 +102,15 @@ impl Oracle {
                     let was_asked_in_vain = matches!(tool.keying, Keying::Once(_))
                         && tool.on_unknown == OnUnknown::AskModel
                         && was_abandoned;
+                    // An identical call is only held in a later turn, and that hold can go unread too.
+                    let was_held_in_vain = |retry: &Sender| {
+                        tool.keying == Keying::Once(Once::Turn)
+                            && retry.turn > first.turn
+                            && retry.memo.is_some_and(|memo| self.unread.contains(&(charge, memo)))
+                    };
                     senders.iter().any(|retry| {
                         was_asked_in_vain
+                            || was_held_in_vain(retry)
                             || (was_unread && retry.memo != first.memo)
                             || self.is_unpromised(provider, tool, first, retry)
                     })
