@@ -161,6 +161,8 @@ fn the_promises_hold_in_rare_races() {
         (1493374, Host::Mcp, "a decline arrives after its call was ruled out and sent again"),
         (2091513, Host::Http, "a clock that is set back makes an abandoned run look alive"),
         (2976098, Host::Lanes, "one of two doubts gets a result that the ledger does not hear of"),
+        (3509904, Host::Mcp, "a client leaves unread the hold on a later turn's `once` call"),
+        (4345774, Host::Mcp, "a slow reply is flushed while a later turn is about to retry it"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

@@ -11,11 +11,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Ledger, Step, Turn};
 use crate::base::{Invalid, KeyId, Kind, Token};
 use crate::model::{Error, Key};
-use crate::protocol::{Attempt, Shown};
+use crate::protocol::{Attempt, STALL, Shown};
 use crate::runtime::Fate;
 use pass::Passes;
 
@@ -69,6 +70,7 @@ pub struct Exchange(Arc<Request>);
 
 struct Request {
     step: Step,
+    opened_at: Instant,
     is_own_turn: bool,
     has_stamps: bool,
     passes: Option<Passes>,
@@ -119,6 +121,7 @@ impl Exchanges {
         others.retain(|other| other.step.turn().conversation() == conversation);
         let request = Arc::new(Request {
             step,
+            opened_at: self.ledger.engine().now(),
             is_own_turn: arrival.turn.is_none(),
             has_stamps: arrival.stamps.is_some(),
             passes,
@@ -185,10 +188,12 @@ impl Exchange {
         if !matches!(*progress, Progress::Outstanding) {
             return;
         }
+        // Its client may have timed out in silence, and then tries again under a new turn id.
+        let is_late = step.ledger().engine().now() - self.0.opened_at >= STALL;
         let shown = step.acknowledge_as(|shown, outcome| {
             // A wary step mentions only what a pass has proved to be read.
             let needs_pass = self.0.passes.is_some()
-                && self.0.is_own_turn
+                && (self.0.is_own_turn || is_late)
                 && !matches!(shown, Shown::Mention { .. })
                 && shown.delivered().is_some_and(|(record, _)| record.kind == Kind::Step);
             if needs_pass || self.0.has_stamps { Fate::Sent } else { Fate::Seen(outcome) }

@@ -16,7 +16,7 @@ const CONFIRMATIONS: u32 = 3;
 /// After this many verdicts, a call is held by what is left without asking about it.
 const MOST_VERDICTS: u32 = 8;
 /// In a stall this long, a relay's client may have given up in silence, and asked in another turn.
-const STALL: Duration = Duration::from_secs(5);
+pub(crate) const STALL: Duration = Duration::from_secs(5);
 
 type Seated<'a> = Option<(&'a mut Seat, &'a mut Step)>;
 

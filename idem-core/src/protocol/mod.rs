@@ -13,6 +13,7 @@ mod run;
 mod stamped;
 mod step;
 
+pub(crate) use ask::STALL;
 pub(crate) use attempt::{Attempt, Shown};
 pub(crate) use call::{Action, Call, Conclusion, Event, Parting, Until, retry};
 pub use checkpoint::Checkpoint;

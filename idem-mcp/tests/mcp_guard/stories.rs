@@ -173,6 +173,30 @@ async fn a_request_that_stalls_is_not_sent_unless_its_client_makes_it_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_result_holds_its_repeat_in_a_later_turn_and_a_prompt_one_does_not() {
+    let world = World::new("");
+    let [first, later] = ["1", "2"].map(|turn| {
+        let options = Options::new().sweep_every(None).gauges_every(None);
+        let ledger = Ledger::new(Arc::clone(&world.store), options.runtime(Handle::current()));
+        world.server.beside(ledger.unwrap(), "", Some(turn))
+    });
+    for (amount, seconds) in [(40, 4), (50, 5)] {
+        let server = async move {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+            ok()
+        };
+        let (delivery, reply) = first.open(&cents(amount), server).unwrap();
+        drop(reply.await.unwrap());
+        delivery.delivered();
+    }
+    first.ledger.flush().await;
+
+    assert_eq!((later.call(&cents(40)).await.as_str(), later.effects()), ("untouched", 3));
+    assert_eq!((later.call(&cents(50)).await.as_str(), later.effects()), ("held", 3));
+    assert_eq!((later.insist(&cents(50)).await.as_str(), later.effects()), ("untouched", 4));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_is_frozen_while_it_verifies_is_not_sent() {
     let world = World::new("");
     let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());
