@@ -22,7 +22,7 @@ pub enum Model {
 }
 
 /// A call's arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Wording {
     #[serde(flatten)]
     pub charge: Charge,
@@ -52,6 +52,8 @@ pub struct Transcript {
     pub receipts: BTreeMap<Charge, Vec<usize>>,
     /// Calls that a notice showed to be open. The model repeats the latest word for word.
     open: Vec<(KeyId, Wording)>,
+    /// Calls whose values came without a record, since the ledger was away. Each may close an open one.
+    unrecorded: Vec<KeyId>,
     /// The model does not repeat a call that failed for good.
     declined: BTreeSet<(Charge, u64)>,
     /// The copies of each order that have been answered.
@@ -115,6 +117,11 @@ impl Transcript {
 
     /// Looks its open calls up, as a recap would let it.
     pub async fn refresh(&mut self, world: &World, tool: Tool) {
+        for key in std::mem::take(&mut self.unrecorded) {
+            let own = world.operator.record(key).await.unwrap();
+            let answered = own.map(|own| own.attached_to().unwrap_or(own.key()));
+            self.open.retain(|(open, _)| Some(*open) != answered);
+        }
         if tool.on_unknown == OnUnknown::AskModel {
             decide(world, &self.open).await;
         }
@@ -142,7 +149,7 @@ impl Transcript {
                 self.keep(charge, receipt);
                 self.copies.entry(charge).and_modify(|copies| copies.extend(request.copy));
                 let record = answer.record.as_ref().map(|record| record.key());
-                let record = record.or_else(|| self.repeated_by(request, answer));
+                self.unrecorded.extend(answer.key.filter(|_| record.is_none()));
                 self.open.retain(|(open, _)| Some(*open) != record);
             }
             (_, Told::Declined) => drop(self.declined.insert((charge, memo))),
@@ -150,12 +157,6 @@ impl Transcript {
             (Model::Heeding, _) => answer.shown().iter().for_each(|record| self.learn(record)),
             (Model::Heedless, _) => {}
         }
-    }
-
-    /// The open call that an answer is for, if the ledger was away and it came without a record.
-    fn repeated_by(&self, request: &Request, answer: &Answer) -> Option<KeyId> {
-        let twins = self.open.iter().filter(|(_, open)| *open == request.wording);
-        twins.map(|&(key, _)| key).max_by_key(|&key| Some(key) == answer.key)
     }
 
     fn is_copied(&self, charge: Charge) -> bool {

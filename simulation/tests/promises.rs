@@ -163,6 +163,7 @@ fn the_promises_hold_in_rare_races() {
         (2976098, Host::Lanes, "one of two doubts gets a result that the ledger does not hear of"),
         (3509904, Host::Mcp, "a client leaves unread the hold on a later turn's `once` call"),
         (4345774, Host::Mcp, "a slow reply is flushed while a later turn is about to retry it"),
+        (4598587, Host::Stamps, "an unrecorded result is for one of two identical doubts"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;
