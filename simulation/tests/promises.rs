@@ -164,6 +164,9 @@ fn the_promises_hold_in_rare_races() {
         (3509904, Host::Mcp, "a client leaves unread the hold on a later turn's `once` call"),
         (4345774, Host::Mcp, "a slow reply is flushed while a later turn is about to retry it"),
         (4598587, Host::Stamps, "an unrecorded result is for one of two identical doubts"),
+        (4662150, Host::Builder, "an unrecorded result is for the twin of the doubt that was read"),
+        (4804939, Host::HttpWithStamps, "a call that was found absent has a twin that happened"),
+        (4856911, Host::Macro, "a hold has no room for the twin of a call that was found absent"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

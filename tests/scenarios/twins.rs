@@ -9,6 +9,7 @@ on_every_store!(
     a_hold_whose_caller_was_cancelled_was_not_seen,
     a_repeat_after_a_hold_does_not_take_the_number_of_a_twin_that_had_no_effect,
     a_redelivery_replays_the_twin_that_got_through_and_runs_the_other,
+    so_does_one_whose_other_call_verify_finds_absent,
     a_large_response_is_not_held_by_its_own_calls,
     a_hold_gives_the_start_of_large_payloads,
     a_hold_has_no_invisible_text,
@@ -92,6 +93,26 @@ async fn a_redelivery_replays_the_twin_that_got_through_and_runs_the_other(
     for result in [1, 2, 3] {
         assert_eq!(shown(&turn, pay_rent(&world.api, MEMO)).await?, result);
     }
+    Ok(())
+}
+
+async fn so_does_one_whose_other_call_verify_finds_absent(world: World) -> Result<()> {
+    let api = &world.api;
+    let pay = async || {
+        let call = idem::call(Key::step("pay", MEMO)?)
+            .verify_blocking(|first| Ok(api.look_up(&first.provider_key())))
+            .run(async || api.perform_with_key(MEMO, idem::current()?.provider_key()).await);
+        ToolResult::Ok(call.await?.value)
+    };
+    let lost = world.worker().step();
+    api.refuse_next(ToolError::TimedOut);
+    assert!(lost.call("call_1", pay()).await.is_err());
+    assert_eq!(lost.call("call_2", pay()).await?, 1);
+    world.clock.advance(LEASE + SETTLE);
+
+    let turn = world.worker().attempt();
+    assert_eq!((shown(&turn, pay()).await?, api.count()), (1, 1));
+    assert_eq!((shown(&turn, pay()).await?, api.count()), (2, 2));
     Ok(())
 }
 

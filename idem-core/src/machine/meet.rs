@@ -109,6 +109,8 @@ pub(super) struct Terms {
     pub(super) is_repeat: bool,
     /// It has a record already, which it is about to send again.
     pub(super) is_resend: bool,
+    /// That record was found absent, so nothing hangs on sending it again.
+    pub(super) is_absent: bool,
     /// Its host is a relay, where requests that overlap are one call.
     pub(super) is_relayed: bool,
     /// Its tool lets it run beside this identical record in doubt, which the model has been shown.
@@ -121,6 +123,7 @@ impl Terms {
         let (standing, is_ours) =
             (earlier.standing, matches!(earlier.tie, Tie::ThisTurn | Tie::Answered));
         let is_unchecked = self.replan == Replan::Run;
+        let was_replaced = self.is_absent && is_ours && standing.is_settled();
         Some(match meet(earlier, is_identical) {
             Meeting::Runs => Meeting::Runs,
             _ if is_unchecked && !is_identical => Meeting::Runs,
@@ -131,7 +134,7 @@ impl Terms {
             meeting if !is_identical => meeting,
             _ if self.is_repeat && standing.is_settled() => return None,
             // An identical record is another intent than the one that is being recovered.
-            Meeting::Answers if self.is_resend => return None,
+            Meeting::Answers if self.is_resend && !was_replaced => return None,
             Meeting::Answers
                 if self.replan == Replan::Block && is_ours && standing.is_settled() =>
             {

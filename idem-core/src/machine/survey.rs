@@ -86,6 +86,7 @@ impl<'a> Survey<'a> {
             replan: begin.policy.replan,
             is_repeat: begin.again.is_some(),
             is_resend,
+            is_absent: own.is_verified_absent(),
             is_relayed: begin.policy.reports_delivery,
             may_risk_doubt: false,
         };
