@@ -59,6 +59,8 @@ struct Calls {
     /// By arrival, those that have no position yet.
     unplaced: BTreeMap<usize, Sibling>,
     positions: Numbers,
+    /// Where one call has found the records of the others' keys.
+    of_siblings: Numbers,
     vacant: Numbers,
     identical: BTreeMap<Digest, Numbering>,
 }
@@ -353,6 +355,10 @@ impl Step {
         if let Some(calls) = self.tools.get(&seat.tool) {
             sight.seen.extend(&calls.vacant);
             sight.step = calls.positions.clone();
+            // The record of a key that was given up answers none of them, and must still be met.
+            if calls.given_up.is_empty() {
+                sight.step.extend(&calls.of_siblings);
+            }
         }
         sight.siblings = self.unplaced(seat).take(NEAREST_SIBLINGS).collect();
         sight
@@ -396,7 +402,7 @@ impl Step {
         let calls = self.calls(&seat.tool);
         calls.all.get(&seat.key).and_then(|(arrival, _)| calls.unplaced.remove(arrival));
         position.inspect(|position| calls.positions.insert(*position));
-        calls.positions.extend(&cleared.siblings);
+        calls.of_siblings.extend(&cleared.siblings);
         calls.vacant.extend(&cleared.vacant);
     }
 
