@@ -15,6 +15,7 @@ on_every_store!(
     a_call_that_cannot_wait_is_held_by_a_running_rival,
     trying_again_waits_out_the_lease_of_a_crashed_owner,
     a_clock_that_is_set_back_does_not_make_a_crashed_owner_look_alive,
+    a_doubt_holds_a_later_turn_while_it_is_sent_again,
     live_turns_on_one_worker_do_not_hold_each_other,
     live_turns_on_two_workers_do_not_hold_each_other,
     a_live_turn_does_not_stall_the_recovery_of_another,
@@ -149,6 +150,29 @@ async fn a_clock_that_is_set_back_does_not_make_a_crashed_owner_look_alive(
     let retry = world.impatient_worker().attempt_at(2);
     assert_held_by(shown(&retry, pay_rent(&world.api, WORDINGS[1])).await, &WORDINGS[..1]);
     assert_eq!(world.api.count(), 1);
+    Ok(())
+}
+
+async fn a_doubt_holds_a_later_turn_while_it_is_sent_again(world: World) -> Result<()> {
+    async fn pay(api: Service, memo: &str) -> ToolResult {
+        let call = idem::call(Key::step("pay", memo)?)
+            .provider_dedupes(DAY)
+            .run(async || api.perform_with_key(memo, idem::current()?.provider_key()).await);
+        Ok(call.await?.value)
+    }
+
+    let owner = world.worker();
+    world.api.lose_next_reply();
+    assert!(owner.step().scope(pay(world.api.clone(), WORDINGS[0])).await.is_err());
+    let mut claim = owner.link.stall_reply();
+    let resend = owner.start(|api| pay(api, WORDINGS[0]));
+    claim.reached().await;
+    owner.crash(resend).await;
+
+    let retry = world.impatient_worker().attempt_at(2);
+    let held =
+        assert_held_by(shown(&retry, pay(world.api.clone(), WORDINGS[1])).await, &WORDINGS[..1]);
+    assert_eq!((held.records[0].state(), world.api.count()), (State::Pending, 1));
     Ok(())
 }
 

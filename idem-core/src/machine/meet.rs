@@ -20,7 +20,7 @@ pub(super) struct Earlier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
     NotApplied,
-    /// Its result may be lost if its owner may have died, or its caller is known to have left.
+    /// Its result may be lost if its owner may have died, its caller has left, or it follows a doubt.
     Running {
         may_be_lost: bool,
     },

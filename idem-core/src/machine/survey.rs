@@ -433,7 +433,9 @@ impl<'a> Survey<'a> {
             self.sight.uptime.is_some_and(|uptime| until.plus(uptime) < now.plus(lease));
         // A lease from the future says nothing of its owner: the clock has been set back.
         let is_renewed = (since..=until).contains(&now.plus(lease / 2));
-        !is_renewed || is_cancelled || is_inherited
+        // An earlier run's result is lost already, and the caller of this one may have been refused.
+        let is_resent = record.life.doubt().is_some();
+        !is_renewed || is_cancelled || is_inherited || is_resent
     }
 
     /// Whether another call of the step is about to be answered by `record`. Each takes one only.

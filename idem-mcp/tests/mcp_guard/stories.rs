@@ -34,6 +34,20 @@ impl World {
         let ledger = Ledger::new(Arc::clone(&self.store), Options::new()).unwrap();
         self.server.beside(ledger, self.options, turn)
     }
+
+    /// One whose timers follow the test's paused runtime.
+    fn paused_host(&self, turn: Option<&str>) -> Host {
+        let options = Options::new().sweep_every(None).gauges_every(None);
+        let ledger = Ledger::new(Arc::clone(&self.store), options.runtime(Handle::current()));
+        self.server.beside(ledger.unwrap(), self.options, turn)
+    }
+}
+
+fn host_with_a_slow_verify() -> Host {
+    let tool = "provider_dedupes = '1h'\nverify = { tool = 'charges', find = 'paid {cents}' }";
+    let host = World::new(tool).paused_host(None);
+    *host.reader.takes.lock().unwrap() = MINUTE / 3;
+    host
 }
 
 fn cents(cents: u64) -> String {
@@ -175,11 +189,7 @@ async fn a_request_that_stalls_is_not_sent_unless_its_client_makes_it_again() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_result_holds_its_repeat_in_a_later_turn_and_a_prompt_one_does_not() {
     let world = World::new("");
-    let [first, later] = ["1", "2"].map(|turn| {
-        let options = Options::new().sweep_every(None).gauges_every(None);
-        let ledger = Ledger::new(Arc::clone(&world.store), options.runtime(Handle::current()));
-        world.server.beside(ledger.unwrap(), "", Some(turn))
-    });
+    let [first, later] = ["1", "2"].map(|turn| world.paused_host(Some(turn)));
     for (amount, seconds) in [(40, 4), (50, 5)] {
         let server = async move {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
@@ -198,12 +208,7 @@ async fn a_slow_result_holds_its_repeat_in_a_later_turn_and_a_prompt_one_does_no
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_is_frozen_while_it_verifies_is_not_sent() {
-    let world = World::new("");
-    let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());
-    let ledger = Ledger::new(Arc::clone(&world.store), options).unwrap();
-    let tool = "provider_dedupes = '1h'\nverify = { tool = 'charges', find = 'paid {cents}' }";
-    let host = world.server.beside(ledger, tool, None);
-    *host.reader.takes.lock().unwrap() = MINUTE / 3;
+    let host = host_with_a_slow_verify();
     host.respond(&cents(40), lost()).await;
 
     let (_, reply) = host.open(&cents(40), async { ok() }).unwrap();
@@ -217,12 +222,7 @@ async fn a_request_that_is_frozen_while_it_verifies_is_not_sent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_verify_that_cannot_tell_stops_neither_a_resend_nor_a_pass() {
-    let world = World::new("");
-    let options = Options::new().sweep_every(None).gauges_every(None).runtime(Handle::current());
-    let ledger = Ledger::new(Arc::clone(&world.store), options).unwrap();
-    let tool = "provider_dedupes = '1h'\nverify = { tool = 'charges', find = 'paid {cents}' }";
-    let host = world.server.beside(ledger, tool, None);
-    *host.reader.takes.lock().unwrap() = MINUTE / 3;
+    let host = host_with_a_slow_verify();
 
     host.respond(&cents(40), lost()).await;
     assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
