@@ -37,7 +37,7 @@ const REMAINDER_BYTES: usize = 64 << 10;
 pub struct Notice(String);
 
 impl Notice {
-    /// The notice for the call that left `receipt`. A call that ran and succeeded, or failed for
+    /// The notice for the call that left `receipt`. A call that had an effect of its own, or failed for
     /// good just now, needs none.
     pub fn of(receipt: &Receipt) -> Option<Self> {
         let text = match (receipt.outcome, receipt.record.as_ref().map(|record| record.state())) {
@@ -56,6 +56,7 @@ impl Notice {
                     ago(receipt)
                 )));
             }
+            (Outcome::Ran, _) => return receipt.recovered.map(Self::recovered),
             (Outcome::Failed | Outcome::Rejected | Outcome::ResultUnavailable, _)
                 if receipt.age.is_some() =>
             {
@@ -143,6 +144,17 @@ impl Notice {
             }
             _ => return None,
         }))
+    }
+
+    /// For a success that has finished a call which began `age` ago.
+    #[doc(hidden)]
+    pub fn recovered(age: Duration) -> Self {
+        Self(format!(
+            "The same call was made {} ago and its outcome was unconfirmed, so this one was taken \
+             for its retry. It has now happened, once for the two of them. Only if a second, \
+             separate action is really wanted, make this call again.",
+            duration(age)
+        ))
     }
 
     /// For a call that was given up on.

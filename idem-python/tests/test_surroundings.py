@@ -307,7 +307,8 @@ def test_an_undoing_finds_a_key_that_is_renamed_to_match(scoped):
         book("4A")
 
 
-def test_the_manuals_example_runs(script):
+@pytest.mark.parametrize("word", ["tools_for", "step_after"])
+def test_the_manuals_example_runs(script, word):
     page = (Path(__file__).parents[2] / "docs/python-and-typescript.md").read_text()
-    (example,) = [it.removeprefix("python") for it in page.split("```") if "tools_for" in it]
+    (example,) = [it.removeprefix("python") for it in page.split("```")[1::2] if word in it]
     assert script(f"{example}effect('passed')") == ["passed"]

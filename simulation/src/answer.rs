@@ -59,6 +59,14 @@ impl Answer {
 }
 
 impl Told {
+    /// A value as a model reads it. Only the `notice` beside it can say that it is a replay.
+    pub fn value(text: &str, notice: &str) -> Self {
+        Self::Value {
+            receipt: text.parse().unwrap(),
+            is_replay: notice.contains("did not run again"),
+        }
+    }
+
     fn by(error: &Error) -> Self {
         match error {
             Error::Held(hold) => Self::Held(hold.clone()),

@@ -168,11 +168,8 @@ fn the_promises_hold_in_rare_races() {
         (4804939, Host::HttpWithStamps, "a call that was found absent has a twin that happened"),
         (4856911, Host::Macro, "a hold has no room for the twin of a call that was found absent"),
         (5258828, Host::Lanes, "a sibling passes over the record of a key that is then given up"),
-        (
-            5424642,
-            Host::Toolbox,
-            "a later turn begins before a failed re-send's claim is withdrawn",
-        ),
+        (5424642, Host::Toolbox, "a turn begins before a re-send's claim is withdrawn"),
+        (6331388, Host::Lanes, "only another lane has run a call since a doubt was passed"),
     ];
     for (seed, host, race) in races {
         let broken = check(seed, host, None).broken;

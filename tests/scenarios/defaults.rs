@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use idem::{Error, Event, Key, Resolution, Run, State, Verdict, idempotent};
+use idem::agent::Notice;
+use idem::{Error, Event, Key, Outcome, Resolution, Run, State, Verdict, idempotent};
 use tokio::sync::oneshot;
 
 use crate::support::*;
@@ -20,6 +21,9 @@ on_every_store!(
     again_over_a_doubt_recovers_it_once,
     an_old_update_does_not_overwrite_a_newer_one,
     an_old_update_does_not_overwrite_one_that_followed_a_refusal,
+    a_redelivery_does_not_repeat_the_call_that_took_its_place,
+    a_redelivery_does_not_repeat_it_after_being_ruled_out,
+    a_run_that_finishes_another_turns_call_says_so,
     a_request_that_waits_in_a_gateway_is_not_sent_again,
     a_doubt_that_is_verified_again_and_again_keeps_a_short_history,
 );
@@ -263,6 +267,60 @@ async fn an_old_update_does_not_overwrite_a_newer_one(world: World) -> Result<()
 
 async fn an_old_update_does_not_overwrite_one_that_followed_a_refusal(world: World) -> Result<()> {
     assert_the_old_update_is_held(&world, true).await
+}
+
+#[idempotent(provider_dedupes = "24h")]
+async fn wire_rent(#[idem(skip)] api: &Service, memo: &str) -> ToolResult {
+    api.perform_with_key(memo, idem::current()?.provider_key()).await
+}
+
+/// Turn 1's request never arrives, and turn 2 pays in other words.
+async fn assert_the_replaced_call_is_held(world: &World, is_ruled_out: bool) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    api.refuse_next(ToolError::TimedOut);
+    assert!(shown(&worker.attempt(), wire_rent(api, "March rent")).await.is_err());
+    let turn = worker.attempt_at(2);
+    let hold = assert_held_by(shown(&turn, wire_rent(api, "Rent")).await, &["March rent"]);
+    shown(&turn, wire_rent(api, "Rent")).await?;
+    if is_ruled_out {
+        worker.ledger.resolve(&hold.records[0], Resolution::NotApplied, "ana", "absent").await?;
+    }
+
+    let redelivery = worker.attempt();
+    assert_held_by(shown(&redelivery, wire_rent(api, "March rent")).await, &["Rent"]);
+    assert_eq!(api.effects(), ["Rent"]);
+    assert_eq!(shown(&redelivery, wire_rent(api, "March rent")).await?, 2);
+    Ok(())
+}
+
+async fn a_redelivery_does_not_repeat_the_call_that_took_its_place(world: World) -> Result<()> {
+    assert_the_replaced_call_is_held(&world, false).await
+}
+
+async fn a_redelivery_does_not_repeat_it_after_being_ruled_out(world: World) -> Result<()> {
+    assert_the_replaced_call_is_held(&world, true).await
+}
+
+async fn a_run_that_finishes_another_turns_call_says_so(world: World) -> Result<()> {
+    let (worker, api) = (world.worker(), &world.api);
+    api.honour_keys_for(DAY);
+    let pause = Duration::from_mins(2);
+    for (turns, memo, recovered) in [([1, 1], "March", None), ([2, 3], "April", Some(pause))] {
+        let [first, retry] = turns.map(|turn| worker.attempt_at(turn));
+        api.lose_next_reply();
+        assert!(first.step().scope(wire_rent(api, memo)).await.is_err());
+        world.clock.advance(pause);
+        let (paid, receipt) = idem::with_receipt(shown(&retry, wire_rent(api, memo))).await;
+        let receipt = paid.map(|_| receipt.unwrap())?;
+        assert_eq!((receipt.outcome, receipt.recovered), (Outcome::Ran, recovered));
+        let notice = Notice::of(&receipt).map(|it| it.as_str().contains("was made 2m ago"));
+        assert_eq!(notice, recovered.map(|_| true));
+        if recovered.is_some() {
+            shown(&retry, wire_rent(api, memo)).await?;
+        }
+    }
+    assert_eq!(api.effects(), ["March", "April", "April"]);
+    Ok(())
 }
 
 async fn a_request_that_waits_in_a_gateway_is_not_sent_again(world: World) -> Result<()> {

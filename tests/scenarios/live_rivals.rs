@@ -109,7 +109,9 @@ async fn a_call_that_cannot_wait_is_held_by_a_running_rival(world: World) -> Res
     let first = world.worker().start(async |api| pay_rent(&api, WORDINGS[0]).await);
     bank.reached().await;
     let second = world.impatient_worker().step().scope(pay_rent(&world.api, WORDINGS[1])).await;
-    assert_mentions(assert_held_by(second, &WORDINGS[..1]), &["is still running"]);
+    let hold = assert_held_by(second, &WORDINGS[..1]);
+    assert_mentions(&hold, &["is still running"]);
+    assert!(!hold.to_string().contains("a person"), "{hold}");
     bank.open();
     assert_eq!((first.await??, world.api.count()), (1, 1));
     Ok(())

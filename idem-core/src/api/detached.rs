@@ -98,6 +98,8 @@ pub struct Lease {
     pub stamp: Option<Stamp>,
     /// The one to store with a success, if the settle gets no answer.
     pub stamp_if_done: Option<Stamp>,
+    /// [`Receipt::recovered`], if the run succeeds. A settle need not say whose turn it is.
+    pub recovered: Option<Duration>,
 }
 
 /// How a run ended.
@@ -130,7 +132,8 @@ pub async fn begin(
     let (mut caller, step, arguments) = made.inspect_err(|_| ToolLabel::UNKNOWN.count_refusal())?;
     caller.driver.may_wait = Some(Box::new(may_wait));
     let stop = caller.driver.start().await;
-    if matches!(stop, Stop::Run(_)) && caller.secrets.salt.is_some() {
+    let is_run = matches!(stop, Stop::Run(_));
+    if is_run && caller.secrets.salt.is_some() {
         ledger.engine().lent_secrets.lock().keep(&ledger.namespace, claim, caller.secrets.clone());
     }
     let stamp = |shown: &[_]| stamp_of(step.as_ref(), tool, shown);
@@ -146,6 +149,7 @@ pub async fn begin(
             is_other: record.arguments.fingerprint != arguments,
             stamp: stamp(&[]),
             stamp_if_done: stamp(&caller.driver.call.shown(&done)),
+            recovered: record.recovered_by(&caller.driver.origin).filter(|_| is_run),
             record,
         }
     };
@@ -239,6 +243,7 @@ pub async fn settle(
         error: None,
         can_recover: false,
         age: None,
+        recovered: None,
         elapsed,
     };
     engine.observe(|observer| observer.receipt(&receipt));

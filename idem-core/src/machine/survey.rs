@@ -132,8 +132,8 @@ impl<'a> Survey<'a> {
             survey.read_watched(txn, Scan::watched(caller.tool_tag(), step))?;
             survey
                 .read_watched(txn, Scan::watched(caller.twin_tag(), Some(caller.turn_places())))?;
-            if begin.policy.safe_to_repeat && !survey.is_decided() {
-                survey.find_newer_write(txn, own)?;
+            if !survey.is_decided() {
+                survey.find_successor(txn, own)?;
             }
         }
         Ok(survey)
@@ -453,9 +453,15 @@ impl<'a> Survey<'a> {
         Ok(std::mem::replace(left, left.saturating_sub(1)) > 0)
     }
 
-    /// Sending an absolute update again would undo whichever came after it.
-    fn find_newer_write(&mut self, txn: &mut Txn<'_>, own: &Record) -> Result<(), StoreError> {
+    /// A call that went past `own` may have been made in its place. Running `own` now would then
+    /// repeat that effect, or put an older value over it.
+    fn find_successor(&mut self, txn: &mut Txn<'_>, own: &Record) -> Result<(), StoreError> {
         let Some(passer) = own.passed_by else { return Ok(()) };
+        let is_ours = |it: Arc<Record>| it.shares_turn_with(self.caller) || self.has_answered(&it);
+        let is_redelivery = self.begin.has_shelf() && txn.get(own.key)?.is_some_and(is_ours);
+        if !is_redelivery && !self.begin.policy.safe_to_repeat {
+            return Ok(());
+        }
         let counts = |other: &Record| {
             other.key != own.key
                 && other.may_have_effect()
@@ -468,7 +474,8 @@ impl<'a> Survey<'a> {
             let mut scan = Scan::of(conversation_places(txn.namespace, conversation));
             while let Some(other) = scan.next(txn)? {
                 let since = newer.as_deref().unwrap_or(own).runs.first_at;
-                if other.tool == own.tool && other.runs.first_at >= since && counts(&other) {
+                let is_alike = other.tool == own.tool && other.origin.lane == own.origin.lane;
+                if is_alike && other.runs.first_at >= since && counts(&other) {
                     newer = Some(other);
                 }
             }

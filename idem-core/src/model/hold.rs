@@ -39,6 +39,12 @@ impl Hold {
         });
         Self { records, has_more, blocked, at, lacks_receipt }
     }
+
+    /// Whether one of its records is in `state`.
+    #[doc(hidden)]
+    pub fn shows(&self, state: State) -> bool {
+        self.records.iter().any(|record| record.state() == state)
+    }
 }
 
 /// Written for the model, since acknowledging a hold tells idem that the model has read this.
@@ -57,10 +63,13 @@ impl fmt::Display for Hold {
         )?;
         f.write_str(if self.blocked {
             "Do not call it again; tell the user what has happened, since only a person can approve another."
-        } else if self.records.iter().any(|record| record.state().is_unresolved()) {
+        } else if self.shows(State::Unknown) {
             "Running this could do it twice, so do not reword or work around a call whose outcome is \
              unconfirmed, and tell the user that a person has to check; only if a separate action is \
              really wanted, make this call again and it will run."
+        } else if self.shows(State::Pending) {
+            "Running this could do it twice, so do not reword or work around a call that is still running; \
+             only if a separate action is really wanted, make this call again and it will run."
         } else {
             "If that covers the request, do not call it again; if a separate action is really wanted, \
              make this call again and it will run."

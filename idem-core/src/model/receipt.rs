@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Invalid, KeyId};
-use crate::model::{Damage, Error, Origin, Record, StoreError};
+use crate::base::{Invalid, KeyId, Kind};
+use crate::model::{Damage, Error, Origin, Permit, Record, StoreError};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -121,8 +121,23 @@ pub struct Receipt {
     pub can_recover: bool,
     /// If the outcome is an earlier run's, how long ago that run ended.
     pub age: Option<Duration>,
+    /// If the run was taken for the retry of another turn's call in doubt, how long ago that call
+    /// began. The two have had one effect between them.
+    pub recovered: Option<Duration>,
     /// How long the call took, waits and the tool included.
     pub elapsed: Duration,
+}
+
+impl Record {
+    /// [`Receipt::recovered`], for a success of its latest run, which `caller` made.
+    pub(crate) fn recovered_by(&self, caller: &Origin) -> Option<Duration> {
+        let shares_effect =
+            matches!(self.permit(), Some(Permit::ProviderDedupes | Permit::Resumable));
+        // Any other key says that the two calls are one intent.
+        let may_be_another_intent = self.kind == Kind::Step && self.origin.turn != caller.turn;
+        (shares_effect && may_be_another_intent)
+            .then(|| self.changed_at.since(self.runs.first_at).unwrap_or_default())
+    }
 }
 
 /// Trouble that no caller is told of, because its call succeeded or it happened in the background.

@@ -115,11 +115,16 @@ async fn explain(hold: &Hold, delivery: &Delivery, with_pass: Option<&str>) -> S
     let next = if hold.blocked && with_pass.is_none() {
         "Do not make this call again. Repeat the earlier one unchanged to get its outcome."
             .to_owned()
-    } else if hold.records.iter().any(|record| record.state().is_unresolved()) {
+    } else if hold.shows(State::Unknown) {
         format!(
             "Running this could do it twice, so do not reword or work around a call whose outcome is \
              unconfirmed: tell the user that a person has to check. Only if the user wants a separate \
              action besides, {repeat}."
+        )
+    } else if hold.shows(State::Pending) {
+        format!(
+            "Running this could do it twice, so do not reword or work around a call that is still \
+             running. Only if the user wants a separate action besides, {repeat}."
         )
     } else if has_error {
         after_error(repeat)

@@ -148,9 +148,10 @@ pub(crate) fn relabel(response: &Response, receipt: &Receipt) -> Option<Response
     if let Some(error) = &receipt.error {
         return Some(refusal(error, Some(receipt)));
     }
+    let has_succeeded = matches!(receipt.outcome, Outcome::Ran | Outcome::Replayed);
     let result = match response {
-        Response::Result(result) if receipt.outcome == Outcome::Replayed => Object::parse(result)?,
-        _ if receipt.outcome == Outcome::Replayed => return None,
+        Response::Result(result) if has_succeeded => Object::parse(result)?,
+        _ if has_succeeded => return None,
         _ if matches!(state_after_error(receipt), State::NotApplied | State::Failed) => {
             return None;
         }

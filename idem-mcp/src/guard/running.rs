@@ -131,7 +131,13 @@ impl Running {
             Answer::Lost(reason) => return self.fail(Class::Unknown, &reason, None).await,
             Answer::NotSent(reason) => return self.fail(Class::NotApplied, &reason, None).await,
         };
-        self.conclude().await.1.unwrap_or(response)
+        match (self.conclude().await, response) {
+            ((_, Some(providers_word)), _) => providers_word,
+            ((receipt, _), Response::Result(result)) if receipt.recovered.is_some() => {
+                result::replay(&result, &receipt)
+            }
+            (_, response) => response,
+        }
     }
 
     /// Notes an error as the call's end, unless it leaves doubt. It is an `isError` `result`, or has a `code`.

@@ -146,7 +146,7 @@ impl<S: Send + Sync + 'static> Guarded<S> {
 
         match self.probation.run::<Box<RawValue>, _>((&tool, arguments), policy, work).await {
             Provisional::Guarded((returned, receipts)) => match receipts.last() {
-                Some(receipt) if receipt.outcome != Outcome::Ran => {
+                Some(receipt) if receipt.outcome != Outcome::Ran || receipt.recovered.is_some() => {
                     relabel(&raw(&returned)?, receipt).map_or(returned, typed)
                 }
                 _ => returned,

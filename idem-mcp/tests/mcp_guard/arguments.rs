@@ -77,7 +77,7 @@ async fn a_pointer_keeps_a_secret_out_of_the_ledger_and_a_resend_has_the_first_w
     let host = Host::new(options, None).with_schema(schema());
     let call = |at| json!({"order": "A", "meta": {"at": at, "pin": "hunter2"}});
     host.respond(&call("09:00").to_string(), lost()).await;
-    assert_eq!(host.call(&call("09:01").to_string()).await, "untouched");
+    assert_eq!(host.call(&call("09:01").to_string()).await, "ran");
     assert_eq!(host.sent()[1][0], call("09:00"));
     let records = host.ledger.records(idem::Query::default()).await.unwrap().items;
     assert!(!json!(records).to_string().contains("hunter2"));
@@ -91,7 +91,7 @@ async fn an_idempotency_key_that_the_model_makes_up_is_no_part_of_the_call() {
     host.respond(&call("k1".into()), lost()).await;
     assert_eq!(
         [host.call(&call("k2".into())).await, host.call(&call("k3".into())).await],
-        ["untouched", "held"]
+        ["ran", "held"]
     );
 
     host.respond(r#"{"cents": 2}"#, lost()).await;

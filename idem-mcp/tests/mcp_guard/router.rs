@@ -69,6 +69,14 @@ impl Bank {
         self.pay(payment).await
     }
 
+    /// Its first reply is lost, and its provider drops the second request.
+    #[tool]
+    #[idempotent(provider_dedupes = "1h")]
+    async fn keyed(&self) -> Result<String, String> {
+        let call = idem::current()?;
+        call.is_resend().then_some(call.provider_key()).ok_or_else(|| "timed out".to_owned())
+    }
+
     /// Its request is still in a gateway when it times out.
     #[tool]
     #[idempotent(verify = find_payment)]
@@ -91,7 +99,9 @@ impl ServerHandler for Bank {}
 
 fn guard(ledger: &Ledger, config: &str) -> RouterGuard {
     let guard = RouterGuard::new(ledger, "bank").config(config.parse().unwrap());
-    guard.idempotent("above").idempotent("below").idempotent("unkeyed").idempotent("queued")
+    ["above", "below", "keyed", "unkeyed", "queued"]
+        .into_iter()
+        .fold(guard, RouterGuard::idempotent)
 }
 
 impl Bank {
@@ -267,6 +277,15 @@ async fn a_tool_that_never_read_its_provider_key_is_not_sent_again() {
     let [text, label] = client.call("unkeyed", "reset").await;
     assert!(label == "unknown" && text.contains("never read its provider key"), "{text}");
     assert_eq!(bank.effects(), 1);
+}
+
+#[tokio::test]
+async fn a_resend_of_an_earlier_request_is_labelled() {
+    let bank = Bank::new("");
+    let (client, _server) = bank.connect().await;
+    assert_eq!(client.call("keyed", "").await[1], "unknown");
+    let [provider_key, label] = client.call("keyed", "").await;
+    assert_eq!((provider_key.len(), label.as_str()), (36, "ran"));
 }
 
 #[tokio::test]

@@ -241,7 +241,8 @@ async fn a_resend_has_the_first_provider_key_and_wording() {
     let host = Host::new("provider_dedupes = '24h'\nignore = 'memo'", None);
     let host = host.with_meta(json!({"progressToken": 3}));
     host.respond(r#"{"cents": 1, "memo": "March"}"#, lost()).await;
-    assert_eq!(host.call(r#"{"cents": 1, "memo": "for March"}"#).await, "untouched");
+    let resent = host.respond(r#"{"cents": 1, "memo": "for March"}"#, ok()).await;
+    assert!(label(&resent) == "ran" && text(&resent).contains("once for the two"), "{resent:?}");
     let [[_, first], [arguments, second]] = &host.sent()[..] else { panic!("two calls") };
     assert_eq!(first["idem/provider_key"].as_str().unwrap().len(), 36);
     assert_eq!((first, &first["progressToken"]), (second, &json!(3)));

@@ -217,7 +217,7 @@ async fn a_request_that_is_frozen_while_it_verifies_is_not_sent() {
     tokio::time::advance(MINUTE).await;
     assert_says(&reply.await.unwrap().response, "refused", "did not run");
     assert_eq!(host.effects(), 1);
-    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
+    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("ran", 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -225,7 +225,7 @@ async fn a_slow_verify_that_cannot_tell_stops_neither_a_resend_nor_a_pass() {
     let host = host_with_a_slow_verify();
 
     host.respond(&cents(40), lost()).await;
-    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("untouched", 2));
+    assert_eq!((host.call(&cents(40)).await.as_str(), host.effects()), ("ran", 2));
     host.respond(&cents(50), lost()).await;
     assert_eq!((host.insist(&cents(51)).await.as_str(), host.effects()), ("untouched", 4));
     assert_eq!(host.reader.asked.lock().unwrap().len(), 3);

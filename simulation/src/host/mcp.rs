@@ -183,9 +183,7 @@ fn read(response: &Response, delivery: &Delivery) -> Answer {
     let blocks = result["content"].as_array().into_iter().flatten();
     let texts: Vec<_> = blocks.map(|block| &block["text"]).filter_map(Value::as_str).collect();
     let told = match texts[..] {
-        [first, ..] if result["isError"] != true => {
-            Told::Value { receipt: first.parse().unwrap(), is_replay: texts.len() > 1 }
-        }
+        [first, ..] if result["isError"] != true => Told::value(first, &texts[1..].concat()),
         ["declined", ..] if result["_meta"]["idem/outcome"] != "unknown" => Told::Declined,
         _ => Told::in_words(&texts.concat(), receipt.as_ref()),
     };

@@ -68,7 +68,7 @@ fn read(result: &ToolResult) -> Answer {
     let (receipt, notice) = (result.receipt.as_ref(), result.notice.as_ref().map(|it| it.as_str()));
     let told = match (result.status, &result.result) {
         (Status::Ran | Status::Replayed, Some(value)) => {
-            Told::Value { receipt: value.get().parse().unwrap(), is_replay: notice.is_some() }
+            Told::value(value.get(), notice.unwrap_or_default())
         }
         (Status::Failed, _) => Told::Declined,
         _ => Told::in_words(notice.unwrap_or_default(), receipt),

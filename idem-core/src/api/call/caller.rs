@@ -38,6 +38,7 @@ pub(super) struct Details {
     pub(super) record: Option<Arc<Record>>,
     pub(super) error: Option<Error>,
     pub(super) age: Option<Duration>,
+    pub(super) recovered: Option<Duration>,
 }
 
 impl Caller {
@@ -211,7 +212,7 @@ impl Caller {
 
     /// Leaves the call's receipt everywhere that it is expected.
     pub(super) fn end(&mut self, outcome: Outcome, details: Details) -> Receipt {
-        let (Details { record, error, age }, key) = (details, self.driver.call.key());
+        let (Details { record, error, age, recovered }, key) = (details, self.driver.call.key());
         self.has_receipt = true;
         if let Some(parent) = &self.parent {
             *parent.0.refused_part.lock() =
@@ -243,6 +244,7 @@ impl Caller {
             error,
             can_recover: self.begin.policy.can_recover(),
             age,
+            recovered,
             elapsed: self.driver.elapsed(),
         };
         self.label.count(outcome, receipt.elapsed);

@@ -339,7 +339,9 @@ impl Claim {
         self.caller.returned(conclusion);
         let record = is_recorded.then(|| Arc::clone(&placed.record));
         let outcome = if *state == State::Done { Outcome::Ran } else { Outcome::Errored };
-        self.caller.end(outcome, Details { record, ..Details::default() })
+        let recovered = self.current.0.record.recovered_by(&self.caller.driver.origin);
+        let recovered = recovered.filter(|_| outcome == Outcome::Ran);
+        self.caller.end(outcome, Details { record, recovered, ..Details::default() })
     }
 
     /// For a host that tells the model, in place of the tool's own error, that the run has left

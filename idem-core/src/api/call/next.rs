@@ -145,7 +145,7 @@ impl Caller {
         let error = value.as_ref().err().cloned();
         let receipt = self.end(
             error.as_ref().map_or(Outcome::Replayed, Outcome::of),
-            Details { record, error, age },
+            Details { record, error, age, recovered: None },
         );
         (value, receipt)
     }

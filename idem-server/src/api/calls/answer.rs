@@ -65,6 +65,10 @@ pub(super) struct CallClaim<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     stamp_if_done: Option<Stamp>,
+    /// With `run`, if it finishes another turn's call: for the model, beside a success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    notice_if_done: Option<Notice>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -148,8 +152,7 @@ pub(super) struct TurnRecap<'a> {
 
 impl<'a> From<&'a Lease> for CallClaim<'a> {
     fn from(lease: &'a Lease) -> Self {
-        let Lease { key, record, arguments, length, is_resend, is_other, stamp, stamp_if_done } =
-            lease;
+        let Lease { key, record, arguments, length, is_resend, is_other, .. } = lease;
         Self {
             key: *key,
             provider_key: record.provider_key(),
@@ -158,8 +161,9 @@ impl<'a> From<&'a Lease> for CallClaim<'a> {
             approved: record.is_approved(),
             other_call: is_other.then_some(true),
             first_arguments: arguments,
-            stamp: stamp.clone(),
-            stamp_if_done: stamp_if_done.clone(),
+            stamp: lease.stamp.clone(),
+            stamp_if_done: lease.stamp_if_done.clone(),
+            notice_if_done: lease.recovered.map(Notice::recovered),
         }
     }
 }

@@ -8,7 +8,7 @@ use idem_core::store::{Command, Reply, Store, StoreFuture};
 use idem_core::{Entry, HistoryQuery, Ledger, Options, Page, Query, Record, Resolution};
 use serde_json::json;
 
-use super::{Client, LEASE, claim, path, refund, with};
+use super::{Client, LEASE, charge, claim, path, refund, with};
 
 #[tokio::test]
 async fn repeats_of_a_request_get_the_same_grant_even_after_it_lapsed() {
@@ -127,6 +127,20 @@ async fn nor_does_one_whose_record_has_come_to_stand_for_another() {
 
     assert_eq!(client.post("/v1/calls", call(1, Some("once more"))).await.0, 409);
     assert_eq!(client.begin(call(4, Some("once more"))).await["answer"], "run");
+}
+
+#[tokio::test]
+async fn a_claim_on_another_turns_call_has_a_notice_for_its_success() {
+    let client = Client::start().await;
+    for (try_number, turn, has_notice) in [(1, "1", false), (2, "1", false), (3, "2", true)] {
+        let terms = json!({"turn": turn, "policy": {"provider_dedupes_seconds": 3600}});
+        let run = client.begin(with(charge(try_number, 40), terms)).await;
+        assert_eq!(
+            (&run["answer"], run["notice_if_done"].is_string()),
+            (&json!("run"), has_notice)
+        );
+        client.clock.advance(LEASE);
+    }
 }
 
 #[tokio::test]

@@ -35,9 +35,7 @@ fn answer(result: &ToolResult, receipt: Option<&Receipt>) -> Answer {
     let record = receipt.and_then(|receipt| receipt.record.as_ref());
     let has_failed = record.is_some_and(|record| record.state() == State::Failed);
     let told = match &texts[..] {
-        [value, notice @ ..] if !result.is_error => {
-            Told::Value { receipt: value.parse().unwrap(), is_replay: !notice.is_empty() }
-        }
+        [value, notice @ ..] if !result.is_error => Told::value(value, &notice.concat()),
         [error, ..] if error == "declined" && has_failed => Told::Declined,
         _ => Told::in_words(&texts.concat(), receipt),
     };
