@@ -108,7 +108,9 @@ impl Worker {
         let key = story.key(self.order, wording);
         let (mut seat, _) = step.seat(&key, None, None, subject.ids()).unwrap();
         self.calls += 1;
-        self.last_call = (if story.twist == Twist::Stamps { wording } else { 0 }, false);
+        let can_be_overtaken = story.second_turn == SecondTurn::OrdersAgain && self.turn == 1;
+        let is_kept = story.twist == Twist::Stamps || can_be_overtaken;
+        self.last_call = (if is_kept { wording } else { 0 }, false);
         let begin = story.begin(key, seat.recipe.clone(), token(number, self.calls));
         begin.undone_key(NAMESPACE).inspect(|root| step.aim(&mut seat, *root));
         self.start(begin, Some(seat), step, now);
@@ -243,8 +245,9 @@ impl Worker {
         if !receipts.is_empty() {
             self.owed.push(Op::Note { token: token(0, 0), notes: Vec::new(), receipts });
         }
-        self.last_call.1 = story.twist == Twist::Stamps
-            && records.iter().any(|(_, order, _)| *order != self.order);
+        self.last_call.1 = records.iter().any(|(_, order, _)| {
+            *order > self.order || (story.twist == Twist::Stamps && *order != self.order)
+        });
         let ours = records.iter().filter(|(_, order, _)| *order == self.order);
         self.known.extend(ours.map(|&(key, _, state)| (key, state)));
         self.knows_remainder |= self.known.values().any(|state| *state == State::Partly);
