@@ -159,6 +159,7 @@ fn the_promises_hold_in_rare_races() {
         (343289, Deploys, Toolbox, "a late error puts a replaced call back in doubt"),
         (1996491, Imports, Builder, "a decline is read twice, and the next is not read at all"),
         (3268343, Deploys, Http, "a doubt that was read before a deploy regains its lease"),
+        (7098809, Deploys, Toolbox, "that run then succeeds, and nobody reads its result"),
     ];
     for (seed, topic, host, race) in races {
         let broken = check(seed, (topic, host), None).broken;

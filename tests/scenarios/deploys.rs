@@ -1,5 +1,7 @@
 //! A deploy changes a tool between a call and its retry.
 
+use std::time::Duration;
+
 use idem::{Arguments, Error, Key, Role, Run};
 
 use crate::support::*;
@@ -9,6 +11,7 @@ on_every_store!(
     a_retry_across_any_change_of_roles_does_not_run,
     a_model_that_has_read_of_the_old_call_goes_on,
     a_doubt_that_was_read_holds_its_retry_after_a_deploy,
+    so_does_the_success_that_its_stalled_run_then_reports,
     a_call_that_was_found_absent_yields_to_its_replacement_in_doubt,
     business_keys_of_one_shape_do_not_hold_each_other,
 );
@@ -101,6 +104,38 @@ async fn a_doubt_that_was_read_holds_its_retry_after_a_deploy(world: World) -> R
             Error::Held(_)
         );
         assert_eq!(shown(&resumed, pay(api, &tool, arguments(after, "O8"))).await?, count + 2);
+    }
+    Ok(())
+}
+
+async fn so_does_the_success_that_its_stalled_run_then_reports(world: World) -> Result<()> {
+    let (worker, api, before) = (world.impatient_worker(), &world.api, (Plain, Plain, None));
+    for after in [(Plain, Plain, Some(Plain)), (InKey, Plain, None)] {
+        for regains_lease in [false, true] {
+            let lease = if regains_lease { Duration::from_millis(40) } else { LEASE };
+            let owner = world.worker_with(options().lease(lease));
+            let tool = format!("{after:?} {regains_lease}");
+            let (mut bank, name) = (api.pause_next(Moment::AfterEffect), tool.clone());
+            let run = owner.start(async move |api| pay(&api, &name, arguments(before, "O7")).await);
+            bank.reached().await;
+            let mut renewal = regains_lease.then(|| owner.link.stall_command());
+            if let Some(renewal) = &mut renewal {
+                renewal.reached().await;
+            }
+            world.clock.advance(2 * LEASE);
+            let turn = worker.attempt();
+            let told = refusal(shown(&turn, pay(api, &tool, arguments(before, "O7"))).await);
+            if let Some(renewal) = renewal {
+                renewal.open();
+                worker.sees_renewal_of(told.record().unwrap().key()).await;
+            }
+            bank.open();
+            let count = run.await??;
+
+            let retry = shown(&turn, pay(api, &tool, arguments(after, "O7"))).await;
+            assert_matches!(refusal(retry), Error::Held(_));
+            assert_eq!(shown(&turn, pay(api, &tool, arguments(after, "O7"))).await?, count + 1);
+        }
     }
     Ok(())
 }

@@ -48,9 +48,11 @@ pub(super) fn rivals(
 }
 
 /// A model that has read of a doubt is not held by it again, and is told that repeating the call is
-/// safe. After a deploy that repeat has another key, so `record` holds it once more.
+/// safe. After a deploy that repeat has another key, so `record` holds it once more. So does an outcome
+/// that its run has reported since, until that is delivered.
 pub(super) fn retried_doubt(sight: &Sight, caller: &Record, record: Arc<Record>) -> Option<Rival> {
-    let holds = record.state().is_unresolved()
+    let holds = record.is_open()
+        && !sight.delivered.contains(&record.key)
         && !sight.has_read_of(record.key, &record)
         && record.arguments.differs_only_in_form(&caller.arguments);
     holds.then(|| Rival { via: record.key, placed: Placed { record, position: None } })

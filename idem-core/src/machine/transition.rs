@@ -247,9 +247,11 @@ fn end(record: &Record, token: Token, report: End, now: Timestamp) -> Option<Tra
             (false, _) => Ending::Unknown(failure.clone()),
         };
     }
+    // Before its lease was regained, a caller may have been told "unknown".
+    let had_lapsed = record.times(Event::LeaseRegained) > 0;
     let delivery = match (is_lost, &record.life) {
         (true, _) => Delivery::Lost,
-        (false, Life::Pending { doubt: None, .. }) => Delivery::Awaited,
+        (false, Life::Pending { doubt: None, .. }) if !had_lapsed => Delivery::Awaited,
         (false, _) => Delivery::Offered,
     };
     let is_latest = record.runs.latest.is_some_and(|run| run.token == token);
