@@ -11,7 +11,7 @@ use super::meet::Seen;
 use super::sight::Sight;
 use super::survey::Rival;
 use super::txn::{Scan, Txn};
-use crate::model::{Record, StoreError};
+use crate::model::{Event, Record, StoreError};
 
 /// The records of `caller`'s turn and tool that are keyed in another way than its business key, and
 /// that its attempt has not seen: `most` at most.
@@ -49,9 +49,10 @@ pub(super) fn rivals(
 
 /// A model that has read of a doubt is not held by it again, and is told that repeating the call is
 /// safe. After a deploy that repeat has another key, so `record` holds it once more. So does an outcome
-/// that its run has reported since, until that is delivered.
+/// that its stalled run has reported since, until that is delivered.
 pub(super) fn retried_doubt(sight: &Sight, caller: &Record, record: Arc<Record>) -> Option<Rival> {
-    let holds = record.is_open()
+    let is_late = record.is_open() && record.times(Event::LeaseLost) > 0;
+    let holds = (record.state().is_unresolved() || is_late)
         && !sight.delivered.contains(&record.key)
         && !sight.has_read_of(record.key, &record)
         && record.arguments.differs_only_in_form(&caller.arguments);
